@@ -1,0 +1,63 @@
+"""The routes that say what this server offers, and whether it is up."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from app.api.openapi import ERRORS
+from app.device.discovery import DeviceFacts
+from app.service.runs import Service
+from app.settings import Limits
+from kernels.registry import OPS
+
+
+class OpEntry(BaseModel):
+    name: str
+    about: str
+    path: str
+    example: dict[str, Any]
+
+
+class DeviceEntry(DeviceFacts, frozen=True):
+    served: bool = Field(description="Whether a request may name it.")
+    default: bool
+
+
+class Health(BaseModel):
+    status: str
+
+
+def router(service: Service) -> APIRouter:
+    routes = APIRouter(tags=["server"], responses=ERRORS)
+
+    @routes.get("/v1/ops", operation_id="list_ops")
+    async def list_ops() -> list[OpEntry]:
+        return [
+            OpEntry(name=op.name, about=op.request.__doc__ or "", path=f"/v1/ops/{op.name}", example=op.example)
+            for op in OPS.values()
+        ]
+
+    @routes.get("/v1/devices", operation_id="list_devices", response_model_exclude_none=True)
+    async def list_devices() -> list[DeviceEntry]:
+        served = [device.info.id for device in service.devices.served]
+        return [
+            DeviceEntry(**info.model_dump(), served=info.id in served, default=[info.id] == served[:1])
+            for info in service.devices.found
+        ]
+
+    @routes.get("/v1/limits", operation_id="limits")
+    async def limits() -> Limits:
+        return Limits(**service.limits.model_dump(include=set(Limits.model_fields)))
+
+    @routes.get("/v2/health/live", operation_id="live")
+    async def live() -> Health:
+        return Health(status="live")
+
+    @routes.get("/v2/health/ready", operation_id="ready")
+    async def ready() -> Health:
+        """Ready once a device has passed its self-test."""
+        service.devices.pick(None)
+        return Health(status="ready")
+
+    return routes

@@ -1,0 +1,95 @@
+"""Decides who gets in, before any body is read, and bounds the body of those who do."""
+
+import hashlib
+import hmac
+from collections.abc import Iterable
+from urllib.parse import urlsplit
+
+from pydantic import SecretStr
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app.api.errors import respond
+from app.settings import Settings, is_loopback
+from schemas.errors import Refusal
+
+_OPEN_PATHS = ("/", "/docs", "/openapi.json", "/v2/health/live", "/v2/health/ready")
+_OPEN_PREFIX = "/static/"
+_ADMIN_PREFIX = "/v1/kernels/"
+
+
+def is_open(path: str) -> bool:
+    return path in _OPEN_PATHS or path.startswith(_OPEN_PREFIX)
+
+
+def _digests(keys: Iterable[SecretStr]) -> list[bytes]:
+    return [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
+
+
+def _is_among(key: bytes, digests: list[bytes]) -> bool:
+    """Compares digests, and all of them, so that the time tells nothing of any key, not even its length."""
+    digest = hashlib.sha256(key).digest()
+    return sum(hmac.compare_digest(digest, known) for known in digests) > 0
+
+
+def _hostname(authority: str) -> str:
+    try:
+        return "" if "@" in authority else urlsplit(f"//{authority}").hostname or ""
+    except ValueError:
+        return ""
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, settings: Settings) -> None:
+        self._app = app
+        self._settings = settings
+        self._admins = _digests(settings.admin_keys)
+        self._everyone = _digests(settings.api_keys) + self._admins
+        self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
+        self._hosts = {_hostname(origin.partition("://")[2]) for origin in self._origins} - {""}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        headers, received = Headers(scope=scope), 0
+        try:
+            self._check_site(headers, scope["scheme"])
+            preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(headers)
+            if self._settings.needs_key and not is_open(scope["path"]) and not preflight:
+                self._check_key(headers, scope["path"])
+            if (length := headers.get("content-length", "")).isdecimal():
+                self._check_size(int(length))
+        except Refusal as refusal:
+            await respond(refusal)(scope, receive, send)
+            return
+
+        async def receive_within_limit() -> Message:
+            nonlocal received
+            message = await receive()
+            received += len(message.get("body", b""))
+            self._check_size(received)
+            return message
+
+        await self._app(scope, receive_within_limit, send)
+
+    def _check_size(self, size: int) -> None:
+        self._settings.enforce("max_body_bytes", size, "the body's size in bytes")
+
+    def _check_site(self, headers: Headers, scheme: str) -> None:
+        """A web page can send requests to this machine, and by rebinding its own name can even seem to live here."""
+        host, origin = headers.get("host", "").lower(), headers.get("origin")
+        name = _hostname(host)
+        if is_loopback(self._settings.host) and not is_loopback(name) and name not in self._hosts:
+            message = f"the Host {host!r} is not this machine; if it is a proxy's, add it to FENCEPOST_ALLOWED_ORIGINS"
+            raise Refusal.of("forbidden", message)
+        if origin is not None and origin.lower() not in (f"{scheme}://{host}", *self._origins):
+            raise Refusal.of("forbidden", f"the Origin {origin!r} is not among FENCEPOST_ALLOWED_ORIGINS")
+
+    def _check_key(self, headers: Headers, path: str) -> None:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        key = token.strip().encode("latin-1")
+        if scheme.lower() != "bearer" or not _is_among(key, self._everyone):
+            raise Refusal.of("unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`")
+        if self._admins and path.startswith(_ADMIN_PREFIX) and not _is_among(key, self._admins):
+            raise Refusal.of("forbidden", "only a key among FENCEPOST_ADMIN_KEYS may send kernels")

@@ -1,0 +1,77 @@
+"""Writes a run's outcome as JSON or as an .npz."""
+
+import base64
+import io
+import time
+import zipfile
+
+import numpy as np
+import orjson
+from fastapi.responses import Response
+
+from app.service.runs import Outcome
+from app.service.verification import spell_value
+from schemas.options import Returns
+from schemas.reply import OutputTensor, Reply, Summary, Timing
+from schemas.values import Array
+
+NPZ = "application/x-npz"
+_JSON_MEMBER = "reply.json"
+
+
+def _as_list(array: Array) -> orjson.Fragment:
+    flat = array.reshape(-1)
+    text = orjson.dumps(flat, option=orjson.OPT_SERIALIZE_NUMPY)
+    if flat.dtype.kind == "f" and (special := flat[~np.isfinite(flat)]).size:
+        # orjson writes each of them as null.
+        spelled = tuple(f'"{spell_value(value)}"'.encode() for value in special.tolist())
+        text = text.replace(b"null", b"%b") % spelled
+    return orjson.Fragment(text)
+
+
+def _summarise(array: Array) -> Summary:
+    finite = array if array.dtype.kind != "f" or (mask := np.isfinite(array)).all() else array[mask]
+    if not finite.size:
+        return Summary(non_finite=array.size)
+    with np.errstate(over="ignore", invalid="ignore"):
+        mean = finite.mean(dtype=np.float64)
+    if not np.isfinite(mean):
+        mean = (finite / finite.size).sum()
+    return Summary(min=+finite.min().item(), max=+finite.max().item(), mean=mean, non_finite=array.size - finite.size)
+
+
+def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> bytes:
+    outputs = {}
+    for name, array in outcome.outputs.items():
+        tensor = OutputTensor.model_validate({"dtype": array.dtype.name, "shape": array.shape})
+        if returns == "summary":
+            tensor.summary = _summarise(array)
+        if in_archive:
+            tensor.file = f"{name}.npy"
+        elif returns == "base64":
+            tensor.base64 = base64.b64encode(array.reshape(-1).view(np.uint8).data).decode()
+        outputs[name] = tensor
+    lists = {name: _as_list(array) for name, array in outcome.outputs.items() if returns == "data" and not in_archive}
+    total_ms = (time.perf_counter() - started) * 1000
+    reply = Reply(
+        outputs=outputs,
+        diagnostics=outcome.diagnostics,
+        verify=outcome.verification,
+        timing=Timing(kernel_ms=round(outcome.kernel_ms, 6), build_ms=round(outcome.build_ms, 3), total_ms=round(total_ms, 3)),
+        device=outcome.device,
+    ).model_dump(exclude_none=True)
+    for name, fragment in lists.items():
+        reply["outputs"][name]["data"] = fragment
+    return orjson.dumps(reply)
+
+
+def respond(outcome: Outcome, returns: Returns, as_npz: bool, started: float) -> Response:
+    if not as_npz:
+        return Response(_json(outcome, returns, False, started), media_type="application/json")
+    stream = io.BytesIO()
+    with zipfile.ZipFile(stream, "w") as archive:
+        for name, array in outcome.outputs.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+        archive.writestr(_JSON_MEMBER, _json(outcome, returns, True, started))
+    return Response(stream.getbuffer(), media_type=NPZ)

@@ -1,0 +1,109 @@
+"""The routes that run or validate something."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import anyio
+import anyio.to_thread
+from fastapi import APIRouter, Request
+from fastapi.responses import Response
+
+from app.api import bodies, openapi, replies
+from app.api.bodies import Body
+from app.service.runs import Outcome, Service
+from app.service.validation import validate_op
+from kernels.caller import EXAMPLES
+from kernels.op import Op
+from kernels.registry import OPS
+from schemas.base import suggestion
+from schemas.errors import Refusal, UnusableTensor
+from schemas.kernel import KernelRequest
+from schemas.options import RunOptions
+from schemas.reply import Reply, Validation
+
+BODIES = [KernelRequest, *(op.request for op in OPS.values())]
+_RUN_RESPONSES = {200: {"model": Reply, "content": {replies.NPZ: {}}}, **openapi.ERRORS}
+
+
+class RunRoutes:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._threads = anyio.CapacityLimiter(service.limits.max_requests)
+        self._admitted = 0
+        self.router = APIRouter(prefix="/v1")
+        for op in OPS.values():
+            self._add_op(op)
+        self._add_run("/kernels/run", "run_kernel", "kernels", KernelRequest, EXAMPLES, service.run_kernel)
+        for path in ("/ops/{name}", "/ops/{name}/validate"):
+            self.router.add_api_route(path, _unknown_op, methods=["POST"], include_in_schema=False)
+
+    async def _work(self, request: Request, work: Callable[[Body], Response]) -> Response:
+        limits = self._service.limits
+        if self._admitted >= limits.max_requests:
+            message = f"{limits.max_requests} requests are already running or waiting (FENCEPOST_MAX_REQUESTS)"
+            raise Refusal.of("overloaded", message)
+        self._admitted += 1
+        try:
+            body = await bodies.read(request, limits.max_body_bytes)
+            return await anyio.to_thread.run_sync(work, body, limiter=self._threads)
+        finally:
+            self._admitted -= 1
+
+    def _add_run(
+        self,
+        path: str,
+        name: str,
+        tag: str,
+        model: type[RunOptions],
+        examples: dict[str, dict[str, Any]],
+        run: Callable[[Any, bool], Outcome],
+    ) -> None:
+        async def route(request: Request) -> Response:
+            started, as_npz = time.perf_counter(), replies.NPZ in request.headers.get("accept", "").lower()
+
+            def work(body: Body) -> Response:
+                parsed = body.parse(model)
+                outcome = run(parsed, parsed.returns == "data" and not as_npz)
+                return replies.respond(outcome, parsed.returns, as_npz, started)
+
+            return await self._work(request, work)
+
+        self.router.post(
+            path,
+            name=name,
+            operation_id=name,
+            tags=[tag],
+            description=model.__doc__,
+            responses=_RUN_RESPONSES,
+            openapi_extra=openapi.request_body(model, examples),
+        )(route)
+
+    def _add_op(self, op: Op[Any]) -> None:
+        def run(request: Any, as_lists: bool) -> Outcome:
+            return self._service.run_op(op, request, as_lists)
+
+        def validate(body: Body) -> Response:
+            try:
+                verdict = validate_op(body.parse(op.request), self._service.limits)
+            except UnusableTensor as refusal:
+                verdict = Validation(valid=False, errors=refusal.problems)
+            return Response(verdict.model_dump_json(exclude_none=True), media_type="application/json")
+
+        async def route(request: Request) -> Response:
+            return await self._work(request, validate)
+
+        self._add_run(f"/ops/{op.name}", f"run_{op.name}", "ops", op.request, {op.name: op.example}, run)
+        self.router.post(
+            f"/ops/{op.name}/validate",
+            name=f"validate_{op.name}",
+            operation_id=f"validate_{op.name}",
+            tags=["ops"],
+            description="The same body, with values optional. Touches no device.",
+            responses={200: {"model": Validation}, **openapi.ERRORS},
+            openapi_extra=openapi.request_body(op.request, {op.name: op.example}),
+        )(route)
+
+
+async def _unknown_op(name: str) -> Response:
+    raise Refusal.of("not_found", f"there is no op named {name!r}; {suggestion(name, OPS)}")

@@ -1,0 +1,69 @@
+"""What each built-in function of OpenCL C does with memory and with its work-group."""
+
+import re
+from dataclasses import dataclass
+from typing import Literal
+
+Mode = Literal["read", "write", "update"]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """An access through one argument. Sizes are in elements of the type that the argument points to."""
+
+    pointer: int
+    mode: Mode
+    elements: int = 1
+    alignment: int = 1
+    # The argument that counts strides from the pointer.
+    offset: int | None = None
+    stride: int = 1
+
+
+_VECTOR = re.compile(r"v(load|store)(a?)(_half)?(2|3|4|8|16)?(?:_rt[ezpn])?")
+_ATOMIC = re.compile(
+    r"atom(?:ic)?_(?:add|sub|xchg|inc|dec|cmpxchg|min|max|and|or|xor)"
+    r"|atomic_(?:exchange|fetch_\w+?|flag_test_and_set|flag_clear|store|init)(?:_explicit)?"
+)
+# They return one result and store another.
+SECOND_RESULT = {"fract": 1, "frexp": 1, "lgamma_r": 1, "modf": 1, "sincos": 1, "remquo": 2}
+ASYNC_COPIES = ("async_work_group_copy", "async_work_group_strided_copy")
+WAIT = "wait_group_events"
+# They take a pointer, but touch nothing through it.
+NO_ACCESS = ("prefetch", "get_fence")
+
+_SAME_IN_GROUP = re.compile(
+    r"get_(?:group_id|num_groups|(?:enqueued_)?local_size|global_size|global_offset|work_dim|image_\w+)"
+    r"|work_group_(?:all|any|broadcast|reduce_\w+)"
+)
+_OWN_TO_ITEM = re.compile(r"(?:get|atom|atomic|read|write|reserve|clock|sub_group|work_group|intel|amd|arm)_\w+|printf")
+
+
+def effects(name: str) -> list[Effect] | None:
+    """None for a built-in that this table does not describe."""
+    if match := _VECTOR.fullmatch(name):
+        verb, aligned, _, width = match.groups()
+        lanes = int(width or 1)
+        stride = 4 if aligned and lanes == 3 else lanes
+        pointer, mode = (1, "read") if verb == "load" else (2, "write")
+        return [Effect(pointer, mode, lanes, stride if aligned else 1, pointer - 1, stride)]  # type: ignore[arg-type]
+    if _ATOMIC.fullmatch(name):
+        return [Effect(0, "update")]
+    if name.startswith("atomic_load"):
+        return [Effect(0, "read")]
+    if name.startswith("atomic_compare_exchange_"):
+        return [Effect(0, "update"), Effect(1, "update")]
+    if name in SECOND_RESULT:
+        return [Effect(SECOND_RESULT[name], "write")]
+    return None
+
+
+def is_collective(name: str) -> bool:
+    """Whether every work-item of a group, or of a sub-group, has to reach the call."""
+    grouped = name.startswith(("work_group_", "sub_group_", "intel_sub_group_"))
+    return grouped or name in ("barrier", WAIT, *ASYNC_COPIES)
+
+
+def is_same_in_group(name: str) -> bool:
+    """Whether equal arguments give every work-item of a group the same result."""
+    return bool(_SAME_IN_GROUP.fullmatch(name)) or not _OWN_TO_ITEM.fullmatch(name)

@@ -1,0 +1,23 @@
+"""The OpenCL C that one device speaks under one set of options."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dialect:
+    standard: str
+    flags: tuple[str, ...]
+    address_bits: int
+    # The driver's predefined macros, and what each expands to.
+    macros: tuple[tuple[str, str], ...]
+
+    def defines(self, name: str) -> bool:
+        return any(name == defined for defined, _ in self.macros)
+
+    @property
+    def generic_pointers(self) -> bool:
+        return self.standard == "CL2.0" or self.defines("__opencl_c_generic_address_space")
+
+    @property
+    def wide_atomics(self) -> bool:
+        return self.defines("cl_khr_int64_base_atomics") and self.defines("cl_khr_int64_extended_atomics")

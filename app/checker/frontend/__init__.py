@@ -1,0 +1,1 @@
+"""From a program's text to the checker's syntax tree. The only importer of clang."""

@@ -1,0 +1,82 @@
+"""Preprocesses and parses a program, and makes sure that clang and the preprocessor read it alike."""
+
+import bisect
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+from app.checker import hygiene
+from app.checker.dialect import Dialect
+from app.checker.frontend import libclang
+from app.checker.preprocessor.directives import Preprocessor
+from app.checker.preprocessor.tokens import Location, Token, build_failed, build_problem
+from kernels.plan import Program
+from schemas.build_options import read_options
+from schemas.errors import Refusal
+
+_FLAT = "flat"
+
+
+@dataclass(frozen=True)
+class Source:
+    tokens: list[Token]
+    # The byte at which each token starts in the text that clang parsed.
+    offsets: list[int]
+    # Clang's top-level declarations.
+    cursors: list[Any]
+
+    def token_at(self, offset: int) -> int:
+        return max(bisect.bisect_right(self.offsets, offset) - 1, 0)
+
+
+def preprocess(program: Program, dialect: Dialect) -> list[Token]:
+    preprocessor = Preprocessor(libclang.predefined(dialect.standard).standard, dict(program.headers))
+    for directive in ["\n".join(libclang.device_directives(dialect)), *read_options(program.options).directives]:
+        preprocessor.run(directive, "options")
+    return preprocessor.run(program.source, program.name)
+
+
+def read(program: Program, dialect: Dialect) -> Source:
+    tokens = preprocess(program, dialect)
+    if not tokens:
+        raise build_failed("the source is empty once it is preprocessed", Location(program.name, 1, 1))
+    hygiene.screen_tokens(tokens, program.trusted)
+    pieces = _pieces(tokens)
+    offsets = list(itertools.accumulate((len(piece.encode()) for piece in pieces[:-1]), initial=0))
+    text = "".join(pieces)
+    hygiene.screen_text(text)
+
+    strict = unit = libclang.parse(_FLAT, {_FLAT: text}, dialect)
+    if libclang.errors(unit) and not dialect.defines("cl_khr_fp16"):
+        # NVIDIA builds half arithmetic without advertising it. Where it is really absent, the driver says so.
+        unit = libclang.parse(_FLAT, {_FLAT: text}, dialect, ("#define cl_khr_fp16 1",))
+    source = Source(tokens, offsets, libclang.declarations(unit))
+    if errors := libclang.errors(unit):
+        raise Refusal([build_problem(error.spelling, tokens[source.token_at(error.location.offset)].at) for error in errors])
+    _compare(program, dialect, source, libclang.declarations(strict))
+    return source
+
+
+def _pieces(tokens: list[Token]) -> list[str]:
+    """Each token's text for clang, with `as_float(x)` spelled out, since a macro's ranges are inexact."""
+    pieces = [f"\n{token.text}\n" if token.kind == "pragma" else f"{token.text} " for token in tokens]
+    for index, (token, following) in enumerate(itertools.pairwise(tokens)):
+        if following.text == "(" and (match := libclang.REINTERPRETATION.fullmatch(token.text)):
+            pieces[index] = "__builtin_astype( "
+            pieces[hygiene.closing(tokens, index + 1)] = f"), {match[1]}) "
+    return pieces
+
+
+def _compare(program: Program, dialect: Dialect, source: Source, ours: list[Any]) -> None:
+    """Has clang preprocess the original for itself. Its messages are not passed on, only that it differs."""
+    files = {**dict(program.headers), program.name: program.source}
+    files = {name: text or " " for name, text in files.items()}
+    original = libclang.parse(program.name, files, dialect, read_options(program.options).directives)
+    for mine, theirs in itertools.zip_longest(ours, libclang.declarations(original)):
+        if mine is None or theirs is None or libclang.printed(mine) != libclang.printed(theirs):
+            at = source.tokens[source.token_at(mine.location.offset) if mine is not None else -1].at
+            raise build_failed(
+                "Fencepost's preprocessor and clang's read this declaration differently, so it cannot be "
+                "checked as it is; simplify the macros that it uses, or send it preprocessed",
+                at,
+            )

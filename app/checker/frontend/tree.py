@@ -1,0 +1,251 @@
+"""Builds the checker's tree from clang's cursors. Whatever is not recognised is an obstacle, never passed."""
+
+import bisect
+import ctypes
+import dataclasses
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+from clang import cindex
+from clang.cindex import CursorKind as C
+
+from app.checker import hygiene
+from app.checker.frontend import libclang
+from app.checker.frontend.source import Source
+from app.checker.frontend.types import VOID, Types
+from app.checker.syntax import Function, Kind, Node, Type, Uncheckable, Variable
+
+_LEAVES = {
+    **dict.fromkeys(
+        (C.INTEGER_LITERAL, C.FLOATING_LITERAL, C.CHARACTER_LITERAL, C.CXX_BOOL_LITERAL_EXPR, C.CXX_UNARY_EXPR),
+        Kind.CONSTANT,
+    ),
+    C.STRING_LITERAL: Kind.STRING,
+    C.NULL_STMT: Kind.EMPTY,
+    **dict.fromkeys((C.BREAK_STMT, C.CONTINUE_STMT, C.GOTO_STMT), Kind.JUMP),
+}
+_WITH_ALL_CHILDREN = {
+    C.PAREN_EXPR: Kind.PARENS,
+    C.CONDITIONAL_OPERATOR: Kind.CONDITIONAL,
+    C.INIT_LIST_EXPR: Kind.LIST,
+    C.StmtExpr: Kind.STATEMENTS,
+    C.COMPOUND_STMT: Kind.BLOCK,
+    C.IF_STMT: Kind.IF,
+    C.SWITCH_STMT: Kind.SWITCH,
+    C.RETURN_STMT: Kind.RETURN,
+}
+# Their other children are types and constant expressions.
+_WITH_LAST_CHILD = {
+    C.CSTYLE_CAST_EXPR: Kind.CAST,
+    C.COMPOUND_LITERAL_EXPR: Kind.LITERAL,
+    **dict.fromkeys((C.LABEL_STMT, C.CASE_STMT, C.DEFAULT_STMT), Kind.LABEL),
+}
+_UNARY = {"*": Kind.DEREFERENCE, "&": Kind.ADDRESS, "++": Kind.STEP, "--": Kind.STEP}
+_COMPARISONS = ("==", "!=", "<=", ">=")
+
+
+# The Python bindings leave these two out.
+for _name, _result in (("getVarDeclInitializer", cindex.Cursor), ("hasVarDeclGlobalStorage", ctypes.c_int)):
+    _function = getattr(cindex.conf.lib, f"clang_Cursor_{_name}")
+    _function.argtypes, _function.restype = [cindex.Cursor], _result
+
+
+def identity(cursor: Any) -> int:
+    """The same for every declaration of one thing."""
+    return int(cursor.canonical.data[0])
+
+
+class TreeBuilder:
+    def __init__(self, source: Source, types: Types, callee: Callable[[Any, int], Function | None]) -> None:
+        self._source = source
+        self._tokens = source.tokens
+        self._types = types
+        self._callee = callee
+        self._variables: dict[int, Variable] = {}
+        self.obstacles: list[Uncheckable] = []
+
+    def span(self, cursor: Any) -> tuple[int, int]:
+        lib, extent, offset = cindex.conf.lib, cursor.extent, ctypes.c_uint()
+        lib.clang_getInstantiationLocation(lib.clang_getRangeStart(extent), None, None, None, ctypes.byref(offset))
+        first = self._source.token_at(offset.value)
+        lib.clang_getInstantiationLocation(lib.clang_getRangeEnd(extent), None, None, None, ctypes.byref(offset))
+        return first, max(first, self._source.token_at(offset.value - 1))
+
+    def variable(self, cursor: Any) -> Variable:
+        key = identity(cursor)
+        if key not in self._variables:
+            definition = cursor.get_definition()
+            kind = self._types.convert((cursor if definition is None else definition).type)
+            if cursor.kind == C.PARM_DECL and kind.form == "array":
+                kind = self._decay(kind)
+            static = cursor.kind == C.VAR_DECL and cindex.conf.lib.clang_Cursor_hasVarDeclGlobalStorage(cursor) == 1
+            self._variables[key] = Variable(
+                name=cursor.spelling,
+                type=kind,
+                token=self._source.token_at(cursor.location.offset),
+                automatic=not static and kind.space == "private",
+                defined=definition is not None or cursor.storage_class != cindex.StorageClass.EXTERN,
+            )
+        return self._variables[key]
+
+    @staticmethod
+    def _decay(array: Type) -> Type:
+        """libclang gives a parameter written as an array that type, though it is a pointer."""
+        target = dataclasses.replace(array.target, space=array.space)
+        return Type("pointer", f"__{target.space} {target.name} *", element=target, holds_pointer=True)
+
+    def build(self, cursor: Any) -> Node:
+        node = Node(Kind.CONSTANT, self._types.convert(cursor.type), *self.span(cursor))
+        try:
+            self._classify(node, cursor)
+            self._check_ranges(node)
+        except Uncheckable as obstacle:
+            self.obstacles.append(obstacle)
+            # What lies below is still built, so that the functions it calls are found and screened.
+            node.kind, node.children = Kind.BLOCK, [self.build(child) for child in cursor.get_children()]
+        return node
+
+    def _unknown(self, node: Node, what: str = "") -> Uncheckable:
+        shown = " ".join(token.text for token in self._tokens[node.first : min(node.last + 1, node.first + 6)])
+        return Uncheckable(what or f"the construct `{shown}`", self._tokens[node.first].at)
+
+    def _check_ranges(self, node: Node) -> None:
+        """Rewriting splices text, so children must lie inside their parent, apart from one another."""
+        written = sorted((child for child in node.children if child.last >= 0), key=lambda child: child.first)
+        if not written:
+            return
+        node.last = max(node.last, written[-1].last)
+        if node.first == node.last:
+            return
+        if written[0].first < node.first or any(a.last >= b.first for a, b in itertools.pairwise(written)):
+            raise self._unknown(node)
+
+    def _classify(self, node: Node, cursor: Any) -> None:
+        kind = cursor.kind
+        if kind in _LEAVES:
+            node.kind, node.word = _LEAVES[kind], self._tokens[node.first].text
+            return
+        below = list(cursor.get_children())
+        if kind == C.DECL_REF_EXPR:
+            self._reference(node, cursor.referenced)
+        elif node.first == node.last and kind.is_expression() and kind != C.UNEXPOSED_EXPR:
+            # An operator in one token: a macro of the language, such as NULL or INT_MIN.
+            node.word = self._tokens[node.first].text
+        elif kind in _WITH_ALL_CHILDREN:
+            node.kind, node.children = _WITH_ALL_CHILDREN[kind], [self.build(child) for child in below]
+        elif kind in _WITH_LAST_CHILD:
+            self._take_last(node, _WITH_LAST_CHILD[kind], below)
+        elif kind == C.UNEXPOSED_EXPR:
+            self._unexposed(node, below)
+        elif kind == C.CALL_EXPR:
+            node.kind, node.word = Kind.CALL, cursor.spelling or self._callee_of(node, below[0]).spelling
+            node.function = self._callee(self._callee_of(node, below[0]), node.first)
+            node.children = [self.build(child) for child in below[1:]]
+        elif kind.is_expression():
+            self._operator(node, kind, [self.build(child) for child in below])
+        else:
+            self._statement(node, kind, below)
+
+    def _callee_of(self, node: Node, callee: Any) -> Any:
+        while callee.kind in (C.UNEXPOSED_EXPR, C.PAREN_EXPR) and (inner := list(callee.get_children())):
+            callee = inner[0]
+        if callee.kind != C.DECL_REF_EXPR or callee.referenced.kind != C.FUNCTION_DECL:
+            raise self._unknown(node, "a call of something that is not a function")
+        return callee.referenced
+
+    def _take_last(self, node: Node, kind: Kind, below: list[Any]) -> None:
+        node.kind, node.word, node.children = kind, self._tokens[node.first].text, [self.build(below[-1])]
+        after_type = hygiene.closing(self._tokens, node.first) + 1 if kind is Kind.CAST else 0
+        if after_type and self._tokens[after_type].text == "(":
+            # Clang's range for `(float4)(x)` stops short of the last parenthesis.
+            node.last = max(node.last, hygiene.closing(self._tokens, after_type))
+
+    def _reference(self, node: Node, target: Any) -> None:
+        if target.kind in (C.VAR_DECL, C.PARM_DECL):
+            node.kind, node.variable = Kind.VARIABLE, self.variable(target)
+            if node.variable.type.form == "pointer":
+                node.type = node.variable.type
+        elif target.kind != C.ENUM_CONSTANT_DECL:
+            raise self._unknown(node)
+
+    def _unexposed(self, node: Node, below: list[Any]) -> None:
+        """libclang gives one kind to all of these; their tokens tell them apart."""
+        word, span = self._tokens[node.first].text, (node.first, node.last)
+        first, last = self.span(below[0]) if below else (-1, -1)
+        if len(below) == 1 and (first, last) == span:
+            operand = self.build(below[0])
+            node.kind, node.children = Kind.CAST, [operand]
+            if node.type.form == "array" and operand.type.form == "pointer":
+                node.type = operand.type
+        elif len(below) == 1 and first == node.first and self._tokens[node.last - 1].text in (".", "->"):
+            self._operator(node, C.MEMBER_REF_EXPR, [self.build(below[0])])
+        elif word in (".", "[") and below:
+            node.kind, node.children = Kind.DESIGNATED, [self.build(below[-1])]
+        elif word == "__builtin_offsetof" and all(child.kind.is_reference() for child in below):
+            node.word = word
+        elif libclang.REINTERPRETATION.fullmatch(word) or word in hygiene.HARMLESS_BUILTINS:
+            node.kind, node.children = Kind.REINTERPRET, [self.build(c) for c in below if c.kind.is_expression()]
+            if node.type.holds_pointer or hygiene.closing(self._tokens, node.first + 1) != node.last:
+                raise self._unknown(node)
+        else:
+            raise self._unknown(node)
+
+    def _operator(self, node: Node, kind: Any, operands: list[Node]) -> None:
+        node.children = operands
+        if kind == C.UNARY_OPERATOR:
+            postfix = operands[0].first == node.first
+            node.word = self._tokens[node.last if postfix else node.first].text
+            node.kind = _UNARY.get(node.word, Kind.UNARY)
+            if node.kind is Kind.UNARY and node.word not in ("+", "-", "~", "!"):
+                raise self._unknown(node)
+        elif kind in (C.BINARY_OPERATOR, C.COMPOUND_ASSIGNMENT_OPERATOR):
+            node.word = self._tokens[operands[0].last + 1].text
+            node.kind = Kind.ASSIGN if node.word.endswith("=") and node.word not in _COMPARISONS else Kind.BINARY
+        elif kind == C.ARRAY_SUBSCRIPT_EXPR:
+            # `i[p]` is `p[i]`.
+            node.kind, node.children = Kind.SUBSCRIPT, operands[::-1] if operands[1].type.form == "pointer" else operands
+        elif kind == C.MEMBER_REF_EXPR and len(operands) == 1:
+            node.kind, node.word = Kind.MEMBER, self._tokens[node.last].text
+        else:
+            raise self._unknown(node)
+
+    def _statement(self, node: Node, kind: Any, below: list[Any]) -> None:
+        word = self._tokens[node.first].text
+        if kind == C.DECL_STMT:
+            node.kind = Kind.DECLARATIONS
+            node.children = [self._declaration(child) for child in below if child.kind == C.VAR_DECL]
+            for prototype in (child for child in below if child.kind == C.FUNCTION_DECL):
+                raise self._unknown(node, f"the declaration of {prototype.spelling} inside a function")
+        elif kind in (C.FOR_STMT, C.WHILE_STMT, C.DO_STMT):
+            node.kind, node.word = Kind.LOOP, word
+            node.children = self._loop_parts(node, [self.build(child) for child in below])
+        elif kind == C.UNEXPOSED_STMT and len(below) == 1 and word.startswith(("#pragma", "__attribute")):
+            node.kind, node.children = Kind.LABEL, [self.build(below[0])]
+        else:
+            raise self._unknown(node)
+
+    def _declaration(self, cursor: Any) -> Node:
+        variable = self.variable(cursor)
+        node = Node(Kind.DECLARATION, variable.type, variable.token, variable.token, variable=variable)
+        initialiser = cindex.conf.lib.clang_Cursor_getVarDeclInitializer(cursor)
+        if not initialiser.is_null():
+            initialiser._tu = cursor.translation_unit
+            node.children = [self.build(initialiser)]
+            node.last = node.children[0].last
+        return node
+
+    def _loop_parts(self, node: Node, written: list[Node]) -> list[Node]:
+        parts = [Node(Kind.EMPTY, VOID, -1, -1) for _ in range(4)]
+        if node.word != "for":
+            parts[1], parts[3] = written if node.word == "while" else written[::-1]
+            return parts
+        index, ends = node.first + 2, []
+        while len(ends) < 2:
+            index = hygiene.closing(self._tokens, index)
+            ends += [index] if self._tokens[index].text == ";" else []
+            index += 1
+        for part in written[:-1]:
+            parts[bisect.bisect_left(ends, part.first)] = part
+        parts[3] = written[-1]
+        return parts

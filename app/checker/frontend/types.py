@@ -1,0 +1,87 @@
+"""Clang's types as the checker's."""
+
+import re
+from typing import Any
+
+from clang.cindex import CursorKind, TypeKind
+
+from app.checker.syntax import Space, Type
+
+VOID = Type("void", "void")
+
+# Clang's `LangAS`.
+_SPACES: dict[int, Space] = {1: "global", 2: "local", 3: "constant", 4: "private", 5: "generic"}
+_SCALARS = {
+    TypeKind.BOOL: ("bool", "bool"),
+    TypeKind.CHAR_S: ("char", "int8"),
+    TypeKind.SCHAR: ("char", "int8"),
+    TypeKind.UCHAR: ("uchar", "uint8"),
+    TypeKind.SHORT: ("short", "int16"),
+    TypeKind.USHORT: ("ushort", "uint16"),
+    TypeKind.INT: ("int", "int32"),
+    TypeKind.UINT: ("uint", "uint32"),
+    TypeKind.LONG: ("long", "int64"),
+    TypeKind.ULONG: ("ulong", "uint64"),
+    TypeKind.HALF: ("half", "float16"),
+    TypeKind.FLOAT: ("float", "float32"),
+    TypeKind.DOUBLE: ("double", "float64"),
+}
+_QUALIFIERS = re.compile(r"\b(?:const|volatile|__(?:global|local|constant|private|generic)) | ?\(\w+ .*\)")
+
+
+class Types:
+    """Converts the types of one translation unit, each once."""
+
+    def __init__(self) -> None:
+        self._known: dict[int, Type] = {}
+        self._open_records: set[int] = set()
+
+    def convert(self, written: Any) -> Type:
+        canonical = written.get_canonical()
+        key = canonical.data[0]
+        if key is None:
+            return VOID
+        if key in self._known:
+            return self._known[key]
+        converted = self._convert(canonical)
+        if not self._open_records:
+            self._known[key] = converted
+        return converted
+
+    def _convert(self, clang: Any) -> Type:
+        kind, space = clang.kind, _SPACES.get(clang.get_address_space(), "private")
+        if kind == TypeKind.VOID:
+            return Type("void", "void", space)
+        if kind in (TypeKind.FUNCTIONPROTO, TypeKind.FUNCTIONNOPROTO):
+            return Type("opaque", "function")
+        if kind == TypeKind.POINTER:
+            target = self.convert(clang.get_pointee())
+            return Type("pointer", f"__{target.space} {target.name} *", space, clang.get_size(), target, holds_pointer=True)
+        size = max(clang.get_size(), 0) if kind != TypeKind.INCOMPLETEARRAY else 0
+        if kind in _SCALARS or kind == TypeKind.ENUM:
+            name, dtype = _SCALARS[clang.get_declaration().enum_type.get_canonical().kind if kind == TypeKind.ENUM else kind]
+            return Type("float" if dtype.startswith("float") else "integer", name, space, size, dtype=dtype)
+        if kind == TypeKind.EXTVECTOR:
+            lane, length = self.convert(clang.element_type), clang.element_count
+            return Type("vector", f"{lane.name}{length}", space, size, lane, length, lane.dtype)
+        if kind in (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY):
+            element, length = self.convert(clang.get_array_element_type()), max(clang.get_array_size(), 0)
+            return Type(
+                "array", f"{element.name}[{length}]", space, size, element, length, None, element.holds_pointer, element.puns_pointer
+            )
+        name = _QUALIFIERS.sub("", clang.spelling)
+        return self._record(clang, name, space, size) if kind == TypeKind.RECORD else Type("opaque", name, space, size)
+
+    def _record(self, clang: Any, name: str, space: Space, size: int) -> Type:
+        declaration = clang.get_declaration()
+        key = declaration.data[0]
+        if key in self._open_records:
+            # Met again inside itself, which takes a pointer.
+            return Type("record", name, space, size, holds_pointer=True)
+        self._open_records.add(key)
+        fields = [self.convert(field.type) for field in clang.get_fields()]
+        self._open_records.remove(key)
+        holds_pointer = any(field.holds_pointer for field in fields)
+        overlaid = declaration.kind == CursorKind.UNION_DECL and any(field.form != "pointer" for field in fields)
+        puns = (holds_pointer and overlaid) or any(field.puns_pointer for field in fields)
+        return Type("record", name, space, size, holds_pointer=holds_pointer, puns_pointer=puns)

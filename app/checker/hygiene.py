@@ -1,0 +1,78 @@
+"""What no text may carry to a driver, whatever the level of checks."""
+
+from collections.abc import Iterator, Sequence
+
+from app.checker.preprocessor.directives import KNOWN_PRAGMAS, begins_with
+from app.checker.preprocessor.tokens import Token, build_failed, lex
+
+PREFIX = "__fp_"
+_ASSEMBLY = {"asm", "__asm", "__asm__"}
+HARMLESS_BUILTINS = {
+    f"__builtin_{name}"
+    for name in "astype convertvector expect offsetof shufflevector inff huge_valf huge_val".split()
+}
+# Others can run code unseen (cleanup, constructor), name a foreign symbol (alias) or move an object.
+_ATTRIBUTES = {
+    *"aligned packed endian ext_vector_type may_alias nosvm unused used deprecated fallthrough".split(),
+    *"always_inline noinline flatten overloadable convergent noduplicate const pure warn_unused_result".split(),
+    *"reqd_work_group_size work_group_size_hint vec_type_hint opencl_unroll_hint".split(),
+    *"intel_reqd_sub_group_size amdgpu_flat_work_group_size amdgpu_waves_per_eu".split(),
+}
+
+
+def closing(tokens: Sequence[Token], opening: int) -> int:
+    """The index of the bracket that matches the one at `opening`, or the last index if none does."""
+    depth = 0
+    for index in range(opening, len(tokens)):
+        depth += (tokens[index].text in ("(", "[", "{")) - (tokens[index].text in (")", "]", "}"))
+        if depth <= 0:
+            return index
+    return len(tokens) - 1
+
+
+def attributes(tokens: Sequence[Token], indices: range) -> Iterator[tuple[str, range]]:
+    """Each attribute's name, and the tokens that it takes up with its arguments."""
+    for start in indices:
+        if tokens[start].text not in ("__attribute__", "__attribute"):
+            continue
+        index, end = start + 3, closing(tokens, start + 2)
+        while index < end:
+            last = closing(tokens, index + 1) if tokens[index + 1].text == "(" else index
+            if tokens[index].text != ",":
+                yield tokens[index].text.strip("_"), range(index, last + 1)
+            index = last + 1
+
+
+def screen_tokens(tokens: Sequence[Token], trusted: bool) -> None:
+    for index, token in enumerate(tokens):
+        if token.kind == "other" or token.text in ("#", "##"):
+            quoted = token.text[0] in "\"'"
+            message = "a quotation is never closed" if quoted else f"stray {token.text!r} outside a directive"
+            raise build_failed(message, token.at)
+        if token.text.startswith(PREFIX):
+            raise build_failed(f"names that begin with {PREFIX} are reserved for the checker", token.at)
+        if trusted:
+            continue
+        if token.text in _ASSEMBLY:
+            raise build_failed("inline assembly is not allowed in a caller's kernel", token.at)
+        if token.text.startswith("__builtin_") and token.text not in HARMLESS_BUILTINS:
+            raise build_failed(f"{token.text} is not a built-in of OpenCL C, and is not allowed", token.at)
+        if token.text == "[" and index and tokens[index - 1].text == "[":
+            raise build_failed("[[attributes]] are not part of OpenCL C", token.at)
+    for name, span in attributes(tokens, range(len(tokens))):
+        if name not in _ATTRIBUTES:
+            raise build_failed(f"the attribute {name} is not allowed", tokens[span[0]].at)
+
+
+def screen_text(text: str) -> None:
+    """Lexes the final text afresh, as the driver will, and lets through only known pragmas and line markers."""
+    for line in lex(text, "source"):
+        is_directive = line[0].text == "#"
+        rest = line[1:] if is_directive else line
+        if is_directive and not (
+            begins_with(rest, [("line",)]) or begins_with(rest, [("pragma", *words) for words in KNOWN_PRAGMAS])
+        ):
+            raise build_failed("a directive would reach the driver", line[0].at._replace(line=1, column=1))
+        for token in rest:
+            if token.kind == "other" or token.text in ("#", "##", "_Pragma", "__has_include"):
+                raise build_failed(f"{token.text[:20]!r} would reach the driver", token.at._replace(line=1, column=1))

@@ -1,0 +1,214 @@
+"""Carries out directives. `#include` reaches the given headers and nothing else: no file is ever opened."""
+
+import itertools
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from app.checker.preprocessor import conditions
+from app.checker.preprocessor.macros import Expander, Macro, Stream, define, quote
+from app.checker.preprocessor.tokens import Location, Token, build_failed, lex, lex_fragment, spell
+from schemas.base import suggestion
+
+_MAX_INCLUDE_DEPTH = 64
+# Pragmas that change the compiled code, by their first words. Compilers ignore those that they do not
+# know, and so the others are dropped.
+_EXPANDED_PRAGMAS = (("unroll",), ("nounroll",), ("pack",), ("clang", "loop"))
+KNOWN_PRAGMAS = (*_EXPANDED_PRAGMAS, ("OPENCL",), ("STDC", "FP_CONTRACT"), ("clang", "fp"))
+
+
+def begins_with(tokens: Sequence[Token], beginnings: Sequence[tuple[str, ...]]) -> bool:
+    return any(tuple(token.text for token in tokens[: len(words)]) == words for words in beginnings)
+
+
+@dataclass
+class _Branch:
+    at: Location
+    active: bool
+    taken: bool
+    seen_else: bool = False
+
+
+class Preprocessor:
+    def __init__(self, macros: Mapping[str, Macro], headers: Mapping[str, str]) -> None:
+        counter = itertools.count()
+        self._macros = {
+            "__LINE__": Macro(compute=lambda token: token._replace(kind="number", text=str(self._line(token)))),
+            "__FILE__": Macro(compute=lambda token: token._replace(kind="string", text=self._file(token))),
+            "__COUNTER__": Macro(compute=lambda token: token._replace(kind="number", text=str(next(counter)))),
+            "__has_include": Macro(compute=lambda token: token),
+            **macros,
+        }
+        self._expander = Expander(self._macros)
+        self._headers = headers
+        self._lexed: dict[str, list[list[Token]]] = {}
+        self._once: set[str] = set()
+        self._pushed: dict[str, list[Macro | None]] = {}
+        # What `#line` asked for. It changes __LINE__ and __FILE__; findings keep the real lines.
+        self._line_shifts: dict[str, int] = {}
+        self._file_names: dict[str, str] = {}
+        self._latest = Location("", 1, 1)
+
+    def run(self, text: str, name: str) -> list[Token]:
+        tokens = []
+        expanded = self._expander.expand(Stream(self._read(lex(text, name), depth=0)))
+        for token in expanded:
+            if token.text == "_Pragma":
+                tokens += self._pragma_operator(token, list(itertools.islice(expanded, 3)))
+            else:
+                tokens.append(token)
+        return tokens
+
+    def _line(self, token: Token) -> int:
+        at = self._latest if token.hidden else token.at
+        return at.line + self._line_shifts.get(at.file, 0)
+
+    def _file(self, token: Token) -> str:
+        return self._file_names.get(token.at.file) or quote(token.at.file)
+
+    def _read(self, lines: list[list[Token]], depth: int) -> Iterator[Token]:
+        branches: list[_Branch] = []
+        for line in lines:
+            active = not branches or branches[-1].active
+            if line[0].text != "#":
+                for token in line if active else ():
+                    self._latest = token.at
+                    yield token
+            elif len(line) > 1:
+                self._latest = at = line[1].at
+                if not self._branch(line[1].text, line[2:], at, branches) and active:
+                    yield from self._directive(line[1], line[2:], depth)
+        if branches:
+            raise build_failed("this #if has no #endif", branches[-1].at)
+
+    def _branch(self, word: str, rest: list[Token], at: Location, branches: list[_Branch]) -> bool:
+        """Handles a conditional directive, and says whether `word` was one."""
+        if word in ("if", "ifdef", "ifndef"):
+            outer = not branches or branches[-1].active
+            active = outer and self._holds(word, rest, at)
+            branches.append(_Branch(at, active, taken=active or not outer))
+        elif word not in ("elif", "elifdef", "elifndef", "else", "endif"):
+            return False
+        elif not branches:
+            raise build_failed(f"#{word} without #if", at)
+        elif word == "endif":
+            branches.pop()
+        elif (branch := branches[-1]).seen_else:
+            raise build_failed(f"#{word} after #else", at)
+        else:
+            branch.seen_else = word == "else"
+            branch.active = not branch.taken and (word == "else" or self._holds(word[2:], rest, at))
+            branch.taken |= branch.active
+        return True
+
+    def _holds(self, word: str, rest: list[Token], at: Location) -> bool:
+        if word != "if":
+            return (self._name(word, rest, at) in self._macros) == (word == "ifdef")
+        stream = Stream(rest)
+        tokens = []
+        for token in self._expander.expand(stream, in_condition=True):
+            if token.text in ("defined", "__has_include"):
+                operand = self._operand(stream, token)
+                if token.text == "defined":
+                    found = self._name("if defined", operand, at) in self._macros
+                else:
+                    found = self._find(operand, at)[1] is not None
+                token = Token("number", str(int(found)), at)
+            tokens.append(token)
+        return conditions.holds(tokens, at)
+
+    @staticmethod
+    def _operand(stream: Stream, operator: Token) -> list[Token]:
+        first = stream.take()
+        if first is None or first.text != "(":
+            return [first] if first else []
+        operand = []
+        while (token := stream.take()) is not None:
+            if token.text == ")":
+                return operand
+            operand.append(token)
+        raise build_failed(f"{operator.text} lacks a closing parenthesis", operator.at)
+
+    @staticmethod
+    def _name(word: str, rest: list[Token], at: Location) -> str:
+        if not rest or rest[0].kind != "name":
+            raise build_failed(f"#{word} needs a macro name", at)
+        return rest[0].text
+
+    def _expanded(self, tokens: list[Token]) -> list[Token]:
+        return list(self._expander.expand(Stream(tokens)))
+
+    def _directive(self, word: Token, rest: list[Token], depth: int) -> Iterator[Token]:
+        at = word.at
+        if word.text == "define":
+            name, macro = define(rest, at)
+            self._macros[name] = macro
+        elif word.text == "undef":
+            self._macros.pop(self._name("undef", rest, at), None)
+        elif word.text == "include":
+            yield from self._include(rest, at, depth)
+        elif word.text == "pragma":
+            yield from self._pragma(rest, at)
+        elif word.text == "line" or word.kind == "number":
+            self._renumber(self._expanded(rest) if word.text == "line" else [word, *rest], at)
+        elif word.text == "error":
+            raise build_failed(f"#error {spell(rest)}", at)
+        elif word.text != "warning":
+            raise build_failed(f"#{word.text} is not a directive of OpenCL C", at)
+
+    def _renumber(self, operands: list[Token], at: Location) -> None:
+        if not operands or not (operands[0].text.isdecimal() and len(operands[0].text) < 11):
+            raise build_failed("#line needs a line number", at)
+        self._line_shifts[at.file] = int(operands[0].text) - at.line - 1
+        if len(operands) > 1 and operands[1].kind == "string":
+            self._file_names[at.file] = operands[1].text
+
+    def _find(self, operand: list[Token], at: Location) -> tuple[str, str | None]:
+        """The name that is asked for, and the header that answers to it."""
+        written = spell(operand if operand and operand[0].text[0] in '"<' else self._expanded(operand))
+        closing = {'"': '"', "<": ">"}.get(written[:1])
+        if closing is None or closing not in written[1:]:
+            raise build_failed('expected "NAME" or <NAME> of a header', at)
+        name = written[1 : written.index(closing, 1)]
+        beside = [posixpath.join(posixpath.dirname(at.file), name)] if closing == '"' else []
+        paths = map(posixpath.normpath, [*beside, name])
+        return name, next((path for path in paths if path in self._headers), None)
+
+    def _include(self, operand: list[Token], at: Location, depth: int) -> Iterator[Token]:
+        name, header = self._find(operand, at)
+        if header is None:
+            advice = suggestion(name, self._headers) if self._headers else "the request has none"
+            raise build_failed(f"{name!r} is not among the request's headers; {advice}", at)
+        if depth == _MAX_INCLUDE_DEPTH:
+            raise build_failed(f"#include is nested more than {_MAX_INCLUDE_DEPTH} deep", at)
+        if header not in self._once:
+            if header not in self._lexed:
+                self._lexed[header] = lex(self._headers[header], header)
+            self._expander.spend(len(self._lexed[header]), at)
+            yield from self._read(self._lexed[header], depth + 1)
+
+    def _pragma_operator(self, token: Token, operand: list[Token]) -> list[Token]:
+        if [part.text for part in operand[::2]] != ["(", ")"] or operand[1].kind != "string":
+            raise build_failed("_Pragma takes one string in parentheses", token.at)
+        text = operand[1].text.removeprefix("L")[1:-1].replace('\\"', '"').replace("\\\\", "\\")
+        return self._pragma(lex_fragment(text, token.at), token.at)
+
+    def _pragma(self, words: list[Token], at: Location) -> list[Token]:
+        if begins_with(words, [("once",)]):
+            self._once.add(at.file)
+        elif begins_with(words, [("push_macro", "("), ("pop_macro", "(")]) and len(words) > 2:
+            self._push_or_pop(words[0].text, words[2].text.strip('"'))
+        elif begins_with(words, KNOWN_PRAGMAS):
+            if begins_with(words, _EXPANDED_PRAGMAS):
+                words = [words[0], *self._expanded(words[1:])]
+            return [Token("pragma", " ".join(["#pragma", *(word.text for word in words)]), at)]
+        return []
+
+    def _push_or_pop(self, verb: str, name: str) -> None:
+        stack = self._pushed.setdefault(name, [])
+        if verb == "push_macro":
+            stack.append(self._macros.get(name))
+        elif stack:
+            self._macros.pop(name, None)
+            if macro := stack.pop():
+                self._macros[name] = macro

@@ -1,0 +1,191 @@
+"""Rewrites one function's body: its statements, and what it does on the way in and out."""
+
+from collections.abc import Collection
+
+from app.checker import hygiene
+from app.checker.rewrite.expressions import Expressions
+from app.checker.rewrite.scope import NO_ORIGIN, Scope
+from app.checker.sites import MemoryObject
+from app.checker.syntax import Function, Kind, Node, Uncheckable, Variable
+
+_STATEMENTS = (Kind.BLOCK, Kind.IF, Kind.LOOP, Kind.SWITCH, Kind.LABEL, Kind.JUMP, Kind.EMPTY)
+_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+
+class FunctionRewriter:
+    def __init__(self, scope: Scope, function: Function, read_only: Collection[str], wipe: bool) -> None:
+        """With `wipe`, private and local memory start as zeros, not as what an earlier kernel left there."""
+        self._scope = scope
+        self._function = function
+        self._read_only = read_only
+        self._wipe = wipe
+        self._is_entry = function is scope.unit.kernel
+        self._expressions = Expressions(scope, self._statement)
+        self._nodes = list(function.body.walk())
+        self.left_unwiped = False
+
+        declared = [node.variable for node in self._nodes if node.kind is Kind.DECLARATION and node.variable]
+        variables = [*function.parameters, *declared]
+        scope.origins, scope.companions = [], {}
+        for variable in self._carriers(variables):
+            scope.companions[variable] = scope.new_origin()
+        own_ids = [scope.id_of(variable) for variable in variables if variable.automatic and variable.addressed]
+        self._own_objects = f"{own_ids[0]}, {len(own_ids)}" if own_ids else None
+
+    def _carriers(self, variables: list[Variable]) -> list[Variable]:
+        """The variables that have a companion: pointers, and integers that are given an address."""
+        plain = [variable for variable in variables if variable.automatic and not variable.addressed]
+        braced = {node.variable for node in self._nodes if node.children and node.children[0].kind is Kind.LIST}
+        carriers = {variable for variable in plain if variable.type.form == "pointer"} - braced
+        width = self._scope.dialect.address_bits // 8
+        integers = {variable for variable in plain if variable.type.form == "integer" and variable.type.size >= width}
+        assignments = [
+            (node.variable or node.children[0].bare.variable, node.children[-1])
+            for node in self._nodes
+            if node.kind in (Kind.DECLARATION, Kind.ASSIGN) and node.children
+        ]
+        addresses: set[Variable] = set()
+        while gained := {
+            variable
+            for variable, value in assignments
+            if variable in integers - addresses - braced and variable and _mentions_address(value, addresses)
+        }:
+            addresses |= gained
+        return [variable for variable in plain if variable in carriers or variable in addresses]
+
+    def body(self) -> str:
+        entry = self._enter_kernel() if self._is_entry else self._enter_helper()
+        body = self._function.body
+        statements = self._statement(body)[1:-1]
+        origins = [f"__fp_object {origin} = {NO_ORIGIN};" for origin in self._scope.origins]
+        return " ".join(["{", *origins, *entry, statements, self._leave(), "}\n"])
+
+    def _receive(self, parameter: Variable, origin: str) -> str:
+        scope = self._scope
+        if parameter in scope.companions:
+            return f"{scope.companions[parameter]} = {origin};"
+        # Its address is taken, so it is kept like any other pointer in memory.
+        packed = scope.packed(self._function.body, parameter.name, origin, parameter.type)
+        return f"*(__typeof__(((void)0, {parameter.name})) __private *)&{parameter.name} = {packed};"
+
+    def _enter_helper(self) -> list[str]:
+        pointers = [parameter for parameter in self._function.parameters if parameter.type.form == "pointer"]
+        return [self._receive(parameter, f"__fp_passed[{slot}]") for slot, parameter in enumerate(pointers, start=1)]
+
+    def _enter_kernel(self) -> list[str]:
+        scope = self._scope
+        statements = [
+            "__fp_object __fp_objects[__fp_OBJECTS];",
+            "__fp_context __fp_state = {(__global __fp_record *)__fp_records, __fp_objects, __fp_zero, 0};",
+            "__private __fp_context *const __fp_c = &__fp_state;",
+            "__fp_start_table(__fp_c);",
+        ]
+        wipes = []
+        for position, parameter in enumerate(self._function.parameters):
+            if parameter.type.form != "pointer":
+                continue
+            target, size, origin = parameter.type.target, f"__fp_size{position}", scope.name("f")
+            object_id = scope.table.add_object(MemoryObject(parameter.name, target.space, target.innermost, None))
+            writable = "0" if parameter.name in self._read_only else size
+            # A buffer starts on a 128-byte boundary; local memory only as its type demands.
+            alignment = "128" if target.space != "local" else f"__alignof__(*{parameter.name})" if target.size else "1"
+            base = scope.address(parameter.name, target.space)
+            statements += [
+                f"const __fp_object {origin} = __fp_describe({base}, {size}, {writable}, {object_id}, {alignment});",
+                f"__fp_register(__fp_c, {origin});",
+            ]
+            if target.space == "local" and self._wipe:
+                wipes.append(f"__fp_wipe((__local void *){parameter.name}, {size});")
+                statements.append(wipes[-1])
+            statements.append(self._receive(parameter, origin))
+        return [*statements, _BARRIER] if wipes else statements
+
+    def _leave(self) -> str:
+        if self._is_entry:
+            return "__fp_finish(__fp_c, __fp_marks + __fp_slot);"
+        outlets = [self._function.returns, *(p.type.element or p.type for p in self._function.parameters)]
+        can_leak = self._own_objects and any(kind.holds_pointer for kind in outlets)
+        return f"__fp_expire(__fp_c, {self._own_objects});" if can_leak else ""
+
+    def _statement(self, node: Node) -> str:
+        text = self._scope.text
+        if node.kind in _STATEMENTS:
+            return text.splice(node, [(child, self._statement(child)) for child in node.children if child.last >= 0])
+        if node.kind is Kind.DECLARATIONS:
+            return self._declarations(node)
+        if node.kind is Kind.RETURN:
+            return self._return(node)
+        if node.type.form == "array":
+            return "(void)0"
+        return self._expressions.value(node)
+
+    def _return(self, node: Node) -> str:
+        scope, leave = self._scope, self._leave()
+        if not node.children or self._function.returns.form == "void":
+            done = [f"{self._expressions.value(value)};" for value in node.children]
+            return f"do {{ {' '.join(done)} {leave} return; }} while (0)" if leave or done else "return"
+        (value,) = node.children
+        traced, result = self._expressions.traced(value), scope.name("r")
+        if traced.is_null:
+            return f"do {{ {leave} return {traced.text}; }} while (0)"
+        if value.type.form == "pointer":
+            origin = f"__fp_expired({traced.origin}, {self._own_objects})" if self._own_objects else traced.origin
+            leave = f"__fp_passed[0] = {origin}; {leave}"
+        if not leave:
+            return f"return {traced.text}"
+        return f"do {{ {scope.type_of(value)} {result} = ({traced.text}); {leave} return {result}; }} while (0)"
+
+    def _declarations(self, node: Node) -> str:
+        scope, replaced, after = self._scope, [], []
+        for declaration in node.children:
+            variable = declaration.variable
+            assert variable is not None
+            if variable.type.space == "local":
+                after += self._local(declaration, variable)
+            elif variable.automatic and declaration.children:
+                replaced.append((declaration.children[0], self._initialiser(variable, declaration.children[0])))
+            elif variable.automatic:
+                replaced += self._blank(variable)
+        barrier = [_BARRIER] if any(statement.startswith("__fp_wipe") for statement in after) else []
+        return " ".join([scope.text.splice(node, replaced), *after, *barrier])
+
+    def _initialiser(self, variable: Variable, node: Node) -> str:
+        if variable in self._scope.companions:
+            type_name = f"__typeof__(((void)0, {variable.name}))"
+            return self._expressions.into(self._expressions.traced(node), type_name, self._scope.companions[variable])
+        return self._expressions.stored(node)
+
+    def _blank(self, variable: Variable) -> list[tuple[Node, str]]:
+        """Gives an initialiser to a variable with none. An undefined index could differ between check and use."""
+        kind, tokens = variable.type, self._scope.unit.tokens
+        if kind.innermost.form == "opaque" or not (self._wipe or kind.form in ("integer", "pointer")):
+            return []
+        end = variable.token
+        while tokens[end].text not in (",", ";"):
+            end = hygiene.closing(tokens, end) + 1
+        if variable in self._scope.companions:
+            blank = f"({self._scope.companions[variable]} = {NO_ORIGIN}, (__typeof__(((void)0, {variable.name})))0)"
+        else:
+            blank = "{}" if kind.form in ("array", "record") else "0"
+        return [(Node(Kind.EMPTY, kind, end, end), f"= {blank} {tokens[end].text}")]
+
+    def _local(self, declaration: Node, variable: Variable) -> list[str]:
+        if not self._is_entry:
+            message = f"the local memory of the kernel {self._function.name}, which another kernel calls"
+            raise Uncheckable(message, self._scope.unit.at(declaration))
+        statements = [f"__fp_register(__fp_c, {self._scope.origin_of(variable)});"] if variable.addressed else []
+        if not self._wipe:
+            return statements
+        # Wiping takes a barrier, which is safe only where every work-item arrives, and once.
+        if any(n.word == "goto" or (n.kind is Kind.RETURN and n.first < declaration.first) for n in self._nodes):
+            self.left_unwiped = True
+            return statements
+        return [*statements, f"__fp_wipe((__local void *)&{variable.name}, sizeof({variable.name}));"]
+
+
+def _mentions_address(value: Node, addresses: set[Variable]) -> bool:
+    return any(
+        node.variable in addresses
+        or (node.kind is Kind.CAST and node.type.form == "integer" and node.children[0].type.form == "pointer")
+        for node in value.walk()
+    )

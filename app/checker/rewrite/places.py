@@ -1,0 +1,181 @@
+"""An lvalue taken apart into its pointer and indices, each evaluated once, and the check that guards it."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from app.checker.builtins import Mode
+from app.checker.rewrite.scope import Scope, Traced
+from app.checker.sites import Dimension, Site
+from app.checker.syntax import Kind, Node, Space, Type, Uncheckable
+
+MAX_DIMENSIONS = 11
+THROUGH_POINTER = (Kind.SUBSCRIPT, Kind.MEMBER, Kind.DEREFERENCE)
+
+
+class Evaluator(Protocol):
+    scope: Scope
+
+    def value(self, node: Node) -> str: ...
+
+    def traced(self, node: Node) -> Traced: ...
+
+
+@dataclass(frozen=True)
+class Guard:
+    setup: list[str]
+    allowed: str
+    report: str
+
+
+@dataclass(frozen=True)
+class _Bound:
+    index: str
+    dimension: Dimension
+    # In a member or a vector, where a place outside the whole object would say less than the index does.
+    inner: bool
+
+
+@dataclass
+class Place:
+    setup: list[str]
+    lvalue: str
+    origin: str
+    space: Space
+    # The bytes that are touched, as an lvalue with every index 0 and as its type. Lanes touch their vector.
+    span: str
+    span_type: Type
+    # What the indices add to that, in bytes.
+    steps: list[str] = field(default_factory=list)
+    bounds: list[_Bound] = field(default_factory=list)
+    pointer: str | None = None
+    in_member: bool = False
+    in_vector: bool = False
+
+
+def scaled(index: str, kind: Type, stride: str) -> str:
+    """`index * stride` in bytes, as a long that cannot wrap around."""
+    return f"{f'__fp_limit({index}, {stride})' if kind.size > 4 else index} * (long)({stride})"
+
+
+def is_fixed(node: Node) -> bool:
+    """Whether an lvalue is a variable or a temporary, or a part of one that is plainly inside it."""
+    node = node.bare
+    while node.kind in THROUGH_POINTER:
+        container = node.container
+        if container is None or container.kind is Kind.STRING:
+            return False
+        if node.kind is Kind.SUBSCRIPT:
+            index = node.children[1].bare
+            literal = index.kind is Kind.CONSTANT and index.word.isdecimal()
+            if not (literal and int(index.word) < container.type.length):
+                return False
+        elif container.type.form == "array" and not container.type.length:
+            return False
+        node = container
+    return True
+
+
+def take_apart(evaluator: Evaluator, node: Node) -> Place:
+    node = node.bare
+    if node.kind not in THROUGH_POINTER:
+        return _whole(evaluator, node)
+    container = node.container
+    place = _pointed(evaluator, node) if container is None else take_apart(evaluator, container)
+    if container is not None and (container.type.form == "array" or node.kind is Kind.SUBSCRIPT):
+        _index(evaluator, place, node, container)
+    if node.kind is Kind.MEMBER:
+        place.in_vector |= place.span_type.form == "vector"
+        place.in_member = True
+        place.lvalue += f".{node.word}"
+        if not place.in_vector:
+            place.span, place.span_type = f"{place.span}.{node.word}", node.type
+    return place
+
+
+def _whole(evaluator: Evaluator, node: Node) -> Place:
+    scope, kind = evaluator.scope, node.type
+    if node.variable is not None:
+        if not kind.size:
+            raise Uncheckable(f"{node.variable.name}, whose size is not known where it is used", scope.unit.at(node))
+        name = node.variable.name
+        return Place([], name, scope.origin_of(node.variable), kind.space, name, kind)
+    name = scope.name("t")
+    if node.kind is Kind.STRING or kind.form == "array":
+        setup = f"__typeof__(&{scope.text.of(node)}) {name} = &{evaluator.value(node)};"
+        name = f"(*{name})"
+    else:
+        setup = f"{scope.type_of(node)} {name} = {evaluator.value(node)};"
+    object_id = scope.new_object("a string literal" if node.kind is Kind.STRING else "a temporary value", kind)
+    return Place([setup], name, scope.describe(name, kind, object_id), kind.space, name, kind)
+
+
+def _pointed(evaluator: Evaluator, node: Node) -> Place:
+    scope, base = evaluator.scope, node.children[0]
+    pointer, origin, setup = capture(evaluator, base)
+    target = base.type.target
+    place = Place(setup, f"(*{pointer})", origin, target.space, f"(*{pointer})", target, pointer=pointer)
+    if node.kind is Kind.SUBSCRIPT:
+        index = _evaluate_index(evaluator, place, node.children[1])
+        place.lvalue = f"{pointer}[{index}]"
+        place.steps.append(scaled(index, node.children[1].type, f"sizeof(*{pointer})"))
+    if target.form == "void":
+        raise Uncheckable("an access through a pointer to void", scope.unit.at(node))
+    return place
+
+
+def capture(evaluator: Evaluator, node: Node) -> tuple[str, str, list[str]]:
+    """Names for a pointer and its origin, and the statements that set them."""
+    scope, traced = evaluator.scope, evaluator.traced(node)
+    pointer, origin = scope.name("p"), scope.name("f")
+    setup = [f"{scope.type_of(node)} {pointer} = {traced.text};", f"const __fp_object {origin} = {traced.origin};"]
+    return pointer, origin, setup
+
+
+def _evaluate_index(evaluator: Evaluator, place: Place, node: Node) -> str:
+    index = evaluator.scope.name("i")
+    place.setup.append(f"const long {index} = ({evaluator.value(node)});")
+    return index
+
+
+def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> None:
+    """Steps into an array or a vector. `*array` and `array->member` take element 0."""
+    subscript = node.children[1] if node.kind is Kind.SUBSCRIPT else None
+    index = "0" if subscript is None else _evaluate_index(evaluator, place, subscript)
+    kind = container.type
+    place.lvalue += f"[{index}]"
+    place.in_vector |= kind.form == "vector"
+    if not place.in_vector:
+        place.span, place.span_type = f"{place.span}[0]", kind.target
+        if subscript is not None:
+            place.steps.append(scaled(index, subscript.type, f"sizeof({place.span})"))
+    # A struct's array of 0 or 1 conventionally runs on to the end of the buffer.
+    open_ended = place.pointer is not None and kind.form == "array" and kind.length <= (container.kind is Kind.MEMBER)
+    if not open_ended:
+        if len(place.bounds) == MAX_DIMENSIONS:
+            raise Uncheckable(f"an access with more than {MAX_DIMENSIONS} subscripts", evaluator.scope.unit.at(node))
+        written = "".join(token.text for token in evaluator.scope.unit.tokens[container.first : container.last + 1])
+        place.bounds.append(_Bound(index, Dimension(kind.length, written[:80]), place.in_member or place.in_vector))
+
+
+def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
+    kind = place.span_type
+    dimensions = tuple(bound.dimension for bound in place.bounds)
+    site = scope.table.add_site(Site(scope.unit.at(node), mode, place.space, kind.name, kind.size, dimensions))
+    origin, offset, size, askew = place.origin, scope.name("a"), f"sizeof({place.span})", "0"
+    start = f"(long)({scope.address(f'&{place.span}', place.space)} - {origin}.base)"
+    conditions = [f"((ulong){bound.index} < {bound.dimension.extent})" for bound in place.bounds]
+
+    dimension = index = "0"
+    for position, bound in reversed(list(enumerate(place.bounds, start=1))):
+        dimension = f"{conditions[position - 1]} ? ({dimension}) : {-position if bound.inner else position}"
+        index = f"{conditions[position - 1]} ? ({index}) : {bound.index}"
+    if place.pointer is not None:
+        # Strides keep an alignment, so it is the pointer's own that counts.
+        own = f"{scope.address(place.pointer, place.space)} - {origin}.base"
+        askew = f"__fp_askew({origin}, {own}, __alignof__(*{place.pointer}))"
+        conditions.append(f"__fp_allows({origin}, {offset}, {size}, {askew}, {int(mode != 'read')})")
+    return Guard(
+        setup=[f"const long {offset} = {' + '.join([start, *place.steps])};"],
+        allowed=f"__builtin_expect({' & '.join(conditions) or '1'}, 1)",
+        report=f"__fp_fault(__fp_c, {site}, {origin}, {offset}, {size}, {askew}, {dimension}, {index});",
+    )

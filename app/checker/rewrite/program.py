@@ -1,0 +1,134 @@
+"""Rewrites a whole program for one kernel: checked, or as it is but for the mark that it ran."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from app.checker import hygiene
+from app.checker.dialect import Dialect
+from app.checker.rewrite.calls import HELPER_PARAMETERS
+from app.checker.rewrite.functions import FunctionRewriter
+from app.checker.rewrite.scope import Scope
+from app.checker.rewrite.text import Text
+from app.checker.sites import SiteTable
+from app.checker.syntax import Declaration, Function, Kind, Uncheckable, Unit
+from schemas.diagnostics import NotChecked
+
+_MARK_PARAMETERS = ["__global uint *__fp_marks", "const uint __fp_slot"]
+_CHECK_PARAMETERS = ["__global uint *__fp_records", "const uint __fp_zero"]
+_INLINE = ("inline", "__inline", "__inline__")
+_KERNEL_ATTRIBUTES = ("reqd_work_group_size", "work_group_size_hint", "vec_type_hint", "intel_reqd_sub_group_size")
+# Origins fold away only once a helper is inlined, and the checks make it look too large for that.
+_INLINED_TOKENS = 400
+
+
+@dataclass(frozen=True)
+class Instrumented:
+    text: str
+    table: SiteTable
+    needs_objects: bool
+    not_checked: list[NotChecked]
+    # Some memory may still hold what an earlier kernel left there.
+    unwiped: bool
+
+
+def plain(unit: Unit, files: list[str]) -> str:
+    """The program with line markers, whose file `fileN` is `files[N]`, so that a driver's errors can be placed."""
+    text = Text(unit)
+    _extend_kernel(unit, text, _MARK_PARAMETERS)
+    assert unit.kernel.braces is not None
+    text.append(unit.kernel.braces[0], "__fp_mark(__fp_marks + __fp_slot);")
+    for function in unit.reached:
+        _give_external_body(unit, text, function)
+    place = None
+    for index, token in enumerate(unit.tokens):
+        if text.piece(index) and place != (place := (token.at.file, token.at.line, token.kind == "pragma")):
+            text.prepend(index, f'\n#line {token.at.line} "file{files.index(token.at.file)}"\n')
+    return text.whole()
+
+
+def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool) -> Instrumented:
+    if unit.obstacle is not None:
+        raise unit.obstacle
+    text = Text(unit)
+    scope = Scope(unit, dialect, text)
+    _drop_attributes(unit, text, range(len(unit.tokens)), ("const", "pure"))
+    sizes = [f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.form == "pointer"]
+    _extend_kernel(unit, text, [*_MARK_PARAMETERS, *_CHECK_PARAMETERS, *sizes])
+    for function in unit.reached:
+        _keep_calls_well_formed(unit, text, function)
+        if function is not unit.kernel:
+            _extend_helper(unit, text, function)
+
+    bodies, unwiped = [], _has_mutable_globals(scope)
+    for function in unit.reached:
+        rewriter = FunctionRewriter(scope, function, read_only, wipe)
+        bodies.append(rewriter.body())
+        unwiped |= rewriter.left_unwiped
+    for function, body in zip(unit.reached, bodies, strict=True):
+        text.replace(function.body.first, function.body.last, body)
+    return Instrumented(text.whole(), scope.table, scope.needs_objects, scope.not_checked, unwiped)
+
+
+def _has_mutable_globals(scope: Scope) -> bool:
+    for function in scope.unit.reached:
+        for node in function.body.walk():
+            if node.variable is not None and node.variable.type.space == "global":
+                scope.give_up_on(node, f"{node.variable.name} is a program-scope variable, which outlives a run")
+                return True
+    return False
+
+
+def _takes_nothing(unit: Unit, declaration: Declaration) -> bool:
+    return [token.text for token in unit.tokens[declaration.opening + 1 : declaration.closing]] in ([], ["void"])
+
+
+def _extend_kernel(unit: Unit, text: Text, parameters: list[str]) -> None:
+    for declaration in unit.kernel.declarations:
+        if _takes_nothing(unit, declaration):
+            text.replace(declaration.opening, declaration.closing, f"({', '.join(parameters)})")
+        else:
+            text.prepend(declaration.closing, f", {', '.join(parameters)}")
+
+
+def _extend_helper(unit: Unit, text: Text, function: Function) -> None:
+    _give_external_body(unit, text, function)
+    heads = [range(declaration.first, declaration.opening) for declaration in function.declarations]
+    for declaration, head in zip(function.declarations, heads, strict=True):
+        if unit.tokens[declaration.opening].text != "(":
+            raise Uncheckable(f"{function.name}, which is declared through a typedef", unit.tokens[head[-1]].at)
+        if _takes_nothing(unit, declaration):
+            text.replace(declaration.opening, declaration.closing, f"({HELPER_PARAMETERS})")
+        else:
+            text.append(declaration.opening, f"{HELPER_PARAMETERS},")
+        if function.is_kernel:
+            _drop_attributes(unit, text, head, _KERNEL_ATTRIBUTES)
+            _drop_words(unit, text, head, ("kernel", "__kernel"))
+    asked = {name for head in heads for name, _ in hygiene.attributes(unit.tokens, head)}
+    if function.body.last - function.body.first < _INLINED_TOKENS and "noinline" not in asked:
+        text.prepend(function.declarations[0].opening - 1, "__attribute__((always_inline))")
+
+
+def _give_external_body(unit: Unit, text: Text, function: Function) -> None:
+    """C99 gives an `inline` function no body to link with, so a call that is not inlined would fail."""
+    for declaration in function.declarations:
+        _drop_words(unit, text, range(declaration.first, declaration.opening), _INLINE)
+
+
+def _keep_calls_well_formed(unit: Unit, text: Text, function: Function) -> None:
+    """The original text is reused in `sizeof` and `__typeof__`, where calls need the new arguments too."""
+    for node in function.body.walk():
+        if node.kind is Kind.CALL and node.function is not None:
+            opening = node.children[0].first - 1 if node.children else node.last - 1
+            text.append(opening, "0, 0," if node.children else "0, 0")
+
+
+def _drop_words(unit: Unit, text: Text, indices: range, words: Collection[str]) -> None:
+    for index in indices:
+        if unit.tokens[index].text in words:
+            text.replace(index, index, "")
+
+
+def _drop_attributes(unit: Unit, text: Text, indices: range, names: Collection[str]) -> None:
+    for name, span in hygiene.attributes(unit.tokens, indices):
+        if name in names and text.piece(span[0]):
+            text.replace(span[0], span[-1], "")

@@ -1,0 +1,100 @@
+"""What the parts of the rewriter share: the table of sites, fresh names, and origins."""
+
+import itertools
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from app.checker.dialect import Dialect
+from app.checker.rewrite.text import Text
+from app.checker.sites import MemoryObject, Site, SiteTable
+from app.checker.syntax import Kind, Node, Space, Type, Unit, Variable
+from schemas.diagnostics import NotChecked
+
+NO_ORIGIN = "__fp_nothing()"
+ANY_ORIGIN = "__fp_anything()"
+
+
+class Traced(NamedTuple):
+    """An expression, and the `__fp_object` that it came from, to be read only after it has run."""
+
+    text: str
+    origin: str = NO_ORIGIN
+    is_null: bool = False
+
+
+def block(*statements: str) -> str:
+    """A statement expression, whose value is that of the last statement."""
+    return f"({{ {' '.join(statements)} }})"
+
+
+@dataclass
+class Scope:
+    unit: Unit
+    dialect: Dialect
+    text: Text
+    table: SiteTable = field(default_factory=SiteTable)
+    not_checked: list[NotChecked] = field(default_factory=list)
+    # Whether pointers are kept in memory, so that the kernel needs a table of objects.
+    needs_objects: bool = False
+    # Of the function being rewritten: its `__fp_object` variables, and whose companion each is.
+    origins: list[str] = field(default_factory=list)
+    companions: dict[Variable, str] = field(default_factory=dict)
+    _ids: dict[Variable, int] = field(default_factory=dict)
+    _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
+
+    def name(self, stem: str) -> str:
+        return f"__fp_{stem}{next(self._numbers)}"
+
+    def new_origin(self) -> str:
+        self.origins.append(self.name("o"))
+        return self.origins[-1]
+
+    def give_up_on(self, node: Node, reason: str) -> None:
+        at = self.unit.at(node)
+        self.not_checked.append(NotChecked(reason=reason, kernel=self.unit.kernel.name, file=at.file, line=at.line))
+
+    def type_of(self, node: Node) -> str:
+        """The type of the node's value, with no address space or qualifier, and an array as a pointer."""
+        while node.kind is Kind.CAST and not node.word:  # An implied cast is not in the text.
+            node = node.children[0]
+        if node.type.form in ("float", "vector"):
+            return node.type.name
+        return f"__typeof__(((void)0, {self.text.of(node)}))"
+
+    def address(self, pointer: str, space: Space) -> str:
+        """A pointer as a number. Where pointers can be generic, all are measured as such."""
+        generic = self.dialect.generic_pointers and space != "constant"
+        return f"(ulong)(size_t){'(const volatile __generic void *)' if generic else ''}({pointer})"
+
+    def pointer(self, address: str, type_name: str, space: Space) -> str:
+        generic = self.dialect.generic_pointers and space != "constant"
+        return f"({type_name}){'(__generic void *)' if generic else ''}(size_t)({address})"
+
+    def id_of(self, variable: Variable) -> int:
+        if variable not in self._ids:
+            self._ids[variable] = self.new_object(variable.name, variable.type)
+        return self._ids[variable]
+
+    def new_object(self, name: str, kind: Type) -> int:
+        return self.table.add_object(MemoryObject(name, kind.space, kind.innermost, kind.size))
+
+    def describe(self, lvalue: str, kind: Type, object_id: int) -> str:
+        size = f"sizeof({lvalue})"
+        writable = "0" if kind.space == "constant" else size
+        return f"__fp_describe({self.address(f'&{lvalue}', kind.space)}, {size}, {writable}, {object_id}, 1)"
+
+    def origin_of(self, variable: Variable) -> str:
+        return self.describe(variable.name, variable.type, self.id_of(variable))
+
+    def packed(self, node: Node, value: str, origin: str, kind: Type) -> str:
+        """The form in which the pointer variable `value` is kept in memory."""
+        self.needs_objects = True
+        site = self.table.add_site(Site(self.unit.at(node), "write", kind.target.space, kind.name, kind.size))
+        packed = f"__fp_pack(__fp_c, {site}, {self.address(value, kind.target.space)}, {origin}, sizeof({value}))"
+        return f"(__typeof__(((void)0, {value})))(size_t){packed}"
+
+    def unpack(self, value: str, origin: str, kind: Type) -> str:
+        """A statement that turns the pointer variable `value` back from that form, and sets `origin`."""
+        self.needs_objects = True
+        address = f"__fp_unpack(__fp_c, (size_t){value}, sizeof({value}), &{origin})"
+        return f"{value} = {self.pointer(address, f'__typeof__(((void)0, {value}))', kind.target.space)};"

@@ -1,0 +1,182 @@
+"""The checker's own syntax tree: clang's, with every node classified and tied to a range of tokens."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Literal
+
+from app.checker.preprocessor.tokens import Location, Token
+
+Space = Literal["private", "global", "local", "constant", "generic"]
+Form = Literal["void", "integer", "float", "vector", "pointer", "array", "record", "opaque"]
+
+
+class Uncheckable(Exception):
+    """A construct whose accesses the checker cannot follow. The kernel runs as it is, and is never `clean`."""
+
+    def __init__(self, what: str, at: Location) -> None:
+        super().__init__(what)
+        self.at = at
+
+
+@dataclass(frozen=True, eq=False)
+class Type:
+    form: Form
+    name: str
+    space: Space = "private"
+    size: int = 0
+    # What a pointer points to, or what an array or vector is made of.
+    element: "Type | None" = None
+    length: int = 0
+    dtype: str | None = None
+    holds_pointer: bool = False
+    # A union in which a pointer shares its bytes with something else.
+    puns_pointer: bool = False
+
+    @property
+    def target(self) -> "Type":
+        assert self.element is not None
+        return self.element
+
+    @property
+    def innermost(self) -> "Type":
+        return self.target.innermost if self.form == "array" else self
+
+
+class Kind(Enum):
+    """The comments give each kind's children."""
+
+    CONSTANT = auto()  # A literal, an enumerator, sizeof, or a macro of the language. Nothing in it runs.
+    STRING = auto()
+    VARIABLE = auto()
+    PARENS = auto()  # inner
+    CAST = auto()  # operand; written or implied
+    REINTERPRET = auto()  # operands of as_float and its like
+    UNARY = auto()  # operand
+    DEREFERENCE = auto()  # pointer
+    ADDRESS = auto()  # lvalue
+    STEP = auto()  # lvalue of ++ or --
+    BINARY = auto()  # left, right
+    ASSIGN = auto()  # lvalue, value; also compound
+    CONDITIONAL = auto()  # condition, yes, no
+    SUBSCRIPT = auto()  # base, index
+    MEMBER = auto()  # base; of a struct, or lanes of a vector
+    CALL = auto()  # arguments
+    LITERAL = auto()  # the list of a compound or vector literal
+    LIST = auto()  # initialisers
+    DESIGNATED = auto()  # initialiser
+    STATEMENTS = auto()  # block of a statement expression
+
+    BLOCK = auto()  # statements
+    DECLARATIONS = auto()  # declarations
+    DECLARATION = auto()  # initialiser, if any
+    IF = auto()  # condition, then, else if any
+    LOOP = auto()  # start, condition, step, body; absent ones are EMPTY
+    SWITCH = auto()  # value, body
+    LABEL = auto()  # statement; also case, default, and a loop's hints
+    JUMP = auto()  # break, continue, goto
+    RETURN = auto()  # value, if any
+    EMPTY = auto()
+
+
+@dataclass(eq=False)
+class Variable:
+    name: str
+    type: Type
+    token: int
+    automatic: bool
+    defined: bool = True
+    # Its address is used as a value, so any pointer may reach it.
+    addressed: bool = False
+
+
+@dataclass(eq=False, slots=True)
+class Node:
+    kind: Kind
+    type: Type
+    first: int
+    last: int
+    children: list["Node"] = field(default_factory=list)
+    # The operator, keyword or member; or the built-in's name.
+    word: str = ""
+    variable: Variable | None = None
+    function: "Function | None" = None
+
+    def walk(self) -> Iterator["Node"]:
+        pending = [self]
+        while pending:
+            node = pending.pop()
+            yield node
+            pending += reversed(node.children)
+
+    @property
+    def bare(self) -> "Node":
+        """Without the parentheses around it."""
+        node = self
+        while node.kind is Kind.PARENS:
+            node = node.children[0]
+        return node
+
+    @property
+    def decayed(self) -> "Node | None":
+        """The array, if this is an array used as a pointer to its first element."""
+        node = self.bare
+        implied = node.kind is Kind.CAST and not node.word
+        return node.children[0].bare if implied and node.children[0].type.form == "array" else None
+
+    @property
+    def container(self) -> "Node | None":
+        """What this is a part of, if it is an element or member reached without a pointer."""
+        if self.kind not in (Kind.SUBSCRIPT, Kind.MEMBER, Kind.DEREFERENCE):
+            return None
+        base = self.children[0]
+        return base.decayed if base.type.form == "pointer" else base.bare
+
+    @property
+    def root(self) -> "Node":
+        """The variable, the dereference of a pointer, or the temporary value that this is a part of."""
+        node = self.bare
+        while (container := node.container) is not None:
+            node = container
+        return node
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """Where a prototype or a definition stands: its first token, and its parameter list's parentheses."""
+
+    first: int
+    opening: int
+    closing: int
+
+
+@dataclass(eq=False)
+class Function:
+    name: str
+    is_kernel: bool
+    returns: Type
+    declarations: list[Declaration] = field(default_factory=list)
+    parameters: list[Variable] = field(default_factory=list)
+    # The body's braces. Its tree is built only once a launch reaches it.
+    braces: tuple[int, int] | None = None
+    tree: Node | None = None
+
+    @property
+    def body(self) -> Node:
+        assert self.tree is not None
+        return self.tree
+
+
+@dataclass(frozen=True)
+class Unit:
+    """One kernel and all that it can reach."""
+
+    tokens: list[Token]
+    kernel: Function
+    reached: list[Function]
+    unreached: list[Function]
+    # Why the tree cannot be trusted to show every access, if it cannot.
+    obstacle: Uncheckable | None
+
+    def at(self, node: Node) -> Location:
+        return self.tokens[node.first].at

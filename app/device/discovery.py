@@ -1,0 +1,89 @@
+"""Finds the devices that really work. Each is tried in a process of its own, since a driver may crash."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import get_args
+
+from pydantic import BaseModel, Field
+
+from app.device import pocl
+from app.device.process import Worker
+from app.device.protocol import Devices, ListDevices, Listing, SelfTest, Working
+from app.settings import Settings
+from kernels.plan import DeviceTraits
+from schemas.errors import Refusal
+from schemas.reply import DeviceType
+
+NO_DEVICE = "none"
+_PATIENCE_S = 120
+
+
+class DeviceFacts(BaseModel, frozen=True):
+    id: int
+    name: str
+    type: DeviceType
+    platform: str
+    version: str
+    usable: bool
+    problem: str | None = Field(None, description="Why it is not usable.")
+    traits: DeviceTraits | None = None
+    extensions: list[str] = []
+
+
+class DeviceInfo(DeviceFacts, frozen=True):
+    """With how a worker reaches the device."""
+
+    index: int = Field(exclude=True)
+    environment: dict[str, str] = Field(exclude=True)
+
+    def answers_to(self, selector: str | None) -> bool:
+        if selector is None:
+            return True
+        wanted = selector.lower()
+        if wanted in get_args(DeviceType):
+            return wanted == self.type
+        return wanted == str(self.id) if wanted.isdecimal() else wanted in self.name.lower()
+
+
+def _try(listing: Listing, environment: Mapping[str, str], device_id: int) -> DeviceInfo:
+    known = {**listing.model_dump(), "id": device_id, "environment": environment}
+    with contextlib.closing(Worker(environment, listing.index)) as worker:
+        try:
+            working = worker.ask(SelfTest(), Working, _PATIENCE_S, _PATIENCE_S)
+        except Refusal as refusal:
+            return DeviceInfo(**known, usable=False, problem=f"the test kernel failed: {refusal}")
+    return DeviceInfo(**known, usable=True, traits=working.traits, extensions=working.extensions)
+
+
+def survey(environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo]:
+    """The devices that a worker sees in `environment`, GPUs first."""
+    with contextlib.closing(Worker(environment, None)) as worker:
+        try:
+            listings = worker.ask(ListDevices(), Devices, _PATIENCE_S, _PATIENCE_S).listings
+        except Refusal as refusal:
+            problem = f"the OpenCL drivers could not be listed: {refusal}"
+            unknown = {"name": "unknown", "platform": "unknown", "version": "", "index": 0, "environment": {}}
+            return [DeviceInfo.model_validate({**unknown, "id": first_id, "type": "other", "usable": False, "problem": problem})]
+    listings.sort(key=lambda listing: get_args(DeviceType).index(listing.type))
+    return [_try(listing, environment, device_id) for device_id, listing in enumerate(listings, first_id)]
+
+
+def discover(settings: Settings, may_fetch: bool) -> list[DeviceInfo]:
+    """Every device, usable or not. The fetched PoCL is among them only where nothing else will do."""
+    if settings.device == NO_DEVICE:
+        return []
+    found = survey({})
+    if settings.device not in (None, "cpu") or any(d.usable and d.answers_to(settings.device) for d in found):
+        return found
+    if may_fetch and settings.fetch_pocl and not pocl.is_fetched(settings.cache_dir):
+        pocl.fetch(settings.cache_dir)
+    if pocl.is_fetched(settings.cache_dir):
+        found += survey(pocl.environment(settings.cache_dir), len(found))
+    return found
+
+
+def none_answers(devices: list[DeviceInfo], selector: str | None) -> str:
+    """Says that no device will do, and what there is."""
+    listed = "; ".join(f"{d.id}: {d.name} ({d.type}{'' if d.usable else f', {d.problem}'})" for d in devices)
+    wanted = "no OpenCL device works" if selector is None else f"no usable device matches {selector!r}"
+    return f"{wanted}; the devices are {listed}" if devices else wanted

@@ -1,0 +1,145 @@
+"""One device's context and queue: building, the self-test, and asking the driver what it defines."""
+
+from collections.abc import Sequence
+from importlib.resources import files
+
+import numpy as np
+import pyopencl as cl
+
+from app.checker.dialect import Dialect
+from app.checker.frontend.libclang import predefined
+from app.device.protocol import Listing, Working
+from kernels.plan import DeviceTraits
+from schemas.build_options import Options
+from schemas.errors import Refusal
+from schemas.reply import DeviceType
+from schemas.values import Array
+
+# Those that kernels are known to test, beyond clang's own and the device's extensions.
+_VENDOR_MACROS = (
+    *("__OPENCL_VERSION__", "__IMAGE_SUPPORT__", "__EMBEDDED_PROFILE__", "__FAST_RELAXED_MATH__"),
+    *("FP_FAST_FMA", "FP_FAST_FMAF", "FP_FAST_FMA_HALF", "__ENDIAN_LITTLE__"),
+    *("__NV_CL_C_VERSION", "__NVPTX__", "__CUDA_ARCH__", "__AMD__", "__AMDGCN__", "__GPU__", "__CPU__"),
+    *("__APPLE__", "__linux__", "__x86_64__", "__aarch64__", "__SSE2__", "__AVX__", "__AVX2__", "__AVX512F__"),
+    *("POCL_DEVICE_ADDRESS_BITS", "cl_khr_fp16", "cl_khr_fp64", "cl_khr_int64", "cl_khr_subgroups"),
+)
+_MACRO_TEXT_BYTES = 2**16
+
+
+class BuildError(Exception):
+    """Its text is the driver's log."""
+
+
+def _devices() -> list[cl.Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:  # The loader reports "no platform" as an error.
+        return []
+    devices: list[cl.Device] = []
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error:
+            continue
+    return devices
+
+
+def _type_of(device: cl.Device) -> DeviceType:
+    names: dict[int, DeviceType] = {
+        cl.device_type.GPU: "gpu",
+        cl.device_type.CPU: "cpu",
+        cl.device_type.ACCELERATOR: "accelerator",
+    }
+    return next((name for bit, name in names.items() if device.type & bit), "other")
+
+
+def listings() -> list[Listing]:
+    return [
+        Listing(
+            index=index,
+            name=device.name.strip(),
+            type=_type_of(device),
+            platform=device.platform.name.strip(),
+            version=f"{' '.join(device.version.split()[:2])}, driver {device.driver_version.strip()}",
+        )
+        for index, device in enumerate(_devices())
+    ]
+
+
+def _source(name: str) -> str:
+    return files("app.device.inside").joinpath(name).read_text("utf-8")
+
+
+def require_completion(event: cl.Event, kernel: str) -> None:
+    if (status := event.command_execution_status) != cl.command_execution_status.COMPLETE:
+        raise Refusal.of("kernel_crashed", f"the driver did not run {kernel}: its event has status {status}")
+
+
+class Driver:
+    def __init__(self, index: int) -> None:
+        self.device = device = _devices()[index]
+        self.context = cl.Context([device])
+        self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
+        self.extensions: list[str] = device.extensions.split()
+        self.traits = DeviceTraits(
+            type=_type_of(device),
+            compute_units=device.max_compute_units,
+            max_work_group_size=device.max_work_group_size,
+            max_work_item_sizes=tuple(device.max_work_item_sizes),
+            local_memory_bytes=device.local_mem_size,
+            global_memory_bytes=device.global_mem_size,
+            max_buffer_bytes=device.max_mem_alloc_size,
+            max_constant_bytes=device.max_constant_buffer_size,
+            address_bits=device.address_bits,
+        )
+        self._dialects: dict[tuple[str, ...], Dialect] = {}
+
+    def build(self, text: str, kernel: str, options: Sequence[str]) -> cl.Kernel:
+        # The bare binding, since `cl.Program` adds an include path and options from the environment.
+        program = cl._cl._Program(self.context, text)
+        try:
+            program._build(" ".join(options).encode(), None)
+        except cl.Error as error:
+            log = program.get_build_info(self.device, cl.program_build_info.LOG)
+            raise BuildError(log.strip() or str(error)) from None
+        return cl.Kernel(program, kernel)
+
+    def _fill(self, kernel: cl.Kernel, result: Array, items: int, *scalars: np.generic) -> None:
+        """Runs one of this package's small kernels, whose first argument is `result`."""
+        buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=result)
+        kernel.set_args(buffer, *scalars)
+        event = cl.enqueue_nd_range_kernel(self.queue, kernel, (items,), None)
+        self.queue.finish()
+        require_completion(event, "it")
+        cl.enqueue_copy(self.queue, result, buffer)
+
+    def self_test(self) -> Working:
+        """A listed device may fail every build, or build and then run nothing."""
+        result, items = np.zeros(1, np.uint32), 64
+        try:
+            self._fill(self.build(_source("self_test.cl"), "self_test", Options().for_compiler), result, items)
+        except BuildError as error:
+            raise Refusal.of("no_device", f"it does not build: {str(error)[:500]}") from None
+        if result[0] != (expected := sum(item * item for item in range(items))):
+            raise Refusal.of("no_device", f"it gave {result[0]} in place of {expected}")
+        return Working(traits=self.traits, extensions=self.extensions)
+
+    def dialect(self, options: Options) -> Dialect:
+        key = tuple(options.for_compiler)
+        if key not in self._dialects:
+            macros = self._predefined_macros(options)
+            self._dialects[key] = Dialect(options.standard, options.flags, self.traits.address_bits, macros)
+        return self._dialects[key]
+
+    def _predefined_macros(self, options: Options) -> tuple[tuple[str, str], ...]:
+        names = dict.fromkeys([*predefined(options.standard).particular, *_VENDOR_MACROS, *self.extensions])
+        listed = "".join(f"#ifdef {name}\nDEFINED({name})\n#endif\n" for name in names if name.isidentifier())
+        try:
+            kernel = self.build(_source("macros.cl").replace("\nLIST\n", f"\n{listed}"), "macros", options.for_compiler)
+        except BuildError as error:
+            message = f"this device does not build with {' '.join(options.for_compiler)}: {str(error)[:500]}"
+            raise Refusal.of("build_failed", message, ("options",)) from None
+        result = np.zeros(_MACRO_TEXT_BYTES, np.uint8)
+        self._fill(kernel, result, 1, np.uint32(result.size))
+        lines = result.tobytes().rstrip(b"\0").decode().split("\n")
+        return tuple((name, value) for name, _, value in (line.partition(" ") for line in lines if line))

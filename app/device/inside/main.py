@@ -1,0 +1,83 @@
+"""A worker's main loop: `python -m app.device.inside.main SOCKET DEVICE_INDEX`."""
+
+import os
+import resource
+import socket
+import sys
+import threading
+import traceback
+import warnings
+
+import pyopencl as cl
+
+from app.device import arena
+from app.device.inside import driver
+from app.device.inside.runner import Runner
+from app.device.protocol import ORDER, Answer, Channel, Devices, Job, Order, Refused, SelfTest
+from schemas.errors import Refusal
+
+# The checker recurses as deep as an expression is long.
+_RECURSION_LIMIT = 20_000
+_STACK_BYTES = 2**28
+
+
+def _carry_out(order: Order, descriptor: int | None, runner: Runner | None) -> Answer:
+    if runner is None:
+        return Devices(listings=driver.listings())
+    if isinstance(order, SelfTest):
+        return runner.driver.self_test()
+    assert isinstance(order, Job)
+    return runner.run(order, {} if descriptor is None else arena.views(descriptor, order.plan.buffers))
+
+
+def _as_refusal(error: Exception) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    traceback.print_exception(error)
+    if isinstance(error, cl.MemoryError | MemoryError):
+        return Refusal.of("limit_exceeded", f"the device ran out of memory: {error}")
+    if isinstance(error, cl.Error):
+        return Refusal.of("kernel_crashed", f"the driver reported a failure: {error}")
+    return Refusal.of("internal_error", f"a worker failed: {error!r}")
+
+
+def _serve(channel: Channel, device_index: int | None) -> None:
+    runner, broken = None, None
+    try:
+        runner = None if device_index is None else Runner(driver.Driver(device_index), channel.send)
+    except (cl.Error, IndexError) as error:
+        broken = Refusal.of("no_device", f"the device could not be opened: {error}")
+    while True:
+        body, descriptor = channel.receive_with_descriptor()
+        try:
+            if broken:
+                raise broken
+            answer = _carry_out(ORDER.validate_json(body), descriptor, runner)
+        except Exception as error:
+            answer = Refused(problems=_as_refusal(error).problems)
+        if descriptor is not None:
+            os.close(descriptor)
+        channel.send(answer)
+
+
+def main() -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    warnings.simplefilter("ignore", cl.CompilerWarning)
+    sys.setrecursionlimit(_RECURSION_LIMIT)
+    threading.stack_size(_STACK_BYTES)
+    channel = Channel(socket.socket(fileno=int(sys.argv[1])))
+
+    def serve() -> None:
+        try:
+            _serve(channel, None if sys.argv[2] == "None" else int(sys.argv[2]))
+        finally:
+            os._exit(1)
+
+    threading.Thread(target=serve, daemon=True).start()
+    # This returns when the server is gone, even in the middle of a kernel that never ends.
+    os.read(0, 1)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

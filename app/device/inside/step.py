@@ -1,0 +1,98 @@
+"""One launch of a plan, built and bound, which can be enqueued any number of times."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import pyopencl as cl
+
+from app.checker.prepare import Prepared
+from app.checker.records import MARK_WORDS
+from app.device.inside import binding
+from app.device.inside.driver import Driver
+from app.device.inside.programs import ProgramCache
+from kernels.plan import Buffer, BufferArgument, Launch
+
+_NVIDIA_REGISTERS = 65536
+
+
+class Step:
+    def __init__(
+        self, driver: Driver, programs: ProgramCache, launch: Launch, buffers: Mapping[str, Buffer], checked: bool
+    ) -> None:
+        self._driver = driver
+        self._programs = programs
+        binding.check_range(launch, driver.traits)
+        self.buffers = {
+            name: buffers[argument.buffer] for name, argument in launch.arguments.items() if isinstance(argument, BufferArgument)
+        }
+
+        def bind(prepared: Prepared) -> binding.Bound:
+            return binding.bind(prepared.unit.kernel, launch, buffers, driver.traits)
+
+        roles = {name: buffer.role for name, buffer in self.buffers.items()} if checked else None
+        self._compiled = programs.get(launch, roles, admit=bind)
+        self.prepared = self._compiled.prepared
+        self._bound = bind(self.prepared)
+        self.launch = self._with_required_size(launch, programs.kernel(self._compiled, explain=False))
+        self._check_local_memory()
+
+    def _with_required_size(self, launch: Launch, kernel: cl.Kernel) -> Launch:
+        info = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._driver.device)
+        if not any(required := tuple(info)):
+            return launch
+        local = launch.local_size or required[: len(launch.global_size)]
+        if (*local, 1, 1)[:3] != required:
+            message = f"{self.prepared.name} requires the work-group size {list(required)}, but local_size is {list(local)}"
+            raise binding.invalid_launch("local_size", message)
+        launch = launch.model_copy(update={"local_size": local})
+        binding.check_range(launch, self._driver.traits)
+        return launch
+
+    def _check_local_memory(self) -> None:
+        """PoCL aborts on a kernel that needs too much, so this is not left to the driver."""
+        declared = {
+            node.variable for node in self.prepared.unit.kernel.body.walk() if node.variable and node.variable.type.space == "local"
+        }
+        needed = sum(variable.type.size for variable in declared) + sum(b for b in self._bound if isinstance(b, int))
+        if needed > (most := self._driver.traits.local_memory_bytes):
+            message = f"{self.prepared.name} needs {needed:,} bytes of local memory, but the device has {most:,}"
+            raise binding.invalid_launch("args", message)
+
+    def build_explanation(self) -> None:
+        self._programs.kernel(self._compiled, explain=True)
+
+    def enqueue(self, memory: Mapping[str, cl.Buffer], marks: cl.Buffer, slot: int, records: cl.Buffer | None) -> cl.Event:
+        """With `records`, faults are counted there; without, they only raise the mark's flag."""
+        arguments: list[object] = [
+            memory[bound.name] if isinstance(bound, Buffer) else cl.LocalMemory(bound) if isinstance(bound, int) else bound
+            for bound in self._bound
+        ]
+        arguments += [marks, np.uint32(slot * MARK_WORDS)]
+        if self.prepared.instrumented is not None:
+            sizes = [bound.nbytes if isinstance(bound, Buffer) else bound for bound in self._bound if not isinstance(bound, bytes)]
+            arguments += [records, np.uint32(0), *map(np.uint64, sizes)]
+        while True:
+            kernel = self._programs.kernel(self._compiled, explain=records is not None)
+            try:
+                for position, argument in enumerate(arguments):
+                    kernel.set_arg(position, argument)  # type: ignore[arg-type]
+                launch = self.launch
+                return cl.enqueue_nd_range_kernel(
+                    self._driver.queue, kernel, launch.global_size, launch.local_size, launch.global_offset
+                )
+            except cl.MemoryError:
+                raise
+            except cl.Error as error:
+                if not self._limit_registers():
+                    message = f"the device refused to launch {self.prepared.name}: {error}"
+                    raise binding.invalid_launch("local_size", message) from None
+
+    def _limit_registers(self) -> bool:
+        """Checks take registers, and on NVIDIA a large group may then not fit. Says whether to try again."""
+        if self._compiled.extra_options or "cl_nv_compiler_options" not in self._driver.extensions:
+            return False
+        items = math.prod(self.launch.local_size or [self._driver.traits.max_work_group_size])
+        each = _NVIDIA_REGISTERS // (1 << (items - 1).bit_length())
+        self._compiled.extra_options = (f"-cl-nv-maxrregcount={min(each, 255)}",)
+        return True

@@ -1,0 +1,127 @@
+"""Hands jobs to a device's workers, and replaces a worker that has died or can no longer be trusted."""
+
+import os
+import queue
+from dataclasses import dataclass
+
+from app.device import arena, pocl
+from app.device.discovery import NO_DEVICE, DeviceInfo, discover, none_answers
+from app.device.process import Worker
+from app.device.protocol import Done, Job
+from app.settings import Settings
+from kernels.plan import DeviceTraits
+from schemas.errors import Refusal
+from schemas.values import Array
+
+
+@dataclass(frozen=True)
+class Result:
+    report: Done
+    arrays: dict[str, Array]
+
+
+class _Seat:
+    """A place for one worker."""
+
+    def __init__(self, device: DeviceInfo, start: bool) -> None:
+        self._device = device
+        self._worker: Worker | None = None
+        if start:
+            self.renew()
+
+    @property
+    def worker(self) -> Worker:
+        return self._worker if self._worker and self._worker.alive else self.renew()
+
+    def renew(self) -> Worker:
+        self.close()
+        self._worker = Worker(self._device.environment, self._device.index)
+        return self._worker
+
+    def close(self) -> None:
+        if self._worker:
+            self._worker.close()
+
+
+class Device:
+    """Callers' kernels have workers of their own, so that they can neither harm nor read an op's."""
+
+    def __init__(self, info: DeviceInfo, settings: Settings, start: bool) -> None:
+        assert info.traits is not None
+        self.info = info
+        self.traits: DeviceTraits = info.traits
+        self._build_s = settings.build_timeout_s
+        self._seats = {trusted: [_Seat(info, start) for _ in range(settings.workers)] for trusted in (True, False)}
+        # Last in, first out: the worker that was just used has the warmest caches.
+        self._free: dict[bool, queue.LifoQueue[_Seat]] = {trusted: queue.LifoQueue() for trusted in self._seats}
+        for trusted, seats in self._seats.items():
+            for seat in seats:
+                self._free[trusted].put(seat)
+        self._closed = False
+
+    def run(self, job: Job, timeout_s: float) -> Result:
+        free = self._free[job.plan.trusted]
+        seat = free.get()
+        try:
+            return self._execute(seat, job, timeout_s) if job.plan.trusted else self._run_callers(seat, job, timeout_s)
+        finally:
+            if not self._closed:
+                _ = seat.worker  # A replacement loads its driver while this reply is on its way.
+            free.put(seat)
+
+    def _execute(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
+        descriptor = arena.create(job.plan.buffers)
+        try:
+            arrays = arena.views(descriptor, job.plan.buffers)
+            for buffer in job.plan.buffers:
+                if buffer.values is not None:
+                    buffer.values.write(arrays[buffer.name])
+            return Result(seat.worker.ask(job, Done, self._build_s, timeout_s, descriptor), arrays)
+        finally:
+            os.close(descriptor)
+
+    def _run_callers(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
+        """A run that is not contained gets a worker that has served no one, and is that worker's last."""
+        build = job.model_copy(update={"build_only": True})
+        built = seat.worker.ask(build, Done, self._build_s, timeout_s)
+        if not built.contained and seat.worker.has_run:
+            seat.renew()
+        contained = False
+        try:
+            seat.worker.has_run = True
+            result = self._execute(seat, job, timeout_s)
+            contained = result.report.contained
+        finally:
+            if not contained:
+                seat.close()
+        result.report.build_ms += built.build_ms
+        return result
+
+    def close(self) -> None:
+        self._closed = True
+        for seats in self._seats.values():
+            for seat in seats:
+                seat.close()
+
+
+class Devices:
+    def __init__(self, settings: Settings) -> None:
+        """Raises a Refusal where no device will do, unless the settings ask for none."""
+        self.found = discover(settings, may_fetch=True)
+        served = [info for info in self.found if info.usable and info.answers_to(settings.device)]
+        if not served and settings.device != NO_DEVICE:
+            advice = f"; {pocl.INSTALL_ADVICE}" if settings.device in (None, "cpu") else ""
+            raise Refusal.of("no_device", none_answers(self.found, settings.device) + advice)
+        self.served = [Device(info, settings, start=info is served[0]) for info in served]
+
+    def pick(self, selector: str | None) -> Device:
+        for device in self.served:
+            if device.info.answers_to(selector):
+                return device
+        if not self.served:
+            raise Refusal.of("no_device", "this server was started with no device, and only validates")
+        raise Refusal.of("no_device", none_answers([device.info for device in self.served], selector), ("device",))
+
+    def close(self) -> None:
+        for device in self.served:
+            device.close()

@@ -1,0 +1,102 @@
+"""The server's handle on one worker process."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeVar
+
+from pydantic import ValidationError
+
+from app.device.protocol import ANSWER, Answer, Channel, Order, Phase, Refused
+from schemas.errors import Refusal
+
+Expected = TypeVar("Expected", bound=Answer)
+
+_log = logging.getLogger("fencepost")
+_PACKAGE_ROOT = str(Path(__file__).parents[2])
+# After these, a driver's context cannot be trusted to work again.
+_FATAL = ("kernel_crashed", "internal_error", "no_device")
+
+
+class Worker:
+    """Starting one does not wait for it: it loads its driver while the server does other things."""
+
+    def __init__(self, environment: Mapping[str, str], device_index: int | None) -> None:
+        ours, theirs = socket.socketpair()
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(("FENCEPOST_", "PYOPENCL_"))}
+        path = os.pathsep.join(filter(None, [_PACKAGE_ROOT, inherited.get("PYTHONPATH")]))
+        with theirs:
+            self._process = subprocess.Popen(
+                # -P, since the working directory may well have an `app` of its own.
+                [sys.executable, "-P", "-m", "app.device.inside.main", str(theirs.fileno()), str(device_index)],
+                pass_fds=[theirs.fileno()],
+                # It exits when this pipe closes, so it cannot outlive the server.
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=None if _log.isEnabledFor(logging.DEBUG) else subprocess.DEVNULL,
+                env={**inherited, **environment, "PYTHONPATH": path, "PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1"},
+                start_new_session=True,
+            )
+        self._channel = Channel(ours)
+        self.has_run = False
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def ask(
+        self, order: Order, expected: type[Expected], build_s: float, run_s: float, descriptor: int | None = None
+    ) -> Expected:
+        """Raises a Refusal. After a crash or a time-out, the worker is dead."""
+        left, phase = {"build": build_s, "run": run_s}, "build"
+        try:
+            self._channel.send(order, descriptor, timeout=build_s)
+            while True:
+                started = time.monotonic()
+                answer = ANSWER.validate_json(self._channel.receive(started + left[phase]))
+                left[phase] -= time.monotonic() - started
+                if not isinstance(answer, Phase):
+                    break
+                phase = answer.name
+        except TimeoutError:
+            self.close()
+            if phase == "run":
+                message = f"the kernel had not finished after {run_s:g} s (timeout_s), and was stopped"
+                raise Refusal.of("kernel_timeout", message) from None
+            message = f"the build had not finished after {build_s:g} s (FENCEPOST_BUILD_TIMEOUT_S), and was stopped"
+            raise Refusal.of("build_failed", message) from None
+        except (EOFError, OSError, ValidationError):
+            if phase == "run":
+                raise Refusal.of("kernel_crashed", f"the kernel crashed its worker ({self._cause_of_death()})") from None
+            raise Refusal.of("build_failed", f"the compiler crashed its worker ({self._cause_of_death()})") from None
+        if isinstance(answer, expected):
+            return answer
+        refusal = Refusal(answer.problems) if isinstance(answer, Refused) else Refusal.of("kernel_crashed", "the worker's answer made no sense")
+        if refusal.code in _FATAL:
+            self.close()
+        raise refusal
+
+    def _cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self.close()
+        status = self._process.returncode or 0
+        return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
+
+    def close(self) -> None:
+        if self.alive:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        # A process that is stuck in its driver may take a long time to go, and nothing need wait for it.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(5)
+        self._channel.close()
+        if self._process.stdin:
+            self._process.stdin.close()

@@ -1,0 +1,121 @@
+"""What the server and a worker say to each other: JSON, and a descriptor of shared memory. Never a pickle."""
+
+import os
+import socket
+import struct
+import time
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter
+
+from kernels.plan import DeviceTraits, Plan
+from schemas.diagnostics import Checks, Finding, NotChecked
+from schemas.errors import Problem
+from schemas.reply import DeviceType
+
+_LENGTH = struct.Struct("<Q")
+_MAX_MESSAGE_BYTES = 2**28
+
+
+class Listing(BaseModel, frozen=True):
+    index: int
+    name: str
+    type: DeviceType
+    platform: str
+    version: str
+
+
+class ListDevices(BaseModel):
+    kind: Literal["list"] = "list"
+
+
+class SelfTest(BaseModel):
+    kind: Literal["self_test"] = "self_test"
+
+
+class Job(BaseModel):
+    kind: Literal["job"] = "job"
+    plan: Plan
+    checks: Checks
+    repeat: int = 1
+    # Only build and match the arguments, so that a refusal comes before any tensor is allocated.
+    build_only: bool = False
+
+
+class Devices(BaseModel):
+    kind: Literal["devices"] = "devices"
+    listings: list[Listing]
+
+
+class Working(BaseModel):
+    kind: Literal["working"] = "working"
+    traits: DeviceTraits
+    extensions: list[str]
+
+
+class Phase(BaseModel):
+    """Tells the server which of its two clocks to run."""
+
+    kind: Literal["phase"] = "phase"
+    name: Literal["build", "run"]
+
+
+class Done(BaseModel):
+    kind: Literal["done"] = "done"
+    # The job could neither harm the worker nor see what earlier jobs left in it.
+    contained: bool
+    findings: list[Finding] = []
+    not_checked: list[NotChecked] = []
+    kernel_ms: float = 0
+    build_ms: float = 0
+
+
+class Refused(BaseModel):
+    kind: Literal["refused"] = "refused"
+    problems: list[Problem] = Field(min_length=1)
+
+
+Order = ListDevices | SelfTest | Job
+Answer = Devices | Working | Phase | Done | Refused
+ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
+ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
+
+
+class Channel:
+    """Raises EOFError once the other side is gone, and TimeoutError past a deadline."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        self._socket = connection
+
+    def send(self, message: BaseModel, descriptor: int | None = None, timeout: float | None = None) -> None:
+        body = message.model_dump_json().encode()
+        self._socket.settimeout(timeout)
+        socket.send_fds(self._socket, [_LENGTH.pack(len(body))], [] if descriptor is None else [descriptor])
+        self._socket.sendall(body)
+
+    def receive(self, deadline: float | None = None) -> bytes:
+        (length,) = _LENGTH.unpack(self._exactly(_LENGTH.size, deadline))
+        if length > _MAX_MESSAGE_BYTES:
+            raise EOFError("the message is too long to be one of ours")
+        return self._exactly(length, deadline)
+
+    def receive_with_descriptor(self) -> tuple[bytes, int | None]:
+        self._socket.settimeout(None)
+        head, descriptors, _, _ = socket.recv_fds(self._socket, _LENGTH.size, 1)
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        (length,) = _LENGTH.unpack(head + self._exactly(_LENGTH.size - len(head), None))
+        return self._exactly(length, None), next(iter(descriptors), None)
+
+    def _exactly(self, length: int, deadline: float | None) -> bytes:
+        received = bytearray()
+        while len(received) < length:
+            self._socket.settimeout(None if deadline is None else max(deadline - time.monotonic(), 1e-6))
+            piece = self._socket.recv(min(length - len(received), 2**20))
+            if not piece:
+                raise EOFError
+            received += piece
+        return bytes(received)
+
+    def close(self) -> None:
+        self._socket.close()

@@ -1,0 +1,1 @@
+"""The one road from a request to its outcome: validate, plan, run, judge. No HTTP."""

@@ -1,0 +1,116 @@
+"""Runs an op or a caller's kernel, and puts together what is known about the run."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from app.device.pool import Device, Devices, Result
+from app.device.protocol import Job
+from app.service.validation import enforce_limits, validate_op
+from app.service.verification import compare
+from app.settings import Limits
+from kernels.caller import plan_kernel
+from kernels.op import Op
+from kernels.plan import DeviceTraits, Plan
+from schemas.diagnostics import Diagnostics, Finding, NotChecked, status_of
+from schemas.errors import Refusal
+from schemas.kernel import KernelRequest
+from schemas.op import OpRequest
+from schemas.options import RunOptions
+from schemas.reply import DeviceLabel, Verification
+from schemas.tensor import spell_shape
+from schemas.values import Array
+
+
+@dataclass(frozen=True)
+class Outcome:
+    outputs: dict[str, Array]
+    diagnostics: Diagnostics
+    kernel_ms: float
+    build_ms: float
+    device: DeviceLabel
+    verification: Verification | None = None
+
+
+class Service:
+    """`as_lists` says that the outputs will be spelled out in JSON, which has a limit of its own."""
+
+    def __init__(self, devices: Devices, limits: Limits) -> None:
+        self.devices = devices
+        self.limits = limits
+
+    def run_op(self, op: Op[Any], request: OpRequest, as_lists: bool = False) -> Outcome:
+        verdict = validate_op(request, self.limits, for_run=True)
+        if not verdict.valid:
+            raise Refusal(verdict.errors)
+        device = self.devices.pick(request.device)
+        result = self._run(device, op.plan(request, device.traits), request, as_lists)
+        outputs = {name: result.arrays[name] for name in verdict.outputs}
+        findings = op.findings(request, result.arrays)
+        verification = None
+        for name, reference in op.reference(request).items() if request.verify else ():
+            summary, mismatch = compare(name, outputs[name], reference, op.exact)
+            verification = summary if verification is None or verification.passed else verification
+            findings += [mismatch] if mismatch else []
+        return _outcome(device, request, result, outputs, findings, verification)
+
+    def run_kernel(self, request: KernelRequest, as_lists: bool = False) -> Outcome:
+        size = sum(len(text.encode()) for text in (request.source, *request.headers.values(), *request.options))
+        self.limits.enforce("max_source_bytes", size, "the size in bytes of the source and headers", ("source",))
+        plan = plan_kernel(request)
+        enforce_limits(self.limits, request, {buffer.loc: buffer for buffer in plan.buffers})
+        device = self.devices.pick(request.device)
+        result = self._run(device, plan, request, as_lists)
+        outputs = {buffer.name: result.arrays[buffer.name] for buffer in plan.buffers if buffer.role != "input"}
+        return _outcome(device, request, result, outputs, [], None)
+
+    def _run(self, device: Device, plan: Plan, options: RunOptions, as_lists: bool) -> Result:
+        _require_room(plan, device.traits)
+        if as_lists:
+            elements = sum(buffer.size for buffer in plan.buffers if buffer.role != "input")
+            advice = '; ask for "returns": "summary" or "base64", or for an .npz'
+            self.limits.enforce("max_data_elements", elements, "the number of output elements", ("returns",), advice)
+        job = Job(plan=plan, checks=options.checks, repeat=options.repeat)
+        return device.run(job, options.timeout_s or self.limits.timeout_s)
+
+
+def _require_room(plan: Plan, device: DeviceTraits) -> None:
+    for buffer in plan.buffers:
+        if buffer.nbytes > device.max_buffer_bytes:
+            message = (
+                f"{buffer.name}, {buffer.dtype} {spell_shape(buffer.shape)}, takes {buffer.nbytes:,} bytes, "
+                f"above the device's max_buffer_bytes of {device.max_buffer_bytes:,}"
+            )
+            raise Refusal.of("limit_exceeded", message, buffer.loc)
+    if (total := sum(buffer.nbytes for buffer in plan.buffers)) > device.global_memory_bytes:
+        message = f"the tensors take {total:,} bytes, above the device's global_memory_bytes of {device.global_memory_bytes:,}"
+        raise Refusal.of("limit_exceeded", message)
+
+
+def diagnose(options: RunOptions, findings: list[Finding], not_checked: list[NotChecked]) -> Diagnostics:
+    judged, waived = [], False
+    for finding in findings:
+        if rule := next((rule for rule in options.ignore if rule.matches(finding)), None):
+            waived |= finding.severity == "error"
+            finding = finding.model_copy(update={"severity": "ignored", "reason": rule.reason})
+        judged.append(finding)
+    status = status_of(options.checks, judged, not_checked, waived)
+    return Diagnostics(status=status, checks=options.checks, findings=judged, not_checked=not_checked)
+
+
+def _outcome(
+    device: Device,
+    options: RunOptions,
+    result: Result,
+    outputs: dict[str, Array],
+    findings: list[Finding],
+    verification: Verification | None,
+) -> Outcome:
+    report = result.report
+    return Outcome(
+        outputs=outputs,
+        diagnostics=diagnose(options, [*report.findings, *findings], report.not_checked),
+        kernel_ms=report.kernel_ms,
+        build_ms=report.build_ms,
+        device=DeviceLabel(name=device.info.name, type=device.info.type),
+        verification=verification,
+    )

@@ -1,0 +1,43 @@
+"""Compares a result with its reference."""
+
+import math
+
+import numpy as np
+
+from schemas.diagnostics import Finding, Value, WorstElement
+from schemas.reply import Verification
+from schemas.values import Array
+
+# Times the reference's largest magnitude.
+_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+
+
+def spell_value(value: float) -> Value:
+    return value if math.isfinite(value) else "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def compare(name: str, result: Array, reference: Array, exact: bool) -> tuple[Verification, Finding | None]:
+    result, reference = result.reshape(-1), reference.reshape(-1)
+    with np.errstate(all="ignore"):
+        # A reference that rounds to infinity in the result's dtype is met by that infinity.
+        stored = reference.astype(result.dtype)
+        differs = (result != stored) & ~((result != result) & (stored != stored))
+        error = np.nan_to_num(np.abs(result.astype(np.float64) - reference), nan=np.inf, posinf=np.inf)
+    error[~differs & ~np.isfinite(stored)] = 0
+    tolerance = 0.0
+    if not exact:
+        tolerance = _TOLERANCES[result.dtype.name] * float(np.abs(reference[np.isfinite(stored)]).max(initial=0))
+    beyond = differs if exact else differs & (error > tolerance)
+    largest = float(error.max(initial=0))
+    summary = Verification(
+        passed=not beyond.any(), max_abs_error=largest if math.isfinite(largest) else "Infinity", tolerance=tolerance
+    )
+    if summary.passed:
+        return summary, None
+    index, count = int(np.where(beyond, error, -1).argmax()), int(beyond.sum())
+    worst = WorstElement(index=index, value=spell_value(result[index].item()), expected=spell_value(reference[index].item()))
+    message = (
+        f"{name} differs from the reference by more than {tolerance:.3g} in {count} of {result.size} elements; "
+        f"the worst is element {index}: {worst.value} in place of {worst.expected}"
+    )
+    return summary, Finding(kind="reference_mismatch", buffer=name, count=count, worst=worst, message=message)

@@ -1,0 +1,60 @@
+"""The service's settings. Each is also a `FENCEPOST_*` variable."""
+
+import ipaddress
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_cache_path
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from schemas.errors import Loc, Refusal
+
+
+def _split(value: object) -> object:
+    if isinstance(value, str) and value.lstrip().startswith("["):
+        raise ValueError("give the items separated by commas, not as a JSON list")
+    return value.replace(",", " ").split() if isinstance(value, str) else value
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Limits(BaseModel):
+    max_body_bytes: int = Field(2**30, gt=0, description="Of a request's body.")
+    max_source_bytes: int = Field(2**24, gt=0, description="Of a kernel's source and headers together.")
+    max_tensor_bytes: int = Field(2**33, gt=0, description="Of all a request's tensors together.")
+    max_data_elements: int = Field(2**26, gt=0, description='Of outputs returned as JSON lists (`"data"`).')
+    max_repeat: int = Field(1000, gt=0)
+    max_requests: int = Field(64, gt=0, description="Running or waiting at one time.")
+    timeout_s: float = Field(60, gt=0, description="For a request that gives no `timeout_s`.")
+    max_timeout_s: float = Field(600, gt=0)
+    build_timeout_s: float = Field(120, gt=0, description="For checking and compiling a kernel.")
+
+    def enforce(self, limit: str, value: float, what: str, loc: Loc = (), advice: str = "") -> None:
+        if value > (allowed := getattr(self, limit)):
+            message = f"{what} is {value:,}, above the limit {limit} of {allowed:,} (FENCEPOST_{limit.upper()}){advice}"
+            raise Refusal.of("limit_exceeded", message, loc)
+
+
+class Settings(BaseSettings, Limits):
+    model_config = SettingsConfigDict(env_prefix="FENCEPOST_", env_ignore_empty=True, hide_input_in_errors=True)
+
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    device: str | None = None
+    workers: int = Field(1, ge=1, description="For each device: this many for ops, and as many for callers' kernels.")
+    api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
+    admin_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
+    allowed_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    insecure_no_key: bool = False
+    fetch_pocl: bool = True
+    cache_dir: Path = Field(default_factory=lambda: user_cache_path("fencepost"))
+
+    @property
+    def needs_key(self) -> bool:
+        return bool(self.api_keys or self.admin_keys)

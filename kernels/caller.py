@@ -1,0 +1,53 @@
+"""The plan of a caller's own kernel: one launch."""
+
+from typing import Any
+
+from kernels import plan
+from schemas.kernel import Argument, KernelRequest
+
+
+def _scale(guard: str) -> dict[str, Any]:
+    return {
+        "source": "kernel void scale(global const float *x, global float *y, int n) {\n"
+        f"    int i = get_global_id(0);\n    if ({guard})\n        y[i] = 2 * x[i];\n}}\n",
+        "global_size": [8],
+        "checks": "bounds",
+        "args": [
+            {"name": "x", "role": "input", "data": [1, 2, 3, 4, 5]},
+            {"name": "y", "role": "output", "shape": [5]},
+            {"name": "n", "value": 5},
+        ],
+    }
+
+
+EXAMPLES = {"one past the end": _scale("i <= n"), "fixed": _scale("i < n")}
+
+
+def _argument(argument: Argument) -> plan.Argument:
+    if argument.role is not None:
+        return plan.BufferArgument(buffer=argument.name)
+    if argument.local_bytes is not None:
+        return plan.LocalArgument(nbytes=argument.local_bytes)
+    if argument.base64 is not None:
+        return plan.StructArgument(base64=argument.base64)
+    dtype = argument.dtype if "dtype" in argument.model_fields_set else None
+    return plan.ScalarArgument(value=argument.value, dtype=dtype)
+
+
+def plan_kernel(request: KernelRequest) -> plan.Plan:
+    launch = plan.Launch(
+        program=plan.Program(
+            source=request.source, headers=tuple(request.headers.items()), options=tuple(request.options)
+        ),
+        kernel=request.kernel,
+        global_size=tuple(request.global_size),
+        local_size=tuple(request.local_size) if request.local_size else None,
+        global_offset=tuple(request.global_offset) if request.global_offset else None,
+        arguments={argument.name: _argument(argument) for argument in request.args},
+    )
+    buffers = tuple(
+        plan.Buffer.holding(argument.name, argument, argument.role, ("args", position))
+        for position, argument in enumerate(request.args)
+        if argument.role is not None
+    )
+    return plan.Plan(buffers=buffers, launches=(launch,))

@@ -1,0 +1,1 @@
+"""What several ops share: storage formats and post-ops."""

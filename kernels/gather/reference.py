@@ -1,0 +1,16 @@
+"""The NumPy reference of `gather`."""
+
+import numpy as np
+
+from schemas.gather import GatherRequest
+from schemas.values import Array
+
+
+def reference(request: GatherRequest) -> dict[str, Array]:
+    indices = request.indices.array().astype(np.int64)
+    inside = (indices >= request.lowest_index) & (indices < request.extent)
+    # One slice of zeros is appended to the axis, for the indices outside it to take.
+    padding = [(0, axis == request.position) for axis in range(len(request.x.dims))]
+    padded = np.pad(request.x.array(), np.array(padding, int))
+    chosen = np.where(inside, indices % max(request.extent, 1), request.extent)
+    return {"dst": np.asarray(np.take(padded, chosen, request.axis))}

@@ -1,0 +1,1 @@
+"""Request and reply models, and the shape rules. No OpenCL, no HTTP."""

@@ -1,0 +1,92 @@
+"""The base of every request model, and the translation of Pydantic's errors into ours."""
+
+import difflib
+import reprlib
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeVar, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
+
+from schemas.errors import Code, Loc, Problem, Refusal, UnusableTensor, spell_loc
+
+MAX_REPORTED = 50
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """Names the nearest of `known`, or all of them where none is near."""
+    names = list(known)
+    nearest = difflib.get_close_matches(word[:100], names, n=1, cutoff=0.5)
+    return f"did you mean {nearest[0]!r}?" if nearest else f"expected one of: {', '.join(names)}"
+
+
+def reject(message: str, code: Code = "invalid_request") -> PydanticCustomError:
+    """For a validator to raise where a well-formed tensor is unusable."""
+    return PydanticCustomError(code, "{message}", {"message": message})
+
+
+class Strict(BaseModel):
+    """Coerces nothing and refuses unknown keys."""
+
+    model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_nearest_keys(cls, body: Any) -> Any:
+        if not isinstance(body, dict):
+            return body
+        unknown = [key for key in body if key not in cls.model_fields][:MAX_REPORTED]
+        if not unknown:
+            return body
+        raise ValidationError.from_exception_data(
+            cls.__name__,
+            [
+                InitErrorDetails(
+                    type=PydanticCustomError(
+                        "unknown_key",
+                        "unknown key; {advice}",
+                        {"advice": suggestion(key, cls.model_fields)},
+                    ),
+                    loc=(key,),
+                    input=None,
+                )
+                for key in unknown
+            ],
+        )
+
+
+Model = TypeVar("Model", bound=Strict)
+
+
+def parse(model: type[Model], body: object, files: Mapping[str, bytes] | None = None) -> Model:
+    """Validates a decoded JSON body. `files` holds the parts that a tensor's `file` may name."""
+    try:
+        return model.model_validate(body, context=files or {})
+    except ValidationError as error:
+        details = error.errors(include_url=False)
+        well_formed = all(detail["type"] in get_args(Code) for detail in details)
+        problems = [_problem(detail, body) for detail in details[:MAX_REPORTED]]
+        raise (UnusableTensor if well_formed else Refusal)(problems) from None
+
+
+def _problem(detail: ErrorDetails, body: object) -> Problem:
+    loc = _path_in(body, detail["loc"], missing=detail["type"] == "missing")
+    code: Any = detail["type"] if detail["type"] in get_args(Code) else "invalid_request"
+    message = detail["msg"].removeprefix("Value error, ")
+    if detail["type"] in ("model_type", "model_attributes_type"):
+        message = "Input should be a JSON object"
+    if message.startswith("Input should"):
+        message = f"{message.removeprefix('Input ')}, not {reprlib.repr(detail['input'])}"
+    return Problem(code=code, loc=loc, message=f"{spell_loc(loc) or 'the request'}: {message}")
+
+
+def _path_in(body: Any, loc: Loc, missing: bool) -> Loc:
+    """Drops the names of union members, which Pydantic puts in a path though the body has no such key."""
+    path: list[str | int] = []
+    for position, part in enumerate(loc):
+        if (isinstance(body, dict) and part in body) or (isinstance(body, list) and isinstance(part, int)):
+            body = body[part]  # type: ignore[index]
+            path.append(part)
+        elif missing and position == len(loc) - 1:
+            path.append(part)
+    return tuple(path)

@@ -1,0 +1,73 @@
+"""The allow-list of build options."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from schemas.base import suggestion
+
+STANDARDS = ("CL1.1", "CL1.2", "CL2.0", "CL3.0")
+FLAGS = (
+    "-cl-denorms-are-zero",
+    "-cl-fast-relaxed-math",
+    "-cl-finite-math-only",
+    "-cl-fp32-correctly-rounded-divide-sqrt",
+    "-cl-kernel-arg-info",
+    "-cl-mad-enable",
+    "-cl-no-signed-zeros",
+    "-cl-opt-disable",
+    "-cl-single-precision-constant",
+    "-cl-unsafe-math-optimizations",
+    "-w",
+)
+_DEFINE = re.compile(r"-D *([A-Za-z_]\w*(?:\([\w, .]*\))?)(?:=([^\r\n\x00]*))?", re.ASCII)
+_UNDEFINE = re.compile(r"-U *([A-Za-z_]\w*)", re.ASCII)
+_SEVERAL = re.compile(r"\s-(?:[DU] *[A-Za-z_]\w*=|[DUI][A-Z_/]|cl-[a-z])")
+
+
+@dataclass(frozen=True)
+class Options:
+    """Macros never reach the driver: the checker's preprocessor expands them."""
+
+    standard: str = "CL1.2"
+    flags: tuple[str, ...] = ()
+    directives: tuple[str, ...] = ()
+
+    @property
+    def for_compiler(self) -> list[str]:
+        return [f"-cl-std={self.standard}", *self.flags]
+
+
+def read_options(options: Sequence[str]) -> Options:
+    standard, flags, directives = Options.standard, [], []
+    remaining = iter(options)
+    for option in remaining:
+        if option in ("-D", "-U"):
+            option += next(remaining, "")
+        if _SEVERAL.search(option):
+            raise ValueError(f"{option!r} holds several options; give each as an item of the list")
+        if (define := _DEFINE.fullmatch(option)) and not option.rstrip().endswith("\\"):
+            directives.append(f"#define {define[1]} {'1' if define[2] is None else define[2]}")
+        elif undefine := _UNDEFINE.fullmatch(option):
+            directives.append(f"#undef {undefine[1]}")
+        elif option.startswith("-cl-std=") and option.removeprefix("-cl-std=") in STANDARDS:
+            standard = option.removeprefix("-cl-std=")
+        elif option in FLAGS:
+            flags.append(option)
+        elif option.startswith("-I"):
+            raise ValueError(f"{option!r} is not allowed: #include reaches only the request's headers")
+        else:
+            allowed = ["-DNAME=VALUE", "-UNAME", *(f"-cl-std={name}" for name in STANDARDS), *FLAGS]
+            raise ValueError(f"{option!r} is not an allowed build option; {suggestion(option, allowed)}")
+    return Options(standard, tuple(sorted(set(flags))), tuple(directives))
+
+
+def _allowed(options: list[str]) -> list[str]:
+    read_options(options)
+    return options
+
+
+BuildOptions = Annotated[list[str], AfterValidator(_allowed)]

@@ -1,0 +1,97 @@
+"""The request of `gather`, its shape rules, and the wording of its finding."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+
+from schemas.diagnostics import Finding, NotChecked
+from schemas.errors import Loc, Problem
+from schemas.op import OpRequest
+from schemas.reply import Validation
+from schemas.tensor import Tensor, TensorSpec, spell_shape
+from schemas.values import Array, DType
+
+INDEX_DTYPES = ("int32", "uint32", "int64")
+LISTED_INDICES = 8
+
+
+class Indices(Tensor):
+    """A tensor of int32, uint32 or int64, of any rank."""
+
+    dtype: DType = "int32"
+
+
+class GatherRequest(OpRequest):
+    """`dst = numpy.take(x, indices, axis)`, for any dtype, with a policy for indices outside the axis."""
+
+    x: Tensor
+    indices: Indices
+    axis: int = Field(0, description="A negative axis counts from the end.")
+    out_of_range: Literal["zero", "error", "wrap"] = Field(
+        "zero",
+        description="`zero`: an index outside [0, extent) gives zeros and a warning. `error`: it is refused. "
+        "`wrap`: -extent to -1 count from the end, and the rest are as with `zero`.",
+    )
+
+    def tensors(self) -> dict[Loc, Tensor]:
+        return {("x",): self.x, ("indices",): self.indices}
+
+    @property
+    def position(self) -> int:
+        return self.axis % len(self.x.dims)
+
+    @property
+    def extent(self) -> int:
+        return self.x.dims[self.axis]
+
+    @property
+    def lowest_index(self) -> int:
+        return -self.extent if self.out_of_range == "wrap" else 0
+
+    def infer(self) -> tuple[dict[str, TensorSpec], list[Problem]]:
+        problems = []
+        if self.indices.dtype not in INDEX_DTYPES:
+            message = f"indices is {self.indices.dtype}, but must be int32, uint32 or int64"
+            problems.append(Problem(code="invalid_request", loc=("indices", "dtype"), message=message))
+        dims = self.x.dims
+        if not -len(dims) <= self.axis < len(dims):
+            legal = f"whose axes are {-len(dims)} to {len(dims) - 1}" if dims else "which has no axes"
+            message = f"axis is {self.axis}, but x has shape {spell_shape(dims)}, {legal}"
+            return {}, [*problems, Problem(code="invalid_request", loc=("axis",), message=message)]
+        shape = dims[: self.position] + self.indices.dims + dims[self.position + 1 :]
+        return {"dst": TensorSpec(dtype=self.x.dtype, shape=shape)}, problems
+
+    def judges_values_first(self) -> bool:
+        return self.out_of_range == "error"
+
+    def inspect_values(self) -> Validation:
+        if not self.indices.has_values:
+            reason = "indices has no values, so they were not compared with the axis"
+            return Validation(valid=True, not_checked=[NotChecked(reason=reason)])
+        indices = self.indices.array().reshape(-1)
+        outside = (indices < self.lowest_index) | (indices >= self.extent)
+        if not outside.any():
+            return Validation(valid=True)
+        finding = self.finding(int(outside.sum()), np.flatnonzero(outside)[:LISTED_INDICES], indices)
+        if self.out_of_range != "error":
+            return Validation(valid=True, findings=[finding])
+        problem = Problem(code="index_out_of_range", loc=("indices",), message=finding.message)
+        return Validation(valid=False, errors=[problem])
+
+    def finding(self, count: int, positions: Array, indices: Array) -> Finding:
+        values = indices.reshape(-1)[positions].tolist()
+        listed = ", ".join(f"{value} at position {at}" for value, at in zip(values, positions, strict=True))
+        subject = "1 index is" if count == 1 else f"{count} indices are"
+        wrappable = self.out_of_range != "wrap" and any(-self.extent <= value < 0 for value in values)
+        return Finding(
+            kind="index_out_of_range",
+            severity="warning",
+            buffer="indices",
+            count=count,
+            positions=positions.tolist(),
+            values=values,
+            message=f"{subject} outside [{self.lowest_index}, {self.extent}), the range of axis {self.axis} of x: "
+            f"{listed}{', and more' if count > len(values) else ''}",
+            hint='"out_of_range": "wrap" lets a negative index count from the end' if wrappable else None,
+        )

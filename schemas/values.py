@@ -1,0 +1,142 @@
+"""Turns JSON numbers, base64 and .npy bytes into arrays, refusing whatever the dtype cannot hold."""
+
+import base64
+import io
+import itertools
+import math
+import reprlib
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from schemas.base import reject
+
+DType = Literal[
+    "bool",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "uint32",
+    "int64",
+    "uint64",
+    "float16",
+    "float32",
+    "float64",
+]
+Array = NDArray[Any]
+
+MAX_RANK = 16
+NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
+# Past this, a JSON number written with a point or an exponent may already have been rounded.
+_EXACT_FLOATS = 2**53
+
+
+def from_json(data: object, dtype: str) -> Array:
+    """A number, or a flat or nested list of them."""
+    shape: list[int] = []
+    level: list[Any] = [data]
+    while list in (types := set(map(type, level))):
+        if len(types) > 1 or len(set(map(len, level))) > 1:
+            raise reject(f"the nested list is ragged at depth {len(shape)}", "shape_mismatch")
+        if len(shape) == MAX_RANK:
+            raise reject(f"the list is nested more than {MAX_RANK} deep")
+        shape.append(len(level[0]))
+        level = level[0] if len(level) == 1 else list(itertools.chain.from_iterable(level))
+    convert = _floats if np.dtype(dtype).kind == "f" else _integers
+    return convert(level, types, dtype).reshape(shape)
+
+
+def _cannot_hold(dtype: str, value: object, position: int, size: int) -> Exception:
+    where = f" (element {position})" if size > 1 else ""
+    return reject(f"{dtype} cannot hold {reprlib.repr(value)}{where}")
+
+
+def _floats(flat: list[Any], types: set[type], dtype: str) -> Array:
+    if not types <= {int, float}:
+        flat = [NON_FINITE.get(value, value) if type(value) is str else value for value in flat]
+        for position, value in enumerate(flat):
+            if type(value) not in (int, float):
+                raise _cannot_hold(dtype, value, position, len(flat))
+    return cast_exactly(np.array(flat, np.float64), dtype)
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
+
+
+def _integers(flat: list[Any], types: set[type], dtype: str) -> Array:
+    low, high = integer_range(dtype)
+    whole = {int, bool} if dtype == "bool" else {int}
+    if not types <= whole or (flat and not low <= min(flat) <= max(flat) <= high):
+        for position, value in enumerate(flat):
+            exact = type(value) is float and value.is_integer() and abs(value) <= _EXACT_FLOATS
+            if not (type(value) in whole or exact) or not low <= value <= high:
+                raise _cannot_hold(dtype, value, position, len(flat))
+    return np.array(flat, dtype)
+
+
+def cast_exactly(values: Array, dtype: str) -> Array:
+    """Floats may round, but nothing may overflow, wrap or lose a fraction."""
+    if values.dtype.name == dtype:
+        return values.astype(dtype, order="C", copy=False)
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype, order="C")
+        if cast.dtype.kind == "f":
+            lost = np.isinf(cast) & np.isfinite(values)
+        else:
+            lost = (cast.astype(values.dtype) != values) | ((cast < 0) != (values < 0))
+    if lost.any():
+        position = int(lost.argmax())
+        raise _cannot_hold(dtype, values.flat[position].item(), position, values.size)
+    return cast
+
+
+def decode_base64(text: str) -> bytes:
+    try:
+        return base64.b64decode("".join(text.split()), validate=True)
+    except ValueError as error:
+        raise reject(f"base64 cannot be decoded: {error}") from None
+
+
+def from_base64(text: str, dtype: str) -> Array:
+    raw = decode_base64(text)
+    width = np.dtype(dtype).itemsize
+    if len(raw) % width:
+        raise reject(f"base64 holds {len(raw)} bytes, not a whole number of {dtype}", "shape_mismatch")
+    if dtype == "bool":
+        return cast_exactly(np.frombuffer(raw, np.uint8), dtype)
+    return np.frombuffer(raw, np.dtype(dtype).newbyteorder("<"))
+
+
+def from_npy(raw: bytes, name: str) -> Array:
+    """Reads the header itself, since `numpy.load` allocates whatever a header claims."""
+    stream = io.BytesIO(raw)
+    try:
+        major, _ = np.lib.format.read_magic(stream)
+        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        shape, fortran_order, dtype = read_header(stream)
+    except Exception as error:  # A damaged header also surfaces as TokenError, SyntaxError and TypeError.
+        raise reject(f"{name!r} is not a .npy file: {error}") from None
+    if dtype.name not in get_args(DType):
+        raise reject(f"{name!r} holds {dtype.name}; the dtypes are {', '.join(get_args(DType))}")
+    if len(shape) > MAX_RANK or not all(type(extent) is int and extent >= 0 for extent in shape):
+        raise reject(f"{name!r} has the shape {list(shape)}; at most {MAX_RANK} axes, none negative")
+    check_size(list(shape))
+    needed, held = math.prod(shape) * dtype.itemsize, len(raw) - stream.tell()
+    if needed != held:
+        raise reject(f"{name!r} has {held} bytes of values, but {dtype.name} {list(shape)} takes {needed}")
+    flat = np.frombuffer(raw, dtype, offset=stream.tell())
+    return flat.reshape(shape, order="F" if fortran_order else "C")
+
+
+def addressable(shape: list[int]) -> bool:
+    """Zeros are left out of the product, since NumPy cannot make even an empty array of such extents."""
+    return math.prod(filter(None, shape)) < 2**59
+
+
+def check_size(shape: list[int]) -> None:
+    if not addressable(shape):
+        raise reject(f"the product of the shape {shape} overflows a 64-bit size", "limit_exceeded")
