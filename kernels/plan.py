@@ -70,7 +70,9 @@ class LocalArgument(BaseModel, frozen=True):
     nbytes: int
 
 
-Argument = Annotated[BufferArgument | ScalarArgument | StructArgument | LocalArgument, Field(discriminator="kind")]
+Argument = Annotated[
+    BufferArgument | ScalarArgument | StructArgument | LocalArgument, Field(discriminator="kind")
+]
 
 
 class Launch(BaseModel, frozen=True):

@@ -53,7 +53,8 @@ class Finding(BaseModel):
     last_index: int | None = None
     buffer_elements: int | None = None
     dimension: int | None = Field(
-        None, description="Where an index left a declared dimension but not its object: that dimension's extent."
+        None,
+        description="Where an index left a declared dimension but not its object: that dimension's extent.",
     )
     work_item: WorkItem | None = Field(None, description="The lowest one at fault.")
     positions: list[int] | None = Field(None, description="The first flat positions of bad gather indices.")

@@ -33,7 +33,9 @@ class Body:
 async def read(request: Request, max_bytes: int) -> Body:
     """Whatever is not multipart is taken for JSON, since `curl -d` calls it a form."""
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
-        raise Refusal.of("malformed_request", f"Content-Encoding {encoding} is not supported; send the body as it is")
+        raise Refusal.of(
+            "malformed_request", f"Content-Encoding {encoding} is not supported; send the body as it is"
+        )
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return Body(await request.body())
     parts: dict[str, bytes] = {}
@@ -42,8 +44,12 @@ async def read(request: Request, max_bytes: int) -> Body:
             if name in parts:
                 raise Refusal.of("malformed_request", f"the form has two parts named {name!r}")
             if isinstance(part, str) and name != _JSON_PART:
-                raise Refusal.of("malformed_request", f"the part {name!r} must be a file: with curl, -F {name}=@FILE.npy")
+                raise Refusal.of(
+                    "malformed_request", f"the part {name!r} must be a file: with curl, -F {name}=@FILE.npy"
+                )
             parts[name] = part.encode() if isinstance(part, str) else await part.read()
     if _JSON_PART not in parts:
-        raise Refusal.of("malformed_request", f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON")
+        raise Refusal.of(
+            "malformed_request", f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON"
+        )
     return Body(parts.pop(_JSON_PART), parts)

@@ -18,7 +18,10 @@ _STATUSES: dict[Code, int] = {
     "overloaded": 503,
     "no_device": 503,
 }
-_HEADERS: dict[Code, dict[str, str]] = {"unauthorized": {"WWW-Authenticate": "Bearer"}, "overloaded": {"Retry-After": "1"}}
+_HEADERS: dict[Code, dict[str, str]] = {
+    "unauthorized": {"WWW-Authenticate": "Bearer"},
+    "overloaded": {"Retry-After": "1"},
+}
 
 
 def respond(refusal: Refusal) -> Response:
@@ -32,7 +35,9 @@ async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, ClientDisconnect):
         return respond(Refusal.of("malformed_request", "the connection closed before the body ended"))
     if isinstance(error, MemoryError):
-        return respond(Refusal.of("limit_exceeded", "the server ran out of memory; lower FENCEPOST_MAX_TENSOR_BYTES"))
+        return respond(
+            Refusal.of("limit_exceeded", "the server ran out of memory; lower FENCEPOST_MAX_TENSOR_BYTES")
+        )
     if not isinstance(error, HTTPException):
         return respond(Refusal.of("internal_error", "the server failed; its log has the cause"))
     if error.status_code == 404:
@@ -40,7 +45,9 @@ async def _handle(request: Request, error: Exception) -> Response:
     if error.status_code != 405:
         return respond(Refusal.of("malformed_request", error.detail))
     allowed = (error.headers or {}).get("Allow", "GET")
-    response = respond(Refusal.of("method_not_allowed", f"{request.url.path} takes {allowed}, not {request.method}"))
+    response = respond(
+        Refusal.of("method_not_allowed", f"{request.url.path} takes {allowed}, not {request.method}")
+    )
     response.headers["Allow"] = allowed
     return response
 

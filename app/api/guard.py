@@ -55,7 +55,9 @@ class Guard:
         headers, received = Headers(scope=scope), 0
         try:
             self._check_site(headers, scope["scheme"])
-            preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(headers)
+            preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(
+                headers
+            )
             if self._settings.needs_key and not is_open(scope["path"]) and not preflight:
                 self._check_key(headers, scope["path"])
             if (length := headers.get("content-length", "")).isdecimal():
@@ -90,6 +92,8 @@ class Guard:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         key = token.strip().encode("latin-1")
         if scheme.lower() != "bearer" or not _is_among(key, self._everyone):
-            raise Refusal.of("unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`")
+            raise Refusal.of(
+                "unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`"
+            )
         if self._admins and path.startswith(_ADMIN_PREFIX) and not _is_among(key, self._admins):
             raise Refusal.of("forbidden", "only a key among FENCEPOST_ADMIN_KEYS may send kernels")

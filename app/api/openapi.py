@@ -27,11 +27,18 @@ def request_body(model: type[BaseModel], examples: dict[str, dict[str, Any]]) ->
         "schema": {
             "type": "object",
             "required": ["request"],
-            "properties": {"request": {"type": "string", "description": "The JSON. Other parts are .npy files."}},
+            "properties": {
+                "request": {"type": "string", "description": "The JSON. Other parts are .npy files."}
+            },
             "additionalProperties": {"type": "string", "format": "binary"},
         }
     }
-    return {"requestBody": {"required": True, "content": {"application/json": as_json, "multipart/form-data": as_form}}}
+    return {
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": as_json, "multipart/form-data": as_form},
+        }
+    }
 
 
 def document(app: FastAPI, bodies: Iterable[type[BaseModel]], needs_key: bool) -> dict[str, Any]:

@@ -37,7 +37,9 @@ def _summarise(array: Array) -> Summary:
         mean = finite.mean(dtype=np.float64)
     if not np.isfinite(mean):
         mean = (finite / finite.size).sum()
-    return Summary(min=+finite.min().item(), max=+finite.max().item(), mean=mean, non_finite=array.size - finite.size)
+    return Summary(
+        min=+finite.min().item(), max=+finite.max().item(), mean=mean, non_finite=array.size - finite.size
+    )
 
 
 def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> bytes:
@@ -51,13 +53,21 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
         elif returns == "base64":
             tensor.base64 = base64.b64encode(array.reshape(-1).view(np.uint8).data).decode()
         outputs[name] = tensor
-    lists = {name: _as_list(array) for name, array in outcome.outputs.items() if returns == "data" and not in_archive}
+    lists = {
+        name: _as_list(array)
+        for name, array in outcome.outputs.items()
+        if returns == "data" and not in_archive
+    }
     total_ms = (time.perf_counter() - started) * 1000
     reply = Reply(
         outputs=outputs,
         diagnostics=outcome.diagnostics,
         verify=outcome.verification,
-        timing=Timing(kernel_ms=round(outcome.kernel_ms, 6), build_ms=round(outcome.build_ms, 3), total_ms=round(total_ms, 3)),
+        timing=Timing(
+            kernel_ms=round(outcome.kernel_ms, 6),
+            build_ms=round(outcome.build_ms, 3),
+            total_ms=round(total_ms, 3),
+        ),
         device=outcome.device,
     ).model_dump(exclude_none=True)
     for name, fragment in lists.items():

@@ -36,7 +36,9 @@ _SAME_IN_GROUP = re.compile(
     r"get_(?:group_id|num_groups|(?:enqueued_)?local_size|global_size|global_offset|work_dim|image_\w+)"
     r"|work_group_(?:all|any|broadcast|reduce_\w+)"
 )
-_OWN_TO_ITEM = re.compile(r"(?:get|atom|atomic|read|write|reserve|clock|sub_group|work_group|intel|amd|arm)_\w+|printf")
+_OWN_TO_ITEM = re.compile(
+    r"(?:get|atom|atomic|read|write|reserve|clock|sub_group|work_group|intel|amd|arm)_\w+|printf"
+)
 
 
 def effects(name: str) -> list[Effect] | None:

@@ -52,7 +52,9 @@ def _span(noun: str, first: int, last: int) -> str:
 
 
 class Explainer:
-    def __init__(self, kernel: Prepared, launch: Launch, buffers: Mapping[str, Buffer], local_size: Sequence[int]) -> None:
+    def __init__(
+        self, kernel: Prepared, launch: Launch, buffers: Mapping[str, Buffer], local_size: Sequence[int]
+    ) -> None:
         """`buffers` are by parameter name, and `local_size` is the one that the device ran with."""
         assert kernel.instrumented is not None
         self._kernel = kernel
@@ -84,10 +86,18 @@ class Explainer:
             argument = self._launch.arguments[memory.name]
             if not isinstance(argument, LocalArgument):
                 buffer = self._buffers[memory.name]
-                return _Target(memory.name, memory.space, buffer.itemsize, buffer.size, _C_NAMES[buffer.dtype])
+                return _Target(
+                    memory.name, memory.space, buffer.itemsize, buffer.size, _C_NAMES[buffer.dtype]
+                )
             size = argument.nbytes
         unit = memory.element.size or 1
-        return _Target(memory.name, memory.space, unit, size // unit, memory.element.name if memory.element.size else "byte")
+        return _Target(
+            memory.name,
+            memory.space,
+            unit,
+            size // unit,
+            memory.element.name if memory.element.size else "byte",
+        )
 
     def _finding(self, at: Location, kind: Kind, group: list[Record]) -> Finding:
         """Where a place has several problems of one kind, all are counted, and the first is described."""
@@ -144,7 +154,9 @@ def _kind(record: Record, site: Site) -> Kind:
     return "out_of_bounds_read" if site.mode == "read" else "out_of_bounds_write"
 
 
-def _message(problem: int, accesses: str, site: Site, target: _Target, first_byte: int, last_byte: int) -> str:
+def _message(
+    problem: int, accesses: str, site: Site, target: _Target, first_byte: int, last_byte: int
+) -> str:
     first, last = first_byte // target.unit, last_byte // target.unit
     elements = _span("element", first, last)
     if target.name is None:

@@ -32,6 +32,7 @@ class Prepared:
     # None with checks off, or where the kernel cannot be checked.
     instrumented: Instrumented | None = None
     not_checked: tuple[NotChecked, ...] = ()
+    may_diverge: bool = False
 
     @property
     def name(self) -> str:
@@ -73,7 +74,9 @@ class Prepared:
         return NotChecked(reason=reason, kernel=self.name, file=at.file, line=at.line)
 
     def unchecked(self, reason: str, at: Location | None = None) -> "Prepared":
-        return replace(self, instrumented=None, not_checked=(self.note(f"no access was checked: {reason}", at),))
+        return replace(
+            self, instrumented=None, not_checked=(self.note(f"no access was checked: {reason}", at),)
+        )
 
     def refusal(self, log: str) -> Refusal:
         """A driver's build log for the unchecked text, on the caller's own lines."""
@@ -88,7 +91,9 @@ class Prepared:
 @lru_cache(maxsize=64)
 def _library(name: str, macros: tuple[tuple[str, object], ...]) -> str:
     definitions = "".join(f"#define {macro} {value}\n" for macro, value in macros)
-    tokens = Preprocessor({}, {}).run(definitions + files("app.checker").joinpath(name).read_text("utf-8"), name)
+    tokens = Preprocessor({}, {}).run(
+        definitions + files("app.checker").joinpath(name).read_text("utf-8"), name
+    )
     return " ".join(f"\n{token.text}\n" if token.kind == "pragma" else token.text for token in tokens) + "\n"
 
 
@@ -110,7 +115,9 @@ def check(kernel: Prepared, roles: Mapping[str, str]) -> Prepared:
     """The kernel at level `bounds`. `roles` has the role of each parameter that is given a buffer."""
     read_only = {name for name, role in roles.items() if role == "input"}
     try:
-        instrumented = rewrite.instrument(kernel.unit, kernel.dialect, read_only, wipe=not kernel.program.trusted)
+        instrumented = rewrite.instrument(
+            kernel.unit, kernel.dialect, read_only, wipe=not kernel.program.trusted
+        )
         unproved = uniformity.unproved(kernel.unit, read_only)
     except Uncheckable as obstacle:
         return kernel.unchecked(f"the checker cannot follow {obstacle}", obstacle.at)
@@ -122,4 +129,6 @@ def check(kernel: Prepared, roles: Mapping[str, str]) -> Prepared:
     for call in unproved:
         reason = f"could not prove that every work-item of a group reaches this {call.word} alike"
         notes.append(kernel.note(reason, kernel.unit.at(call)))
-    return replace(kernel, instrumented=instrumented, not_checked=tuple(dict.fromkeys(notes)))
+    return replace(
+        kernel, instrumented=instrumented, not_checked=tuple(dict.fromkeys(notes)), may_diverge=bool(unproved)
+    )

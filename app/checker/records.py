@@ -60,5 +60,15 @@ def read_table(table: Array, ids: int) -> list[Record]:
         rest, problem = divmod(key - 1, PROBLEM_LIMIT)
         site, object_id = divmod(rest, ids)
         first = top - 1 - not_first
-        found.append(Record(site, object_id, problem, high << 32 | low, first - top // 2, last - top // 2, top - 1 - not_item))
+        found.append(
+            Record(
+                site,
+                object_id,
+                problem,
+                high << 32 | low,
+                first - top // 2,
+                last - top // 2,
+                top - 1 - not_item,
+            )
+        )
     return found

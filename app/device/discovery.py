@@ -63,7 +63,11 @@ def survey(environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo
         except Refusal as refusal:
             problem = f"the OpenCL drivers could not be listed: {refusal}"
             unknown = {"name": "unknown", "platform": "unknown", "version": "", "index": 0, "environment": {}}
-            return [DeviceInfo.model_validate({**unknown, "id": first_id, "type": "other", "usable": False, "problem": problem})]
+            return [
+                DeviceInfo.model_validate(
+                    {**unknown, "id": first_id, "type": "other", "usable": False, "problem": problem}
+                )
+            ]
     listings.sort(key=lambda listing: get_args(DeviceType).index(listing.type))
     return [_try(listing, environment, device_id) for device_id, listing in enumerate(listings, first_id)]
 

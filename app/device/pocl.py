@@ -34,12 +34,18 @@ def environment(cache: Path) -> dict[str, str]:
 
 def fetch(cache: Path) -> None:
     if sys.platform != "linux":
-        raise Refusal.of("no_device", f"no OpenCL device works, and PoCL is fetched only on Linux; {INSTALL_ADVICE}")
+        raise Refusal.of(
+            "no_device", f"no OpenCL device works, and PoCL is fetched only on Linux; {INSTALL_ADVICE}"
+        )
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / "pocl.lock"):
             if not is_fetched(cache):
-                print(f"No OpenCL device works. Fetching PoCL (about 130 MB) into {cache}", file=sys.stderr, flush=True)
+                print(
+                    f"No OpenCL device works. Fetching PoCL (about 130 MB) into {cache}",
+                    file=sys.stderr,
+                    flush=True,
+                )
                 shutil.rmtree(_prefix(cache), ignore_errors=True)
                 asyncio.run(_install(cache))
                 (_prefix(cache) / ".complete").touch()
@@ -54,7 +60,9 @@ async def _install(cache: Path) -> None:
     import rattler
 
     machine = os.uname().machine
-    packages = [package.format(architecture="64" if machine == "x86_64" else machine) for package in _PACKAGES]
+    packages = [
+        package.format(architecture="64" if machine == "x86_64" else machine) for package in _PACKAGES
+    ]
     records = await rattler.solve(
         ["conda-forge"],
         packages,

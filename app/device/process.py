@@ -21,6 +21,13 @@ Expected = TypeVar("Expected", bound=Answer)
 
 _log = logging.getLogger("fencepost")
 _PACKAGE_ROOT = str(Path(__file__).parents[2])
+_FIXED_ENVIRONMENT = {
+    "PYOPENCL_NO_CACHE": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # PoCL 7's default method can give a whole group its first work-item's branch after a conditional
+    # barrier, which would take a check's verdict from the wrong work-item. PoCL 3 ignores this.
+    "POCL_WORK_GROUP_METHOD": "cbs",
+}
 # After these, a driver's context cannot be trusted to work again.
 _FATAL = ("kernel_crashed", "internal_error", "no_device")
 
@@ -30,18 +37,27 @@ class Worker:
 
     def __init__(self, environment: Mapping[str, str], device_index: int | None) -> None:
         ours, theirs = socket.socketpair()
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith(("FENCEPOST_", "PYOPENCL_"))}
+        inherited = {
+            key: value for key, value in os.environ.items() if not key.startswith(("FENCEPOST_", "PYOPENCL_"))
+        }
         path = os.pathsep.join(filter(None, [_PACKAGE_ROOT, inherited.get("PYTHONPATH")]))
         with theirs:
             self._process = subprocess.Popen(
                 # -P, since the working directory may well have an `app` of its own.
-                [sys.executable, "-P", "-m", "app.device.inside.main", str(theirs.fileno()), str(device_index)],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "app.device.inside.main",
+                    str(theirs.fileno()),
+                    str(device_index),
+                ],
                 pass_fds=[theirs.fileno()],
                 # It exits when this pipe closes, so it cannot outlive the server.
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=None if _log.isEnabledFor(logging.DEBUG) else subprocess.DEVNULL,
-                env={**inherited, **environment, "PYTHONPATH": path, "PYOPENCL_NO_CACHE": "1", "OPENBLAS_NUM_THREADS": "1"},
+                env={**inherited, **environment, **_FIXED_ENVIRONMENT, "PYTHONPATH": path},
                 start_new_session=True,
             )
         self._channel = Channel(ours)
@@ -52,7 +68,12 @@ class Worker:
         return self._process.poll() is None
 
     def ask(
-        self, order: Order, expected: type[Expected], build_s: float, run_s: float, descriptor: int | None = None
+        self,
+        order: Order,
+        expected: type[Expected],
+        build_s: float,
+        run_s: float,
+        descriptor: int | None = None,
     ) -> Expected:
         """Raises a Refusal. After a crash or a time-out, the worker is dead."""
         left, phase = {"build": build_s, "run": run_s}, "build"
@@ -70,15 +91,25 @@ class Worker:
             if phase == "run":
                 message = f"the kernel had not finished after {run_s:g} s (timeout_s), and was stopped"
                 raise Refusal.of("kernel_timeout", message) from None
-            message = f"the build had not finished after {build_s:g} s (FENCEPOST_BUILD_TIMEOUT_S), and was stopped"
+            message = (
+                f"the build had not finished after {build_s:g} s (FENCEPOST_BUILD_TIMEOUT_S), and was stopped"
+            )
             raise Refusal.of("build_failed", message) from None
         except (EOFError, OSError, ValidationError):
             if phase == "run":
-                raise Refusal.of("kernel_crashed", f"the kernel crashed its worker ({self._cause_of_death()})") from None
-            raise Refusal.of("build_failed", f"the compiler crashed its worker ({self._cause_of_death()})") from None
+                raise Refusal.of(
+                    "kernel_crashed", f"the kernel crashed its worker ({self._cause_of_death()})"
+                ) from None
+            raise Refusal.of(
+                "build_failed", f"the compiler crashed its worker ({self._cause_of_death()})"
+            ) from None
         if isinstance(answer, expected):
             return answer
-        refusal = Refusal(answer.problems) if isinstance(answer, Refused) else Refusal.of("kernel_crashed", "the worker's answer made no sense")
+        refusal = (
+            Refusal(answer.problems)
+            if isinstance(answer, Refused)
+            else Refusal.of("kernel_crashed", "the worker's answer made no sense")
+        )
         if refusal.code in _FATAL:
             self.close()
         raise refusal

@@ -13,7 +13,15 @@ _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 
 def spell_value(value: float) -> Value:
-    return value if math.isfinite(value) else "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+    return (
+        value
+        if math.isfinite(value)
+        else "NaN"
+        if math.isnan(value)
+        else "Infinity"
+        if value > 0
+        else "-Infinity"
+    )
 
 
 def compare(name: str, result: Array, reference: Array, exact: bool) -> tuple[Verification, Finding | None]:
@@ -26,16 +34,22 @@ def compare(name: str, result: Array, reference: Array, exact: bool) -> tuple[Ve
     error[~differs & ~np.isfinite(stored)] = 0
     tolerance = 0.0
     if not exact:
-        tolerance = _TOLERANCES[result.dtype.name] * float(np.abs(reference[np.isfinite(stored)]).max(initial=0))
+        tolerance = _TOLERANCES[result.dtype.name] * float(
+            np.abs(reference[np.isfinite(stored)]).max(initial=0)
+        )
     beyond = differs if exact else differs & (error > tolerance)
     largest = float(error.max(initial=0))
     summary = Verification(
-        passed=not beyond.any(), max_abs_error=largest if math.isfinite(largest) else "Infinity", tolerance=tolerance
+        passed=not beyond.any(),
+        max_abs_error=largest if math.isfinite(largest) else "Infinity",
+        tolerance=tolerance,
     )
     if summary.passed:
         return summary, None
     index, count = int(np.where(beyond, error, -1).argmax()), int(beyond.sum())
-    worst = WorstElement(index=index, value=spell_value(result[index].item()), expected=spell_value(reference[index].item()))
+    worst = WorstElement(
+        index=index, value=spell_value(result[index].item()), expected=spell_value(reference[index].item())
+    )
     message = (
         f"{name} differs from the reference by more than {tolerance:.3g} in {count} of {result.size} elements; "
         f"the worst is element {index}: {worst.value} in place of {worst.expected}"

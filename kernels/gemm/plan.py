@@ -18,7 +18,16 @@ from schemas.tensor import Tensor
 _FIRST_POST_OP_SLOT = 3
 # Indices run up to a tile past a tensor's end before they are guarded.
 _NARROW_ELEMENTS = 2**30
-_SHORT_ACTIVATIONS = ("identity", "relu", "bounded_relu", "lu_bounded_relu", "leaky_relu", "abs", "square", "linear")
+_SHORT_ACTIVATIONS = (
+    "identity",
+    "relu",
+    "bounded_relu",
+    "lu_bounded_relu",
+    "leaky_relu",
+    "abs",
+    "square",
+    "linear",
+)
 
 
 def plan(request: GemmRequest, device: DeviceTraits) -> Plan:

@@ -36,15 +36,32 @@ def _base_header() -> str:
 def _parse(name: str, files: Mapping[str, str], dialect: Dialect, prelude: str, options: int = 0) -> Any:
     features = [macro for macro, _ in dialect.macros if macro.startswith(("cl_", "__opencl_c_"))]
     arguments = [
-        *("-x", "cl", f"-cl-std={dialect.standard}", "-target", "spir64" if dialect.address_bits == 64 else "spir"),
-        *("-nostdinc", "-cl-no-stdinc", "-Xclang", "-fdeclare-opencl-builtins", "-ivfsoverlay", str(_NO_FILES)),
+        *(
+            "-x",
+            "cl",
+            f"-cl-std={dialect.standard}",
+            "-target",
+            "spir64" if dialect.address_bits == 64 else "spir",
+        ),
+        *(
+            "-nostdinc",
+            "-cl-no-stdinc",
+            "-Xclang",
+            "-fdeclare-opencl-builtins",
+            "-ivfsoverlay",
+            str(_NO_FILES),
+        ),
         *("-include", _BASE, "-include", _PRELUDE, f"-I{ROOT}", f"-fmacro-prefix-map={ROOT}="),
         *("-w", "-fbracket-depth=1024", *(f"-Wno-{warning}" for warning in _LENIENT)),
         *(flag for flag in dialect.flags if flag == "-cl-single-precision-constant"),
     ]
     if features:
         arguments += ["-Xclang", f"-cl-ext=-all,+cl_khr_fp16,+{',+'.join(features)}"]
-    unsaved = [(_BASE, _base_header()), (_PRELUDE, prelude), *((ROOT + path, text) for path, text in files.items())]
+    unsaved = [
+        (_BASE, _base_header()),
+        (_PRELUDE, prelude),
+        *((ROOT + path, text) for path, text in files.items()),
+    ]
     return cindex.Index.create().parse(ROOT + name, arguments, unsaved, options)
 
 
@@ -68,11 +85,15 @@ def predefined(standard: str) -> Predefined:
         if cursor.kind != cindex.CursorKind.MACRO_DEFINITION:
             continue
         name, file = cursor.spelling, cursor.location.file
-        if name == _NEEDED_BY_CLANG or (file and file.name == _BASE and not name.startswith(("cl_", "__opencl"))):
+        if name == _NEEDED_BY_CLANG or (
+            file and file.name == _BASE and not name.startswith(("cl_", "__opencl"))
+        ):
             at = Location("options", 1, 1)
             tokens = lex_fragment(header[cursor.extent.start.offset : cursor.extent.end.offset].decode(), at)
             _, macro = define(tokens, at)
-            macros[name] = replace(macro, kept=macro.parameters is None or bool(REINTERPRETATION.fullmatch(name)))
+            macros[name] = replace(
+                macro, kept=macro.parameters is None or bool(REINTERPRETATION.fullmatch(name))
+            )
         elif not name.endswith("_C"):  # __INT64_C and its like take arguments, and have no value to ask for.
             particular.append(name)
     return Predefined(macros, tuple(dict.fromkeys(particular)))
@@ -95,7 +116,9 @@ def errors(unit: Any) -> list[Any]:
 def declarations(unit: Any) -> list[Any]:
     """The top-level declarations that the request made."""
     return [
-        cursor for cursor in unit.cursor.get_children() if (file := cursor.location.file) and file.name.startswith(ROOT)
+        cursor
+        for cursor in unit.cursor.get_children()
+        if (file := cursor.location.file) and file.name.startswith(ROOT)
     ]
 
 

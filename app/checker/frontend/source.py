@@ -31,7 +31,10 @@ class Source:
 
 def preprocess(program: Program, dialect: Dialect) -> list[Token]:
     preprocessor = Preprocessor(libclang.predefined(dialect.standard).standard, dict(program.headers))
-    for directive in ["\n".join(libclang.device_directives(dialect)), *read_options(program.options).directives]:
+    for directive in [
+        "\n".join(libclang.device_directives(dialect)),
+        *read_options(program.options).directives,
+    ]:
         preprocessor.run(directive, "options")
     return preprocessor.run(program.source, program.name)
 
@@ -52,7 +55,12 @@ def read(program: Program, dialect: Dialect) -> Source:
         unit = libclang.parse(_FLAT, {_FLAT: text}, dialect, ("#define cl_khr_fp16 1",))
     source = Source(tokens, offsets, libclang.declarations(unit))
     if errors := libclang.errors(unit):
-        raise Refusal([build_problem(error.spelling, tokens[source.token_at(error.location.offset)].at) for error in errors])
+        raise Refusal(
+            [
+                build_problem(error.spelling, tokens[source.token_at(error.location.offset)].at)
+                for error in errors
+            ]
+        )
     _compare(program, dialect, source, libclang.declarations(strict))
     return source
 

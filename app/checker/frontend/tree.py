@@ -18,7 +18,13 @@ from app.checker.syntax import Function, Kind, Node, Type, Uncheckable, Variable
 
 _LEAVES = {
     **dict.fromkeys(
-        (C.INTEGER_LITERAL, C.FLOATING_LITERAL, C.CHARACTER_LITERAL, C.CXX_BOOL_LITERAL_EXPR, C.CXX_UNARY_EXPR),
+        (
+            C.INTEGER_LITERAL,
+            C.FLOATING_LITERAL,
+            C.CHARACTER_LITERAL,
+            C.CXX_BOOL_LITERAL_EXPR,
+            C.CXX_UNARY_EXPR,
+        ),
         Kind.CONSTANT,
     ),
     C.STRING_LITERAL: Kind.STRING,
@@ -67,9 +73,13 @@ class TreeBuilder:
 
     def span(self, cursor: Any) -> tuple[int, int]:
         lib, extent, offset = cindex.conf.lib, cursor.extent, ctypes.c_uint()
-        lib.clang_getInstantiationLocation(lib.clang_getRangeStart(extent), None, None, None, ctypes.byref(offset))
+        lib.clang_getInstantiationLocation(
+            lib.clang_getRangeStart(extent), None, None, None, ctypes.byref(offset)
+        )
         first = self._source.token_at(offset.value)
-        lib.clang_getInstantiationLocation(lib.clang_getRangeEnd(extent), None, None, None, ctypes.byref(offset))
+        lib.clang_getInstantiationLocation(
+            lib.clang_getRangeEnd(extent), None, None, None, ctypes.byref(offset)
+        )
         return first, max(first, self._source.token_at(offset.value - 1))
 
     def variable(self, cursor: Any) -> Variable:
@@ -79,7 +89,10 @@ class TreeBuilder:
             kind = self._types.convert((cursor if definition is None else definition).type)
             if cursor.kind == C.PARM_DECL and kind.form == "array":
                 kind = self._decay(kind)
-            static = cursor.kind == C.VAR_DECL and cindex.conf.lib.clang_Cursor_hasVarDeclGlobalStorage(cursor) == 1
+            static = (
+                cursor.kind == C.VAR_DECL
+                and cindex.conf.lib.clang_Cursor_hasVarDeclGlobalStorage(cursor) == 1
+            )
             self._variables[key] = Variable(
                 name=cursor.spelling,
                 type=kind,
@@ -107,7 +120,9 @@ class TreeBuilder:
         return node
 
     def _unknown(self, node: Node, what: str = "") -> Uncheckable:
-        shown = " ".join(token.text for token in self._tokens[node.first : min(node.last + 1, node.first + 6)])
+        shown = " ".join(
+            token.text for token in self._tokens[node.first : min(node.last + 1, node.first + 6)]
+        )
         return Uncheckable(what or f"the construct `{shown}`", self._tokens[node.first].at)
 
     def _check_ranges(self, node: Node) -> None:
@@ -185,7 +200,10 @@ class TreeBuilder:
         elif word == "__builtin_offsetof" and all(child.kind.is_reference() for child in below):
             node.word = word
         elif libclang.REINTERPRETATION.fullmatch(word) or word in hygiene.HARMLESS_BUILTINS:
-            node.kind, node.children = Kind.REINTERPRET, [self.build(c) for c in below if c.kind.is_expression()]
+            node.kind, node.children = (
+                Kind.REINTERPRET,
+                [self.build(c) for c in below if c.kind.is_expression()],
+            )
             if node.type.holds_pointer or hygiene.closing(self._tokens, node.first + 1) != node.last:
                 raise self._unknown(node)
         else:
@@ -201,10 +219,15 @@ class TreeBuilder:
                 raise self._unknown(node)
         elif kind in (C.BINARY_OPERATOR, C.COMPOUND_ASSIGNMENT_OPERATOR):
             node.word = self._tokens[operands[0].last + 1].text
-            node.kind = Kind.ASSIGN if node.word.endswith("=") and node.word not in _COMPARISONS else Kind.BINARY
+            node.kind = (
+                Kind.ASSIGN if node.word.endswith("=") and node.word not in _COMPARISONS else Kind.BINARY
+            )
         elif kind == C.ARRAY_SUBSCRIPT_EXPR:
             # `i[p]` is `p[i]`.
-            node.kind, node.children = Kind.SUBSCRIPT, operands[::-1] if operands[1].type.form == "pointer" else operands
+            node.kind, node.children = (
+                Kind.SUBSCRIPT,
+                operands[::-1] if operands[1].type.form == "pointer" else operands,
+            )
         elif kind == C.MEMBER_REF_EXPR and len(operands) == 1:
             node.kind, node.word = Kind.MEMBER, self._tokens[node.last].text
         else:

@@ -56,10 +56,19 @@ class Types:
             return Type("opaque", "function")
         if kind == TypeKind.POINTER:
             target = self.convert(clang.get_pointee())
-            return Type("pointer", f"__{target.space} {target.name} *", space, clang.get_size(), target, holds_pointer=True)
+            return Type(
+                "pointer",
+                f"__{target.space} {target.name} *",
+                space,
+                clang.get_size(),
+                target,
+                holds_pointer=True,
+            )
         size = max(clang.get_size(), 0) if kind != TypeKind.INCOMPLETEARRAY else 0
         if kind in _SCALARS or kind == TypeKind.ENUM:
-            name, dtype = _SCALARS[clang.get_declaration().enum_type.get_canonical().kind if kind == TypeKind.ENUM else kind]
+            name, dtype = _SCALARS[
+                clang.get_declaration().enum_type.get_canonical().kind if kind == TypeKind.ENUM else kind
+            ]
             return Type("float" if dtype.startswith("float") else "integer", name, space, size, dtype=dtype)
         if kind == TypeKind.EXTVECTOR:
             lane, length = self.convert(clang.element_type), clang.element_count
@@ -67,10 +76,22 @@ class Types:
         if kind in (TypeKind.CONSTANTARRAY, TypeKind.INCOMPLETEARRAY):
             element, length = self.convert(clang.get_array_element_type()), max(clang.get_array_size(), 0)
             return Type(
-                "array", f"{element.name}[{length}]", space, size, element, length, None, element.holds_pointer, element.puns_pointer
+                "array",
+                f"{element.name}[{length}]",
+                space,
+                size,
+                element,
+                length,
+                None,
+                element.holds_pointer,
+                element.puns_pointer,
             )
         name = _QUALIFIERS.sub("", clang.spelling)
-        return self._record(clang, name, space, size) if kind == TypeKind.RECORD else Type("opaque", name, space, size)
+        return (
+            self._record(clang, name, space, size)
+            if kind == TypeKind.RECORD
+            else Type("opaque", name, space, size)
+        )
 
     def _record(self, clang: Any, name: str, space: Space, size: int) -> Type:
         declaration = clang.get_declaration()
@@ -82,6 +103,8 @@ class Types:
         fields = [self.convert(field.type) for field in clang.get_fields()]
         self._open_records.remove(key)
         holds_pointer = any(field.holds_pointer for field in fields)
-        overlaid = declaration.kind == CursorKind.UNION_DECL and any(field.form != "pointer" for field in fields)
+        overlaid = declaration.kind == CursorKind.UNION_DECL and any(
+            field.form != "pointer" for field in fields
+        )
         puns = (holds_pointer and overlaid) or any(field.puns_pointer for field in fields)
         return Type("record", name, space, size, holds_pointer=holds_pointer, puns_pointer=puns)

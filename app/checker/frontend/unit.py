@@ -106,4 +106,7 @@ class _UnitBuilder:
         if taken is not None and (variable := taken.root.variable) is not None:
             variable.addressed = True
         for position, child in enumerate(node.children):
-            self._survey(child, (as_base and node.kind is Kind.PARENS) or (position == 0 and node.container is not None))
+            self._survey(
+                child,
+                (as_base and node.kind is Kind.PARENS) or (position == 0 and node.container is not None),
+            )

@@ -33,9 +33,13 @@ class Preprocessor:
     def __init__(self, macros: Mapping[str, Macro], headers: Mapping[str, str]) -> None:
         counter = itertools.count()
         self._macros = {
-            "__LINE__": Macro(compute=lambda token: token._replace(kind="number", text=str(self._line(token)))),
+            "__LINE__": Macro(
+                compute=lambda token: token._replace(kind="number", text=str(self._line(token)))
+            ),
             "__FILE__": Macro(compute=lambda token: token._replace(kind="string", text=self._file(token))),
-            "__COUNTER__": Macro(compute=lambda token: token._replace(kind="number", text=str(next(counter)))),
+            "__COUNTER__": Macro(
+                compute=lambda token: token._replace(kind="number", text=str(next(counter)))
+            ),
             "__has_include": Macro(compute=lambda token: token),
             **macros,
         }

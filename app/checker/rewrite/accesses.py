@@ -35,7 +35,11 @@ def _passes_a_pun(node: Node) -> bool:
 
 
 def _either(check: Guard, allowed: str, refused: str = "") -> str:
-    return f"if ({check.allowed}) {{ {allowed} }} else {{ {check.report} {refused} }}" if check.allowed else allowed
+    return (
+        f"if ({check.allowed}) {{ {allowed} }} else {{ {check.report} {refused} }}"
+        if check.allowed
+        else allowed
+    )
 
 
 def read(evaluator: Evaluator, node: Node) -> Traced:
@@ -53,9 +57,18 @@ def read(evaluator: Evaluator, node: Node) -> Traced:
     type_name, value = scope.type_of(node), scope.name("v")
     if kind.form == "record":
         # Initialised, not assigned, since it may have const members.
-        blank = block(check.report, f"{type_name} {value};", f"__fp_clear(__fp_c, &{value}, sizeof {value});", f"{value};")
+        blank = block(
+            check.report,
+            f"{type_name} {value};",
+            f"__fp_clear(__fp_c, &{value}, sizeof {value});",
+            f"{value};",
+        )
         return Traced(block(*check.setup, f"{check.allowed} ? {lvalue} : {blank};"))
-    statements = [*check.setup, f"{type_name} {value} = {zero(kind, type_name)};", _either(check, f"{value} = {lvalue};")]
+    statements = [
+        *check.setup,
+        f"{type_name} {value} = {zero(kind, type_name)};",
+        _either(check, f"{value} = {lvalue};"),
+    ]
     origin = ANY_ORIGIN if raw else NO_ORIGIN
     if kind.form == "pointer" and not raw:
         origin = scope.new_origin()
@@ -91,7 +104,9 @@ def write(evaluator: Evaluator, node: Node) -> Traced:
         setup.append(f"{scope.type_of(operand)} {name} = {text};")
     applied, pretended = (scope.text.splice(node, [(target, to), *operands]) for to in (lvalue, blank))
     refused = f"{type_name} {blank} = {zero(kind, type_name)}; {value} = {pretended};"
-    return Traced(block(*setup, f"{type_name} {value};", _either(check, f"{value} = {applied};", refused), f"{value};"))
+    return Traced(
+        block(*setup, f"{type_name} {value};", _either(check, f"{value} = {applied};", refused), f"{value};")
+    )
 
 
 def _note_shared_pointer(evaluator: Evaluator, node: Node, kind: Type) -> None:
@@ -99,7 +114,9 @@ def _note_shared_pointer(evaluator: Evaluator, node: Node, kind: Type) -> None:
     if _is_static(node.children[0]):
         raise Uncheckable("a pointer in a program-scope variable", evaluator.scope.unit.at(node))
     if kind.form == "pointer" and kind.target.space == "private":
-        evaluator.scope.give_up_on(node, "a pointer to private memory is stored where other work-items can read it")
+        evaluator.scope.give_up_on(
+            node, "a pointer to private memory is stored where other work-items can read it"
+        )
 
 
 def _write_pointer(evaluator: Evaluator, node: Node, lvalue: str, check: Guard) -> Traced:
@@ -108,7 +125,11 @@ def _write_pointer(evaluator: Evaluator, node: Node, lvalue: str, check: Guard) 
     store = f"{lvalue} = {scope.packed(node, value, origin, target.type)};"
     if node.word == "=":
         source = evaluator.traced(node.children[1])
-        statements = [f"{type_name} {value} = {source.text};", f"{origin} = {source.origin};", _either(check, store)]
+        statements = [
+            f"{type_name} {value} = {source.text};",
+            f"{origin} = {source.origin};",
+            _either(check, store),
+        ]
         return Traced(block(*check.setup, *statements, f"{value};"), origin)
     result, step = scope.name("r"), scope.name("i")
     distance = [f"const long {step} = {offset(evaluator, operand, target)};" for operand in node.children[1:]]

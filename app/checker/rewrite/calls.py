@@ -27,7 +27,9 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
         return Traced(_guarded(evaluator, node, effects))
     if name == "printf":
         if not all(_is_literal(argument) or not _may_be_text(argument) for argument in pointers):
-            scope.give_up_on(node, "printf is given a string that is not a literal; its reads were not checked")
+            scope.give_up_on(
+                node, "printf is given a string that is not a literal; its reads were not checked"
+            )
     elif (pointers and name not in builtins.NO_ACCESS) or node.type.holds_pointer or "_image" in name:
         scope.give_up_on(node, f"the checker does not know what {name} does with memory")
     texts = [
@@ -112,7 +114,9 @@ class _Arguments:
             given = self.node.children[effect.offset]
             while given.kind is Kind.CAST and not given.word:
                 given = given.children[0]
-            start += " + " + scaled(f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride))
+            start += " + " + scaled(
+                f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride)
+            )
         access = f"{origin}, {offset}, {size or element * effect.elements}, {askew}"
         self.setup += [
             f"const long {offset} = {start};",
@@ -147,7 +151,9 @@ def _async_copy(evaluator: Evaluator, node: Node) -> str:
     scope = evaluator.scope
     arguments = _Arguments(evaluator, node, len(node.children) - 1)
     target, _, count, *stride = arguments.names
-    strides = [stride[0] if stride and node.children[side].type.target.space == "global" else "1" for side in (0, 1)]
+    strides = [
+        stride[0] if stride and node.children[side].type.target.space == "global" else "1" for side in (0, 1)
+    ]
     verdicts = [scope.name("k"), scope.name("k")]
     modes: tuple[Mode, Mode] = ("write", "read")
     for side, mode in enumerate(modes):
@@ -162,7 +168,9 @@ def _async_copy(evaluator: Evaluator, node: Node) -> str:
         f"for (size_t {i} = 0; {i} < {count}; {i}++) {target}[{i} * {strides[0]}] = 0;"
     )
     names = [*arguments.names[:2], f"(size_t)({' & '.join(verdicts)} ? {count} : 0)", *stride]
-    return block(*arguments.setup, zeros, f"{arguments.invocation([*names, evaluator.value(node.children[-1])])};")
+    return block(
+        *arguments.setup, zeros, f"{arguments.invocation([*names, evaluator.value(node.children[-1])])};"
+    )
 
 
 def _wait(evaluator: Evaluator, node: Node) -> str:

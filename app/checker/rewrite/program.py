@@ -16,7 +16,12 @@ from schemas.diagnostics import NotChecked
 _MARK_PARAMETERS = ["__global uint *__fp_marks", "const uint __fp_slot"]
 _CHECK_PARAMETERS = ["__global uint *__fp_records", "const uint __fp_zero"]
 _INLINE = ("inline", "__inline", "__inline__")
-_KERNEL_ATTRIBUTES = ("reqd_work_group_size", "work_group_size_hint", "vec_type_hint", "intel_reqd_sub_group_size")
+_KERNEL_ATTRIBUTES = (
+    "reqd_work_group_size",
+    "work_group_size_hint",
+    "vec_type_hint",
+    "intel_reqd_sub_group_size",
+)
 # Origins fold away only once a helper is inlined, and the checks make it look too large for that.
 _INLINED_TOKENS = 400
 
@@ -52,7 +57,9 @@ def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: b
     text = Text(unit)
     scope = Scope(unit, dialect, text)
     _drop_attributes(unit, text, range(len(unit.tokens)), ("const", "pure"))
-    sizes = [f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.form == "pointer"]
+    sizes = [
+        f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.form == "pointer"
+    ]
     _extend_kernel(unit, text, [*_MARK_PARAMETERS, *_CHECK_PARAMETERS, *sizes])
     for function in unit.reached:
         _keep_calls_well_formed(unit, text, function)
@@ -73,13 +80,18 @@ def _has_mutable_globals(scope: Scope) -> bool:
     for function in scope.unit.reached:
         for node in function.body.walk():
             if node.variable is not None and node.variable.type.space == "global":
-                scope.give_up_on(node, f"{node.variable.name} is a program-scope variable, which outlives a run")
+                scope.give_up_on(
+                    node, f"{node.variable.name} is a program-scope variable, which outlives a run"
+                )
                 return True
     return False
 
 
 def _takes_nothing(unit: Unit, declaration: Declaration) -> bool:
-    return [token.text for token in unit.tokens[declaration.opening + 1 : declaration.closing]] in ([], ["void"])
+    return [token.text for token in unit.tokens[declaration.opening + 1 : declaration.closing]] in (
+        [],
+        ["void"],
+    )
 
 
 def _extend_kernel(unit: Unit, text: Text, parameters: list[str]) -> None:
@@ -95,7 +107,9 @@ def _extend_helper(unit: Unit, text: Text, function: Function) -> None:
     heads = [range(declaration.first, declaration.opening) for declaration in function.declarations]
     for declaration, head in zip(function.declarations, heads, strict=True):
         if unit.tokens[declaration.opening].text != "(":
-            raise Uncheckable(f"{function.name}, which is declared through a typedef", unit.tokens[head[-1]].at)
+            raise Uncheckable(
+                f"{function.name}, which is declared through a typedef", unit.tokens[head[-1]].at
+            )
         if _takes_nothing(unit, declaration):
             text.replace(declaration.opening, declaration.closing, f"({HELPER_PARAMETERS})")
         else:

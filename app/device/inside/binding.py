@@ -8,7 +8,16 @@ import numpy as np
 from pydantic_core import PydanticCustomError
 
 from app.checker.syntax import Function, Type, Variable
-from kernels.plan import Argument, Buffer, BufferArgument, DeviceTraits, Launch, LocalArgument, ScalarArgument, StructArgument
+from kernels.plan import (
+    Argument,
+    Buffer,
+    BufferArgument,
+    DeviceTraits,
+    Launch,
+    LocalArgument,
+    ScalarArgument,
+    StructArgument,
+)
 from schemas import values
 from schemas.base import suggestion
 from schemas.errors import Problem, Refusal
@@ -22,9 +31,15 @@ class _Mismatch(Exception):
 
 
 def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device: DeviceTraits) -> Bound:
-    names, positions = [parameter.name for parameter in kernel.parameters], {n: i for i, n in enumerate(launch.arguments)}
+    names, positions = (
+        [parameter.name for parameter in kernel.parameters],
+        {n: i for i, n in enumerate(launch.arguments)},
+    )
     faults = [
-        (name, f"{kernel.name} has no parameter named {name!r}; {suggestion(name, names) if names else 'it takes none'}")
+        (
+            name,
+            f"{kernel.name} has no parameter named {name!r}; {suggestion(name, names) if names else 'it takes none'}",
+        )
         for name in launch.arguments
         if name not in names
     ]
@@ -33,11 +48,17 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
         try:
             bound.append(_bind_one(parameter, launch.arguments.get(parameter.name), buffers, device))
         except _Mismatch as mismatch:
-            faults.append((parameter.name, f"the parameter {parameter.name} ({parameter.type.name}) {mismatch}"))
+            faults.append(
+                (parameter.name, f"the parameter {parameter.name} ({parameter.type.name}) {mismatch}")
+            )
     if faults:
         raise Refusal(
             [
-                Problem(code="argument_mismatch", loc=("args", positions[name]) if name in positions else ("args",), message=message)
+                Problem(
+                    code="argument_mismatch",
+                    loc=("args", positions[name]) if name in positions else ("args",),
+                    message=message,
+                )
                 for name, message in faults
             ]
         )
@@ -73,18 +94,24 @@ def _bind_one(
 def _interchangeable(one: str, other: str) -> bool:
     """Integers of one width are, and so are a half and the 16 bits that kernels keep one in."""
     left, right = np.dtype(one), np.dtype(other)
-    return one == other or (left.itemsize == right.itemsize and ("f" not in (left.kind, right.kind) or left.itemsize == 2))
+    return one == other or (
+        left.itemsize == right.itemsize and ("f" not in (left.kind, right.kind) or left.itemsize == 2)
+    )
 
 
 def _buffer(target: Type, buffer: Buffer, device: DeviceTraits) -> Buffer:
     dtype = target.innermost.dtype
     raw = dtype is None or target.size == 1 or buffer.dtype == "uint8"
     if not raw and not _interchangeable(dtype or "", buffer.dtype):
-        raise _Mismatch(f"points to {dtype}, but its buffer is {buffer.dtype}; give it dtype {dtype}, or uint8 for raw bytes")
+        raise _Mismatch(
+            f"points to {dtype}, but its buffer is {buffer.dtype}; give it dtype {dtype}, or uint8 for raw bytes"
+        )
     if target.space == "constant" and buffer.role != "input":
         raise _Mismatch(f"cannot be written, so its role must be input, not {buffer.role}")
     if target.space == "constant" and buffer.nbytes > device.max_constant_bytes:
-        raise _Mismatch(f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}")
+        raise _Mismatch(
+            f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}"
+        )
     return buffer
 
 
@@ -98,7 +125,11 @@ def _scalar(kind: Type, dtype: str, argument: ScalarArgument) -> bytes:
     except PydanticCustomError as error:
         raise _Mismatch(f"cannot take this value: {error.message()}") from None
     if given.shape != ((kind.length,) if kind.form == "vector" else ()):
-        raise _Mismatch(f"needs a list of {kind.length} values" if kind.form == "vector" else "needs one value, not a list")
+        raise _Mismatch(
+            f"needs a list of {kind.length} values"
+            if kind.form == "vector"
+            else "needs one value, not a list"
+        )
     return given.tobytes().ljust(kind.size, b"\0")  # A vector of 3 takes the room of 4.
 
 
@@ -108,9 +139,15 @@ def invalid_launch(field: str, message: str) -> Refusal:
 
 def check_range(launch: Launch, device: DeviceTraits) -> None:
     size, local, offset = launch.global_size, launch.local_size, launch.global_offset
-    for field, given, least in (("global_size", size, 1), ("local_size", local, 1), ("global_offset", offset, 0)):
+    for field, given, least in (
+        ("global_size", size, 1),
+        ("local_size", local, 1),
+        ("global_offset", offset, 0),
+    ):
         if given is not None and len(given) != len(size):
-            raise invalid_launch(field, f"{field} has {len(given)} dimensions but global_size has {len(size)}")
+            raise invalid_launch(
+                field, f"{field} has {len(given)} dimensions but global_size has {len(size)}"
+            )
         if given is not None and min(given) < least:
             raise invalid_launch(field, f"{field} is {list(given)}, but each must be at least {least}")
     if math.prod(size) + max(offset or [0]) >= 2 ** (device.address_bits - 1):
@@ -121,7 +158,10 @@ def check_range(launch: Launch, device: DeviceTraits) -> None:
         if part > most:
             raise invalid_launch("local_size", f"local_size[{axis}] is {part}, but the device allows {most}")
         if whole % part:
-            raise invalid_launch("local_size", f"global_size[{axis}] is {whole}, which local_size[{axis}], {part}, does not divide")
+            raise invalid_launch(
+                "local_size",
+                f"global_size[{axis}] is {whole}, which local_size[{axis}], {part}, does not divide",
+            )
     if math.prod(local) > device.max_work_group_size:
         message = f"local_size {list(local)} makes {math.prod(local)} work-items, but the device allows {device.max_work_group_size}"
         raise invalid_launch("local_size", message)

@@ -20,7 +20,16 @@ _VENDOR_MACROS = (
     *("__OPENCL_VERSION__", "__IMAGE_SUPPORT__", "__EMBEDDED_PROFILE__", "__FAST_RELAXED_MATH__"),
     *("FP_FAST_FMA", "FP_FAST_FMAF", "FP_FAST_FMA_HALF", "__ENDIAN_LITTLE__"),
     *("__NV_CL_C_VERSION", "__NVPTX__", "__CUDA_ARCH__", "__AMD__", "__AMDGCN__", "__GPU__", "__CPU__"),
-    *("__APPLE__", "__linux__", "__x86_64__", "__aarch64__", "__SSE2__", "__AVX__", "__AVX2__", "__AVX512F__"),
+    *(
+        "__APPLE__",
+        "__linux__",
+        "__x86_64__",
+        "__aarch64__",
+        "__SSE2__",
+        "__AVX__",
+        "__AVX2__",
+        "__AVX512F__",
+    ),
     *("POCL_DEVICE_ADDRESS_BITS", "cl_khr_fp16", "cl_khr_fp64", "cl_khr_int64", "cl_khr_subgroups"),
 )
 _MACRO_TEXT_BYTES = 2**16
@@ -117,7 +126,9 @@ class Driver:
         """A listed device may fail every build, or build and then run nothing."""
         result, items = np.zeros(1, np.uint32), 64
         try:
-            self._fill(self.build(_source("self_test.cl"), "self_test", Options().for_compiler), result, items)
+            self._fill(
+                self.build(_source("self_test.cl"), "self_test", Options().for_compiler), result, items
+            )
         except BuildError as error:
             raise Refusal.of("no_device", f"it does not build: {str(error)[:500]}") from None
         if result[0] != (expected := sum(item * item for item in range(items))):
@@ -135,7 +146,9 @@ class Driver:
         names = dict.fromkeys([*predefined(options.standard).particular, *_VENDOR_MACROS, *self.extensions])
         listed = "".join(f"#ifdef {name}\nDEFINED({name})\n#endif\n" for name in names if name.isidentifier())
         try:
-            kernel = self.build(_source("macros.cl").replace("\nLIST\n", f"\n{listed}"), "macros", options.for_compiler)
+            kernel = self.build(
+                _source("macros.cl").replace("\nLIST\n", f"\n{listed}"), "macros", options.for_compiler
+            )
         except BuildError as error:
             message = f"this device does not build with {' '.join(options.for_compiler)}: {str(error)[:500]}"
             raise Refusal.of("build_failed", message, ("options",)) from None

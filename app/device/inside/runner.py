@@ -35,7 +35,10 @@ class Runner:
     def run(self, job: Job, arrays: Mapping[str, Array]) -> Done:
         self.programs.take_build_ms()
         buffers = {buffer.name: buffer for buffer in job.plan.buffers}
-        steps = [Step(self.driver, self.programs, launch, buffers, job.checks != "off") for launch in job.plan.launches]
+        steps = [
+            Step(self.driver, self.programs, launch, buffers, job.checks != "off")
+            for launch in job.plan.launches
+        ]
         done = Done(contained=all(step.prepared.contained for step in steps))
         if not job.build_only and steps:
             self.announce(Phase(name="run"))
@@ -53,7 +56,9 @@ class Runner:
 
 
 class _Execution:
-    def __init__(self, runner: Runner, job: Job, steps: list[Step], arrays: Mapping[str, Array], contained: bool) -> None:
+    def __init__(
+        self, runner: Runner, job: Job, steps: list[Step], arrays: Mapping[str, Array], contained: bool
+    ) -> None:
         self._runner = runner
         self._transfers = runner.transfers
         self._job = job
@@ -74,7 +79,9 @@ class _Execution:
         times, faulted = [], False
         for _ in range(self._job.repeat):
             self._reset()
-            events = [step.enqueue(self._memory, self._marks, slot, None) for slot, step in enumerate(self._steps)]
+            events = [
+                step.enqueue(self._memory, self._marks, slot, None) for slot, step in enumerate(self._steps)
+            ]
             faulted |= any(mark.faulted for mark in self._wait(events))
             times.append(sum(event.profile.end - event.profile.start for event in events) / 1e6)
         done.kernel_ms = statistics.median(times)
@@ -102,7 +109,8 @@ class _Execution:
         self._transfers.download(self._words, self._marks)
         marks = [Mark.read(words) for words in self._words[: len(events)]]
         for step, mark in zip(self._steps, marks, strict=False):
-            if not mark.ran:
+            # A barrier that part of a group never reaches can stop the rest, and is already listed.
+            if not mark.ran and not step.prepared.may_diverge:
                 message = f"the driver reported no error, but {step.prepared.name} did not run to its end"
                 raise Refusal.of("kernel_crashed", message)
         return marks
@@ -128,11 +136,17 @@ class _Execution:
             if step.prepared.instrumented is not None and mark.faulted:
                 self._transfers.download(table, on_device)
                 found = records.read_table(table, step.prepared.instrumented.table.next_id)
-                explained = Explainer(step.prepared, step.launch, step.buffers, mark.local_size).explain(found)
+                explained = Explainer(step.prepared, step.launch, step.buffers, mark.local_size).explain(
+                    found
+                )
                 findings += explained[0]
                 notes += explained[1]
             if mark.out_of_records:
-                notes.append(step.prepared.note(f"more than {records.CAPACITY} places were at fault; not all are listed"))
+                notes.append(
+                    step.prepared.note(
+                        f"more than {records.CAPACITY} places were at fault; not all are listed"
+                    )
+                )
         if not findings and not notes:
             reason = "a fault was seen in one run but not in the next, from the same inputs; the kernel may have a race"
             notes.append(self._steps[0].prepared.note(reason))

@@ -18,13 +18,20 @@ _NVIDIA_REGISTERS = 65536
 
 class Step:
     def __init__(
-        self, driver: Driver, programs: ProgramCache, launch: Launch, buffers: Mapping[str, Buffer], checked: bool
+        self,
+        driver: Driver,
+        programs: ProgramCache,
+        launch: Launch,
+        buffers: Mapping[str, Buffer],
+        checked: bool,
     ) -> None:
         self._driver = driver
         self._programs = programs
         binding.check_range(launch, driver.traits)
         self.buffers = {
-            name: buffers[argument.buffer] for name, argument in launch.arguments.items() if isinstance(argument, BufferArgument)
+            name: buffers[argument.buffer]
+            for name, argument in launch.arguments.items()
+            if isinstance(argument, BufferArgument)
         }
 
         def bind(prepared: Prepared) -> binding.Bound:
@@ -38,7 +45,9 @@ class Step:
         self._check_local_memory()
 
     def _with_required_size(self, launch: Launch, kernel: cl.Kernel) -> Launch:
-        info = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._driver.device)
+        info = kernel.get_work_group_info(
+            cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._driver.device
+        )
         if not any(required := tuple(info)):
             return launch
         local = launch.local_size or required[: len(launch.global_size)]
@@ -52,25 +61,41 @@ class Step:
     def _check_local_memory(self) -> None:
         """PoCL aborts on a kernel that needs too much, so this is not left to the driver."""
         declared = {
-            node.variable for node in self.prepared.unit.kernel.body.walk() if node.variable and node.variable.type.space == "local"
+            node.variable
+            for node in self.prepared.unit.kernel.body.walk()
+            if node.variable and node.variable.type.space == "local"
         }
-        needed = sum(variable.type.size for variable in declared) + sum(b for b in self._bound if isinstance(b, int))
+        needed = sum(variable.type.size for variable in declared) + sum(
+            b for b in self._bound if isinstance(b, int)
+        )
         if needed > (most := self._driver.traits.local_memory_bytes):
-            message = f"{self.prepared.name} needs {needed:,} bytes of local memory, but the device has {most:,}"
+            message = (
+                f"{self.prepared.name} needs {needed:,} bytes of local memory, but the device has {most:,}"
+            )
             raise binding.invalid_launch("args", message)
 
     def build_explanation(self) -> None:
         self._programs.kernel(self._compiled, explain=True)
 
-    def enqueue(self, memory: Mapping[str, cl.Buffer], marks: cl.Buffer, slot: int, records: cl.Buffer | None) -> cl.Event:
+    def enqueue(
+        self, memory: Mapping[str, cl.Buffer], marks: cl.Buffer, slot: int, records: cl.Buffer | None
+    ) -> cl.Event:
         """With `records`, faults are counted there; without, they only raise the mark's flag."""
         arguments: list[object] = [
-            memory[bound.name] if isinstance(bound, Buffer) else cl.LocalMemory(bound) if isinstance(bound, int) else bound
+            memory[bound.name]
+            if isinstance(bound, Buffer)
+            else cl.LocalMemory(bound)
+            if isinstance(bound, int)
+            else bound
             for bound in self._bound
         ]
         arguments += [marks, np.uint32(slot * MARK_WORDS)]
         if self.prepared.instrumented is not None:
-            sizes = [bound.nbytes if isinstance(bound, Buffer) else bound for bound in self._bound if not isinstance(bound, bytes)]
+            sizes = [
+                bound.nbytes if isinstance(bound, Buffer) else bound
+                for bound in self._bound
+                if not isinstance(bound, bytes)
+            ]
             arguments += [records, np.uint32(0), *map(np.uint64, sizes)]
         while True:
             kernel = self._programs.kernel(self._compiled, explain=records is not None)

@@ -1,0 +1,49 @@
+"""Tests run on the best real OpenCL device, or on the one that FENCEPOST_DEVICE names. With none they fail."""
+
+import contextlib
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from app.device.pool import Devices
+from app.service.runs import Service
+from app.settings import Settings
+from kernels.registry import OPS
+from schemas.base import parse
+from schemas.kernel import KernelRequest
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def service():
+    configuration = Settings()
+    with contextlib.closing(Devices(configuration)) as devices:
+        yield Service(devices, configuration)
+
+
+@pytest.fixture(scope="session")
+def cpu_only(service):
+    """For kernels that crash, hang or run wild unchecked, which a GPU that others share must be spared."""
+    if service.devices.pick(None).info.type != "cpu":
+        pytest.skip("this kernel is only safe on a CPU device")
+
+
+@pytest.fixture(scope="session")
+def run_op(service):
+    def run(name, **body):
+        return service.run_op(OPS[name], parse(OPS[name].request, body))
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def run_kernel(service):
+    def run(source, *args, global_size=(1,), checks="bounds", **rest):
+        body = {"source": source, "args": list(args), "global_size": list(global_size), "checks": checks}
+        return service.run_kernel(parse(KernelRequest, body | rest))
+
+    return run
