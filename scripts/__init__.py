@@ -1,0 +1,1 @@
+"""Tools for working on a checkout. None of them is installed with the service."""
