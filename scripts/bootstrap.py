@@ -49,7 +49,7 @@ def _succeeds(*command: str | Path) -> bool:
 
 def _add_pip() -> bool:
     """Debian and Ubuntu ship Python without ensurepip, but often have a pip somewhere else."""
-    if _succeeds(PYTHON, "-m", "ensurepip"):
+    if _succeeds(PYTHON, "-m", "ensurepip", "--default-pip"):
         return True
     for wheel in SYSTEM_WHEELS.glob("pip-*.whl"):
         if _succeeds(PYTHON, wheel / "pip", "install", "--no-index", wheel):
