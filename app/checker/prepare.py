@@ -51,19 +51,23 @@ class Prepared:
         return split_lines(self._files[at.file])[at.line - 1].strip()
 
     def text(self, explain: bool) -> str:
+        # OpenCL C 1.1 has no static functions.
+        common: dict[str, object] = {"static": ""} if self.dialect.standard == "CL1.1" else {}
+        mark = _library("mark.cl", tuple(common.items()))
         if self.instrumented is None:
-            text = _library("mark.cl", ()) + rewrite.plain(self.unit, list(self._files))
+            text = mark + rewrite.plain(self.unit, list(self._files))
         else:
             ids = self.instrumented.table.next_id
             macros = {
-                "EXPLAIN": int(explain),
+ **common,
+ "EXPLAIN": int(explain),
                 "WIDE_ATOMICS": int(self.dialect.wide_atomics),
                 "OBJECTS": ids if self.instrumented.needs_objects else 0,
                 "RECORDS": records.CAPACITY,
                 "ID_LIMIT": f"{ids}u",
                 "PROBLEM_LIMIT": records.PROBLEM_LIMIT,
             }
-            library = _library("mark.cl", ()) + _library("runtime.cl", tuple(macros.items()))
+            library = mark + _library("runtime.cl", tuple(macros.items()))
             text = f"{library}enum {{ __fp_OBJECTS = {macros['OBJECTS'] or 1} }};\n{self.instrumented.text}"
         hygiene.screen_text(text)
         return text

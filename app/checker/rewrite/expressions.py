@@ -18,11 +18,28 @@ class Expressions:
         self.scope = scope
         self._text = scope.text
         self._statement = statement
+        self._divisors: set[Node] = set()
 
     def value(self, node: Node) -> str:
         return self.traced(node).text
 
     def traced(self, node: Node) -> Traced:
+        if node.kind in (Kind.BINARY, Kind.ASSIGN) and node.word.rstrip("=") in ("/", "%"):
+            self._divisors.add(node.children[1])
+        traced = self._rewrite(node)
+        return Traced(self._never_zero(node, traced.text)) if node in self._divisors else traced
+
+    def _never_zero(self, divisor: Node, text: str) -> str:
+        """OpenCL leaves a quotient by 0 unspecified, but a CPU traps, and a bad read yields just that 0."""
+        kind = divisor.type
+        if "int" not in (kind.dtype or "") or all(
+            part.kind in (Kind.CONSTANT, Kind.CAST, Kind.PARENS) for part in divisor.walk()
+        ):
+            return text
+        value, name = self.scope.name("v"), kind.name
+        return block(f"{name} {value} = {text};", f"{value} = {value} == ({name})0 ? ({name})1 : {value};", f"{value};")
+
+    def _rewrite(self, node: Node) -> Traced:
         match node.kind:
             case Kind.CONSTANT | Kind.STRING:
                 return Traced(self._text.of(node), is_null=node.type.form == "pointer")

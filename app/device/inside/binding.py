@@ -46,7 +46,10 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
     bound: Bound = []
     for parameter in kernel.parameters:
         try:
-            bound.append(_bind_one(parameter, launch.arguments.get(parameter.name), buffers, device))
+            bound.append(_bind_one(parameter, launch.arguments.get(parameter.name), buffers))
+            # Our own kernels may move a tensor in whatever units suit them.
+            if isinstance(buffer := bound[-1], Buffer) and not launch.program.trusted:
+                _check_buffer(parameter.type.target, buffer, device)
         except _Mismatch as mismatch:
             faults.append(
                 (parameter.name, f"the parameter {parameter.name} ({parameter.type.name}) {mismatch}")
@@ -65,9 +68,7 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
     return bound
 
 
-def _bind_one(
-    parameter: Variable, argument: Argument | None, buffers: Mapping[str, Buffer], device: DeviceTraits
-) -> Buffer | int | bytes:
+def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[str, Buffer]) -> Buffer | int | bytes:
     kind = parameter.type
     if kind.form == "opaque":
         raise _Mismatch("is of a kind that cannot be passed: images, samplers and pipes are not supported")
@@ -80,7 +81,7 @@ def _bind_one(
     if kind.form == "pointer":
         if not isinstance(argument, BufferArgument):
             raise _Mismatch("needs a buffer, with a role and a shape")
-        return _buffer(kind.target, buffers[argument.buffer], device)
+        return buffers[argument.buffer]
     if isinstance(argument, StructArgument):
         raw = base64.b64decode(argument.base64)
         if len(raw) != kind.size:
@@ -99,7 +100,7 @@ def _interchangeable(one: str, other: str) -> bool:
     )
 
 
-def _buffer(target: Type, buffer: Buffer, device: DeviceTraits) -> Buffer:
+def _check_buffer(target: Type, buffer: Buffer, device: DeviceTraits) -> None:
     dtype = target.innermost.dtype
     raw = dtype is None or target.size == 1 or buffer.dtype == "uint8"
     if not raw and not _interchangeable(dtype or "", buffer.dtype):
@@ -112,7 +113,6 @@ def _buffer(target: Type, buffer: Buffer, device: DeviceTraits) -> Buffer:
         raise _Mismatch(
             f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}"
         )
-    return buffer
 
 
 def _scalar(kind: Type, dtype: str, argument: ScalarArgument) -> bytes:

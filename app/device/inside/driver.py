@@ -1,5 +1,6 @@
 """One device's context and queue: building, the self-test, and asking the driver what it defines."""
 
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 
@@ -33,6 +34,8 @@ _VENDOR_MACROS = (
     *("POCL_DEVICE_ADDRESS_BITS", "cl_khr_fp16", "cl_khr_fp64", "cl_khr_int64", "cl_khr_subgroups"),
 )
 _MACRO_TEXT_BYTES = 2**16
+# PoCL's log names a file on the server, which means nothing to a caller.
+_TEMPORARY_FILE = re.compile(r"/\S+\.cl(?::\d+)*:? ?")
 
 
 class BuildError(Exception):
@@ -110,7 +113,7 @@ class Driver:
             program._build(" ".join(options).encode(), None)
         except cl.Error as error:
             log = program.get_build_info(self.device, cl.program_build_info.LOG)
-            raise BuildError(log.strip() or str(error)) from None
+            raise BuildError(_TEMPORARY_FILE.sub("", log).strip() or str(error)) from None
         return cl.Kernel(program, kernel)
 
     def _fill(self, kernel: cl.Kernel, result: Array, items: int, *scalars: np.generic) -> None:

@@ -1,6 +1,6 @@
 // Writes out the driver's predefined macros. The host puts a DEFINED(NAME) for each in place of LIST.
-#define QUOTE(...) #__VA_ARGS__
-#define SPELL(...) QUOTE(__VA_ARGS__)
+#define QUOTE(value) #value
+#define SPELL(value) QUOTE(value)
 #define DEFINED(name) #name " " SPELL(name) "\n"
 
 constant char text[] = "\n"

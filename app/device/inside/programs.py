@@ -62,7 +62,7 @@ class ProgramCache:
             if compiled.prepared.instrumented is None:
                 raise compiled.prepared.refusal(str(error)) from None
             cause = next((line for line in str(error).splitlines() if "error" in line), str(error))
-            reason = f"the driver could not build the checked kernel ({cause.rpartition('.cl:')[2][:200]})"
+            reason = f"the driver could not build the checked kernel ({cause[:200]})"
             compiled.prepared = compiled.prepared.unchecked(reason)
             self._build_or_fall_back(compiled)
 

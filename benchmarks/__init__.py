@@ -1,0 +1,1 @@
+"""Measures Fencepost beside its peers: `python -m benchmarks`."""
