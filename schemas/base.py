@@ -16,8 +16,9 @@ MAX_REPORTED = 50
 def suggestion(word: str, known: Iterable[str]) -> str:
     """Names the nearest of `known`, or all of them where none is near."""
     names = list(known)
-    nearest = difflib.get_close_matches(word[:100], names, n=1, cutoff=0.5)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"expected one of: {', '.join(names)}"
+    folded = {name.lower(): name for name in names}
+    nearest = difflib.get_close_matches(word[:100].lower(), folded, n=1, cutoff=0.5)
+    return f"did you mean {folded[nearest[0]]!r}?" if nearest else f"expected one of: {', '.join(names)}"
 
 
 def reject(message: str, code: Code = "invalid_request") -> PydanticCustomError:
@@ -75,6 +76,13 @@ def _problem(detail: ErrorDetails, body: object) -> Problem:
     message = detail["msg"].removeprefix("Value error, ")
     if detail["type"] in ("model_type", "model_attributes_type"):
         message = "Input should be a JSON object"
+    if detail["type"] in ("union_tag_invalid", "union_tag_not_found"):
+        key = detail["ctx"]["discriminator"].strip("'")
+        loc, message = (*loc, key), "Field required"
+        if detail["type"] == "union_tag_invalid":
+            known = [tag.strip("'") for tag in detail["ctx"]["expected_tags"].split(", ")]
+            tag = detail["ctx"]["tag"]
+            message = f"{reprlib.repr(tag)} is unknown; {suggestion(tag, known)}"
     if message.startswith("Input should"):
         message = f"{message.removeprefix('Input ')}, not {reprlib.repr(detail['input'])}"
     return Problem(code=code, loc=loc, message=f"{spell_loc(loc) or 'the request'}: {message}")

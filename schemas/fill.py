@@ -59,6 +59,8 @@ class Random(Strict):
         if not {type(low), type(high)} <= {int, float}:
             raise reject("fill.low and fill.high must be numbers")
         floating = np.dtype(dtype).kind == "f"
+        if not floating and (low % 1 or high % 1):
+            raise reject(f"fill.low and fill.high must be whole numbers for {dtype}, not {low} and {high}")
         if low > high or (low == high and not floating):
             raise reject(f"fill random has nothing to draw from: low is {low} and high is {high}")
         if not math.isfinite(high - low):
@@ -72,7 +74,8 @@ class Random(Strict):
         for start in range(0, flat.size, _PIECE):
             piece = flat[start : start + _PIECE]
             if flat.dtype.kind == "f":
-                piece[:] = generator.uniform(low, high, piece.size)
+                # Adding 0.0 turns -0.0, which NumPy takes to lie below 0, into 0.0.
+                piece[:] = generator.uniform(low, high + 0.0, piece.size)
             else:
                 wide = np.uint64 if high > 2**63 else np.int64
                 piece[:] = generator.integers(int(low), int(high), piece.size, dtype=wide)

@@ -91,7 +91,8 @@ class GatherRequest(OpRequest):
             count=count,
             positions=positions.tolist(),
             values=values,
-            message=f"{subject} outside [{self.lowest_index}, {self.extent}), the range of axis {self.axis} of x: "
+            message=f"{subject} outside [{self.lowest_index}, {self.extent}), "
+            f"the range of axis {self.axis} of x: "
             f"{listed}{', and more' if count > len(values) else ''}",
             hint='"out_of_range": "wrap" lets a negative index count from the end' if wrappable else None,
         )

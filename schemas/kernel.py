@@ -1,6 +1,7 @@
 """The request that runs a caller's own kernel."""
 
 import re
+from base64 import b64encode
 from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -46,8 +47,11 @@ class Argument(Tensor):
             self._allow(given, "local memory", "local_bytes")
         elif self.value is not None:
             self._allow(given, "a scalar", "value", "dtype")
+            lanes = self.value if isinstance(self.value, list) else [self.value]
+            if not all(isinstance(lane, int | float | str) for lane in lanes):
+                raise reject(f"{self.name}'s value must be a number, or a flat list of them for a vector")
         elif self.base64 is not None and given == ["base64"]:
-            values.decode_base64(self.base64)
+            self.base64 = b64encode(values.decode_base64(self.base64)).decode()
         else:
             raise reject(
                 f"{self.name} needs a role (input, output or inout) if it is a buffer, "

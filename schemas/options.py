@@ -30,6 +30,6 @@ class RunOptions(Strict):
     checks: Checks = "bounds"
     returns: Returns = "data"
     repeat: int = Field(1, ge=1, description="Runs from the same inputs; `kernel_ms` is their median.")
-    ignore: list[Ignore] = []
+    ignore: list[Ignore] = Field([])
     device: str | None = Field(None, description="`gpu`, `cpu`, an id from /v1/devices, or part of a name.")
     timeout_s: float | None = Field(None, gt=0, description="For all the runs together, without the build.")

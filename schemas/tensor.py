@@ -59,7 +59,9 @@ class Tensor(Strict):
 
     @model_validator(mode="after")
     def _decode(self, info: ValidationInfo) -> Self:
-        self._read(info.context or {})
+        # Pydantic calls this again, without the files, whenever a tensor is put into another model.
+        if self._given is None:
+            self._read(info.context or {})
         return self
 
     def _read(self, files: Mapping[str, bytes]) -> None:
@@ -95,7 +97,10 @@ class Tensor(Strict):
             message = f"{source} has shape {spell_shape(array.shape)}, but shape is {spell_shape(self.shape)}"
             raise reject(message, "shape_mismatch")
         elif array.size != self.spec.size:
-            message = f"{source} has {array.size} values, but shape {spell_shape(self.shape)} takes {self.spec.size}"
+            message = (
+                f"{source} has {array.size} values, "
+                f"but shape {spell_shape(self.shape)} takes {self.spec.size}"
+            )
             raise reject(message, "shape_mismatch")
         self._given = array.reshape(self.shape)
 

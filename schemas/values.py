@@ -87,7 +87,10 @@ def cast_exactly(values: Array, dtype: str) -> Array:
         if cast.dtype.kind == "f":
             lost = np.isinf(cast) & np.isfinite(values)
         else:
-            lost = (cast.astype(values.dtype) != values) | ((cast < 0) != (values < 0))
+            # What a cast makes of a value out of range depends on the processor, so it cannot tell.
+            low, high = integer_range(dtype)
+            wide = values.astype(np.float64) if values.dtype.kind in "fb" else values
+            lost = (wide < low) | (wide >= high + 1) | (cast.astype(values.dtype) != values)
     if lost.any():
         position = int(lost.argmax())
         raise _cannot_hold(dtype, values.flat[position].item(), position, values.size)

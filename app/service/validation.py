@@ -28,7 +28,7 @@ def enforce_limits(limits: Limits, options: RunOptions, tensors: Mapping[Loc, Te
 
 
 def validate_op(request: OpRequest, limits: Limits, for_run: bool = False) -> Validation:
-    """For a run, values are needed, and are judged here only if that can refuse it: the device judges the rest."""
+    """A run needs values. They are judged here only if that can refuse it; the device judges the rest."""
     outputs, errors = request.infer()
     inputs = request.tensors()
     specs: dict[Loc, TensorSpec] = {loc: tensor.spec for loc, tensor in inputs.items()}
@@ -43,7 +43,7 @@ def validate_op(request: OpRequest, limits: Limits, for_run: bool = False) -> Va
             if request.judges_values_first() or not for_run
             else Validation(valid=True)
         )
-    for loc, tensor in inputs.items() if for_run else ():
+    for loc, tensor in inputs.items() if for_run and verdict.valid else ():
         if not tensor.has_values:
             message = f"{spell_loc(loc)} has no values; give data, base64, fill or file"
             verdict.errors.append(Problem(code="invalid_request", loc=loc, message=message))
