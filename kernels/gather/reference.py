@@ -7,6 +7,9 @@ from schemas.values import Array
 
 
 def reference(request: GatherRequest) -> dict[str, Array]:
+    spec = request.infer()[0]["dst"]
+    if not spec.size:  # Its other axes may be far too long to pad or to walk.
+        return {"dst": np.empty(spec.shape, spec.dtype)}
     indices = request.indices.array().astype(np.int64)
     inside = (indices >= request.lowest_index) & (indices < request.extent)
     # One slice of zeros is appended to the axis, for the indices outside it to take.

@@ -8,6 +8,8 @@ from schemas.values import Array
 
 
 def reference(request: GemmRequest) -> dict[str, Array]:
+    if not (spec := request.infer()[0]["dst"]).size:  # Its other axes may be far too long to walk.
+        return {"dst": np.empty(spec.shape)}
     a, b = request.a.array().astype(np.float64), request.b.array().astype(np.float64)
     with np.errstate(all="ignore"):
         dst = request.alpha * ((a.mT if request.transpose_a else a) @ (b.mT if request.transpose_b else b))
