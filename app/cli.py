@@ -47,8 +47,8 @@ def _listen(settings: Settings) -> socket.socket:
     """Binds before the slow search for devices, so that a port in use is reported at once."""
     if not (is_loopback(settings.host) or settings.needs_key or settings.insecure_no_key):
         _fail(
-            f"refusing to listen on {settings.host} with no API key, since anyone who can reach it could run code "
-            "on this machine; set FENCEPOST_API_KEYS, or pass --insecure-no-key"
+            f"refusing to listen on {settings.host} with no API key, since anyone who can reach it could "
+            "run code on this machine; set FENCEPOST_API_KEYS, or pass --insecure-no-key"
         )
     listener = socket.socket(
         socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP
@@ -56,9 +56,12 @@ def _listen(settings: Settings) -> socket.socket:
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((settings.host, settings.port))
+        # Until it listens, a second server could bind the same port.
+        listener.listen()
     except OSError as error:
         _fail(
-            f"cannot listen on {settings.host}:{settings.port}: {error.strerror}; choose another with --host or --port"
+            f"cannot listen on {settings.host}:{settings.port}: {error.strerror}; "
+            "choose another with --host or --port"
         )
     return listener
 
@@ -88,7 +91,6 @@ def serve(
         _fail(str(refusal))
     with contextlib.closing(found), listener:
         server = uvicorn.Server(uvicorn.Config(create_app(settings, found), log_level="info", ws="none"))
-        listener.listen()
         chosen = found.served[0].info if found.served else None
         address = f"[{settings.host}]" if ":" in settings.host else settings.host
         typer.echo(f"Device: {chosen.name} ({chosen.type}, {chosen.platform})" if chosen else "Device: none")

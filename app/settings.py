@@ -5,10 +5,13 @@ from pathlib import Path
 from typing import Annotated
 
 from platformdirs import user_cache_path
-from pydantic import BaseModel, BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from schemas.errors import Loc, Refusal
+
+# A socket cannot wait for much longer than this.
+Seconds = Annotated[float, Field(gt=0, le=2_000_000)]
 
 
 def _split(value: object) -> object:
@@ -31,13 +34,16 @@ class Limits(BaseModel):
     max_data_elements: int = Field(2**26, gt=0, description='Of outputs returned as JSON lists (`"data"`).')
     max_repeat: int = Field(1000, gt=0)
     max_requests: int = Field(64, gt=0, description="Running or waiting at one time.")
-    timeout_s: float = Field(60, gt=0, description="For a request that gives no `timeout_s`.")
-    max_timeout_s: float = Field(600, gt=0)
-    build_timeout_s: float = Field(120, gt=0, description="For checking and compiling a kernel.")
+    timeout_s: Seconds = Field(60, description="For a request that gives no `timeout_s`.")
+    max_timeout_s: Seconds = 600
+    build_timeout_s: Seconds = Field(120, description="For checking and compiling a kernel.")
 
     def enforce(self, limit: str, value: float, what: str, loc: Loc = (), advice: str = "") -> None:
         if value > (allowed := getattr(self, limit)):
-            message = f"{what} is {value:,}, above the limit {limit} of {allowed:,} (FENCEPOST_{limit.upper()}){advice}"
+            message = (
+                f"{what} is {value:,}, above the limit {limit} of {allowed:,} "
+                f"(FENCEPOST_{limit.upper()}){advice}"
+            )
             raise Refusal.of("limit_exceeded", message, loc)
 
 
@@ -48,7 +54,7 @@ class Settings(BaseSettings, Limits):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
-    device: str | None = None
+    device: Annotated[str, AfterValidator(str.lower)] | None = None
     workers: int = Field(
         1, ge=1, description="For each device: this many for ops, and as many for callers' kernels."
     )

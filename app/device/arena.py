@@ -19,7 +19,7 @@ def _room(buffer: Buffer) -> int:
 
 
 def create(buffers: Sequence[Buffer]) -> int:
-    """The descriptor of a new, zeroed arena. It has no name, so a container's small /dev/shm does not limit it."""
+    """The descriptor of a new, zeroed arena. It has no name, so a small /dev/shm does not limit it."""
     size = sum(map(_room, buffers)) + _ALIGNMENT
     if not hasattr(os, "memfd_create"):
         with tempfile.TemporaryFile() as file:

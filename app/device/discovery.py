@@ -77,9 +77,11 @@ def discover(settings: Settings, may_fetch: bool) -> list[DeviceInfo]:
     if settings.device == NO_DEVICE:
         return []
     found = survey({})
-    if settings.device not in (None, "cpu") or any(d.usable and d.answers_to(settings.device) for d in found):
+    if settings.device == "gpu" or any(d.usable and d.answers_to(settings.device) for d in found):
         return found
-    if may_fetch and settings.fetch_pocl and not pocl.is_fetched(settings.cache_dir):
+    # An id or a name may mean the PoCL that is already here, but a mistyped one must not start a download.
+    any_cpu_will_do = settings.device in (None, "cpu")
+    if may_fetch and settings.fetch_pocl and any_cpu_will_do and not pocl.is_fetched(settings.cache_dir):
         pocl.fetch(settings.cache_dir)
     if pocl.is_fetched(settings.cache_dir):
         found += survey(pocl.environment(settings.cache_dir), len(found))

@@ -50,7 +50,10 @@ def fetch(cache: Path) -> None:
                 asyncio.run(_install(cache))
                 (_prefix(cache) / ".complete").touch()
     except ImportError:
-        message = f"no OpenCL device works; {INSTALL_ADVICE}, or add the extra that fetches PoCL: pip install py-rattler"
+        message = (
+            f"no OpenCL device works; {INSTALL_ADVICE}, "
+            "or add the extra that fetches PoCL: pip install py-rattler"
+        )
         raise Refusal.of("no_device", message) from None
     except Exception as error:  # Rattler's errors share no base class.
         raise Refusal.of("no_device", f"PoCL could not be fetched ({error}); {INSTALL_ADVICE}") from None

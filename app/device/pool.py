@@ -1,5 +1,6 @@
 """Hands jobs to a device's workers, and replaces a worker that has died or can no longer be trusted."""
 
+import contextlib
 import os
 import queue
 from dataclasses import dataclass
@@ -73,8 +74,10 @@ class Device:
                 else self._run_callers(seat, job, timeout_s)
             )
         finally:
+            # A replacement loads its driver while this reply is on its way, or else the next job starts one.
             if not self._closed:
-                _ = seat.worker  # A replacement loads its driver while this reply is on its way.
+                with contextlib.suppress(OSError):
+                    _ = seat.worker
             free.put(seat)
 
     def _execute(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
@@ -91,12 +94,15 @@ class Device:
     def _run_callers(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
         """A run that is not contained gets a worker that has served no one, and is that worker's last."""
         build = job.model_copy(update={"build_only": True})
-        built = seat.worker.ask(build, Done, self._build_s, timeout_s)
-        if not built.contained and seat.worker.has_run:
+        worker = seat.worker
+        # A build alone leaves a caller's source and scalars in the worker, even one that is refused.
+        has_served, worker.has_served = worker.has_served, True
+        built = worker.ask(build, Done, self._build_s, timeout_s)
+        if not built.contained and has_served:
             seat.renew()
         contained = False
         try:
-            seat.worker.has_run = True
+            seat.worker.has_served = True
             result = self._execute(seat, job, timeout_s)
             contained = result.report.contained
         finally:

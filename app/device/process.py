@@ -61,7 +61,7 @@ class Worker:
                 start_new_session=True,
             )
         self._channel = Channel(ours)
-        self.has_run = False
+        self.has_served = False
 
     @property
     def alive(self) -> bool:
