@@ -73,7 +73,9 @@ def clblast_gemm(device: DeviceInfo, a: Array, b: Array, repeat: int) -> Measure
     shape = (_ROW_MAJOR, _NO_TRANSPOSE, _NO_TRANSPOSE, size(m), size(n), size(k))
     # Left to itself, CLBlast allocates this in every call, which a careful user would avoid.
     scratch_bytes, queue_handle = size(), ctypes.byref(handle(queue.int_ptr))
-    library.CLBlastSGemmTempBufferSize(*shape, *left[1:], *right[1:], *result[1:], queue_handle, ctypes.byref(scratch_bytes))
+    library.CLBlastSGemmTempBufferSize(
+        *shape, *left[1:], *right[1:], *result[1:], queue_handle, ctypes.byref(scratch_bytes)
+    )
     scratch = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(scratch_bytes.value, 4))
 
     def call() -> None:

@@ -63,7 +63,9 @@ def gather(device: DeviceInfo, rows: int, width: int, repeat: int) -> Work:
         amount=2 * rows * width * x.itemsize / 1e6,
         unit="GB/s",
         peers={
-            "torch": partial(peers.with_torch, device, lambda torch, x, i: torch.index_select(x, 0, i), [x, indices], repeat),
+            "torch": partial(
+                peers.with_torch, device, lambda torch, x, i: torch.index_select(x, 0, i), [x, indices], repeat
+            ),
             "NumPy (CPU)": partial(peers.numpy_gather, x, indices, repeat),
         },
     )

@@ -70,9 +70,7 @@ class LocalArgument(BaseModel, frozen=True):
     nbytes: int
 
 
-Argument = Annotated[
-    BufferArgument | ScalarArgument | StructArgument | LocalArgument, Field(discriminator="kind")
-]
+Argument = Annotated[BufferArgument | ScalarArgument | StructArgument | LocalArgument, Field(discriminator="kind")]
 
 
 class Launch(BaseModel, frozen=True):

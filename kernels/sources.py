@@ -20,8 +20,6 @@ def program(path: str, macros: Mapping[str, object], headers: Mapping[str, str] 
         source=read(path),
         name=path,
         headers=(*((name, read(name)) for name in _SHARED), *(headers or {}).items()),
-        options=tuple(
-            f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in macros.items()
-        ),
+        options=tuple(f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in macros.items()),
         trusted=True,
     )

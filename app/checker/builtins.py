@@ -1,6 +1,7 @@
 """What each built-in function of OpenCL C does with memory and with its work-group."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,13 +33,13 @@ WAIT = "wait_group_events"
 # They take a pointer, but touch nothing through it.
 NO_ACCESS = ("prefetch", "get_fence")
 
+_CONVERSION = re.compile(r"%[-+ #0-9.]*(?:v[0-9]+)?[hl]*(.)")
+_ESCAPED_PERCENT = re.compile(r"\\(?:x0*25|0?45)")
 _SAME_IN_GROUP = re.compile(
     r"get_(?:group_id|num_groups|(?:enqueued_)?local_size|global_size|global_offset|work_dim|image_\w+)"
     r"|work_group_(?:all|any|broadcast|reduce_\w+)"
 )
-_OWN_TO_ITEM = re.compile(
-    r"(?:get|atom|atomic|read|write|reserve|clock|sub_group|work_group|intel|amd|arm)_\w+|printf"
-)
+_OWN_TO_ITEM = re.compile(r"(?:get|atom|atomic|read|write|reserve|clock|sub_group|work_group|intel|amd|arm)_\w+|printf")
 
 
 def effects(name: str) -> list[Effect] | None:
@@ -69,3 +70,12 @@ def is_collective(name: str) -> bool:
 def is_same_in_group(name: str) -> bool:
     """Whether equal arguments give every work-item of a group the same result."""
     return bool(_SAME_IN_GROUP.fullmatch(name)) or not _OWN_TO_ITEM.fullmatch(name)
+
+
+def prints_safely(template: str, literals: Sequence[bool]) -> bool:
+    """Whether printf reads nothing but its arguments. `literals` says which of them are string literals."""
+    conversions = [letter for letter in _CONVERSION.findall(template) if letter != "%"]
+    if len(conversions) > len(literals) or _ESCAPED_PERCENT.search(template):
+        return False
+    pairs = zip(conversions, literals, strict=False)
+    return all(is_literal if letter == "s" else letter in "diouxXfFeEgGaAcp" for letter, is_literal in pairs)

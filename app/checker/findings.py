@@ -86,9 +86,7 @@ class Explainer:
             argument = self._launch.arguments[memory.name]
             if not isinstance(argument, LocalArgument):
                 buffer = self._buffers[memory.name]
-                return _Target(
-                    memory.name, memory.space, buffer.itemsize, buffer.size, _C_NAMES[buffer.dtype]
-                )
+                return _Target(memory.name, memory.space, buffer.itemsize, buffer.size, _C_NAMES[buffer.dtype])
             size = argument.nbytes
         unit = memory.element.size or 1
         return _Target(
@@ -111,7 +109,8 @@ class Explainer:
         if lead.problem >= Problem.FIRST_DIMENSION:
             dimension = site.dimensions[lead.problem - Problem.FIRST_DIMENSION]
             extent = dimension.extent
-            message = f"{accesses} outside {dimension.of}, which has {_plural(extent, 'element')}: {_span('index', first, last)}"
+            indices = _span("index", first, last)
+            message = f"{accesses} outside {dimension.of}, which has {_plural(extent, 'element')}: {indices}"
         else:
             message = _message(lead.problem, accesses, site, target, first, last)
             first, last = first // target.unit, last // target.unit
@@ -154,9 +153,7 @@ def _kind(record: Record, site: Site) -> Kind:
     return "out_of_bounds_read" if site.mode == "read" else "out_of_bounds_write"
 
 
-def _message(
-    problem: int, accesses: str, site: Site, target: _Target, first_byte: int, last_byte: int
-) -> str:
+def _message(problem: int, accesses: str, site: Site, target: _Target, first_byte: int, last_byte: int) -> str:
     first, last = first_byte // target.unit, last_byte // target.unit
     elements = _span("element", first, last)
     if target.name is None:
@@ -168,5 +165,7 @@ def _message(
     if problem == Problem.READ_ONLY:
         return f"{accesses} to {target}, whose role is input: {elements}"
     if first < 0 <= last:
-        return f"{accesses} before the start and past the end of {target}: as low as element {first} and as high as {last}"
+        return (
+            f"{accesses} before the start and past the end of {target}: as low as element {first} and as high as {last}"
+        )
     return f"{accesses} {'before the start' if first < 0 else 'past the end'} of {target}: {elements}"

@@ -13,8 +13,29 @@ HARMLESS_BUILTINS = {
 }
 # Others can run code unseen (cleanup, constructor), name a foreign symbol (alias) or move an object.
 _ATTRIBUTES = {
-    *["aligned", "packed", "endian", "ext_vector_type", "may_alias", "nosvm", "unused", "used", "deprecated", "fallthrough"],
-    *["always_inline", "noinline", "flatten", "overloadable", "convergent", "noduplicate", "const", "pure", "warn_unused_result"],
+    *[
+        "aligned",
+        "packed",
+        "endian",
+        "ext_vector_type",
+        "may_alias",
+        "nosvm",
+        "unused",
+        "used",
+        "deprecated",
+        "fallthrough",
+    ],
+    *[
+        "always_inline",
+        "noinline",
+        "flatten",
+        "overloadable",
+        "convergent",
+        "noduplicate",
+        "const",
+        "pure",
+        "warn_unused_result",
+    ],
     *["reqd_work_group_size", "work_group_size_hint", "vec_type_hint", "opencl_unroll_hint"],
     *["intel_reqd_sub_group_size", "amdgpu_flat_work_group_size", "amdgpu_waves_per_eu"],
 }
@@ -70,12 +91,9 @@ def screen_text(text: str) -> None:
         is_directive = line[0].text == "#"
         rest = line[1:] if is_directive else line
         if is_directive and not (
-            begins_with(rest, [("line",)])
-            or begins_with(rest, [("pragma", *words) for words in KNOWN_PRAGMAS])
+            begins_with(rest, [("line",)]) or begins_with(rest, [("pragma", *words) for words in KNOWN_PRAGMAS])
         ):
             raise build_failed("a directive would reach the driver", line[0].at._replace(line=1, column=1))
         for token in rest:
             if token.kind == "other" or token.text in ("#", "##", "_Pragma", "__has_include"):
-                raise build_failed(
-                    f"{token.text[:20]!r} would reach the driver", token.at._replace(line=1, column=1)
-                )
+                raise build_failed(f"{token.text[:20]!r} would reach the driver", token.at._replace(line=1, column=1))

@@ -59,8 +59,8 @@ class Prepared:
         else:
             ids = self.instrumented.table.next_id
             macros = {
- **common,
- "EXPLAIN": int(explain),
+                **common,
+                "EXPLAIN": int(explain),
                 "WIDE_ATOMICS": int(self.dialect.wide_atomics),
                 "OBJECTS": ids if self.instrumented.needs_objects else 0,
                 "RECORDS": records.CAPACITY,
@@ -78,9 +78,7 @@ class Prepared:
         return NotChecked(reason=reason, kernel=self.name, file=at.file, line=at.line)
 
     def unchecked(self, reason: str, at: Location | None = None) -> "Prepared":
-        return replace(
-            self, instrumented=None, not_checked=(self.note(f"no access was checked: {reason}", at),)
-        )
+        return replace(self, instrumented=None, not_checked=(self.note(f"no access was checked: {reason}", at),))
 
     def refusal(self, log: str) -> Refusal:
         """A driver's build log for the unchecked text, on the caller's own lines."""
@@ -95,9 +93,7 @@ class Prepared:
 @lru_cache(maxsize=64)
 def _library(name: str, macros: tuple[tuple[str, object], ...]) -> str:
     definitions = "".join(f"#define {macro} {value}\n" for macro, value in macros)
-    tokens = Preprocessor({}, {}).run(
-        definitions + files("app.checker").joinpath(name).read_text("utf-8"), name
-    )
+    tokens = Preprocessor({}, {}).run(definitions + files("app.checker").joinpath(name).read_text("utf-8"), name)
     return " ".join(f"\n{token.text}\n" if token.kind == "pragma" else token.text for token in tokens) + "\n"
 
 
@@ -119,9 +115,7 @@ def check(kernel: Prepared, roles: Mapping[str, str]) -> Prepared:
     """The kernel at level `bounds`. `roles` has the role of each parameter that is given a buffer."""
     read_only = {name for name, role in roles.items() if role == "input"}
     try:
-        instrumented = rewrite.instrument(
-            kernel.unit, kernel.dialect, read_only, wipe=not kernel.program.trusted
-        )
+        instrumented = rewrite.instrument(kernel.unit, kernel.dialect, read_only, wipe=not kernel.program.trusted)
         unproved = uniformity.unproved(kernel.unit, read_only)
     except Uncheckable as obstacle:
         return kernel.unchecked(f"the checker cannot follow {obstacle}", obstacle.at)

@@ -36,9 +36,7 @@ def unproved(unit: Unit, read_only: Collection[str]) -> list[Node]:
     """The barriers, async copies and other collective calls that work-items may not meet alike."""
     analysis = _Analysis()
     writable = [p.type.form == "pointer" and p.name not in read_only for p in unit.kernel.parameters]
-    analysis.call(
-        unit.kernel, tuple(Level.SHARED if each else Level.FIXED for each in writable), divergent=False
-    )
+    analysis.call(unit.kernel, tuple(Level.SHARED if each else Level.FIXED for each in writable), divergent=False)
     return sorted(analysis.unproved, key=lambda node: node.first)
 
 
@@ -222,11 +220,7 @@ class _Frame:
         if operand.type.form == "array":
             return self._address(operand)
         level = self.run(operand)
-        return (
-            max(level, Level.SHARED)
-            if node.type.form == "pointer" and operand.type.form != "pointer"
-            else level
-        )
+        return max(level, Level.SHARED) if node.type.form == "pointer" and operand.type.form != "pointer" else level
 
     def _call(self, node: Node) -> Level:
         arguments = tuple(self.run(argument) for argument in node.children)
@@ -235,13 +229,7 @@ class _Frame:
         name = node.word
         if builtins.is_collective(name):
             # An event is not a value that work-items could disagree about.
-            agreed = (
-                arguments[:-1]
-                if name in builtins.ASYNC_COPIES
-                else arguments
-                if name.endswith("barrier")
-                else ()
-            )
+            agreed = arguments[:-1] if name in builtins.ASYNC_COPIES else arguments if name.endswith("barrier") else ()
             if self._divergent or Level.VARYING in agreed:
                 self._analysis.unproved.add(node)
         if not builtins.is_same_in_group(name):
@@ -257,6 +245,4 @@ class _Frame:
 def _has_case(node: Node) -> bool:
     if node.kind is Kind.SWITCH:
         return False
-    return (node.kind is Kind.LABEL and node.word in ("case", "default")) or any(
-        map(_has_case, node.children)
-    )
+    return (node.kind is Kind.LABEL and node.word in ("case", "default")) or any(map(_has_case, node.children))

@@ -28,9 +28,7 @@ def plan(request: GatherRequest, device: DeviceTraits) -> Plan:
     )
     report = Buffer.holding("report", Tensor.of(np.zeros(1 + LISTED_INDICES, np.uint32)), "inout")
     if indices.size >= 2**32:
-        raise Refusal.of(
-            "limit_exceeded", f"gather takes fewer than 2^32 indices, not {indices.size}", ("indices",)
-        )
+        raise Refusal.of("limit_exceeded", f"gather takes fewer than 2^32 indices, not {indices.size}", ("indices",))
 
     row_bytes = math.prod(x.shape[request.position + 1 :]) * x.itemsize
     unit = next(width for width in _UNITS if row_bytes % width == 0)
@@ -48,9 +46,7 @@ def plan(request: GatherRequest, device: DeviceTraits) -> Plan:
         {
             "unit_t": _UNITS[unit],
             "given_t": _INDEX_TYPES[indices.dtype],
-            "index_t": "ulong"
-            if max(x.nbytes // unit, dst.nbytes // unit, indices.size) >= _NARROW_UNITS
-            else "uint",
+            "index_t": "ulong" if max(x.nbytes // unit, dst.nbytes // unit, indices.size) >= _NARROW_UNITS else "uint",
             "UNROLL": unroll,
             "LISTED": LISTED_INDICES,
         },

@@ -35,10 +35,15 @@ CPU = Tiling(tile_m=132, tile_n=128, tile_k=128)
 
 # Largest first: a larger tile does more arithmetic for each byte, if there are enough to fill the device.
 GPU = (
-    GpuTiling(tile_m=128, tile_n=128, tile_k=8, item_m=8, item_n=8),
+    GpuTiling(tile_m=128, tile_n=128, tile_k=8, item_m=16, item_n=8),
+    GpuTiling(tile_m=128, tile_n=64, tile_k=16, item_m=8, item_n=4),
     GpuTiling(tile_m=64, tile_n=64, tile_k=16, item_m=4, item_n=4),
     GpuTiling(tile_m=32, tile_n=32, tile_k=16, item_m=4, item_n=4),
 )
+
+
+# A compute unit needs about 256 work-items to hide its waits.
+_BUSY_ITEMS = 230
 
 
 def choose(device: DeviceTraits, batches: int, m: int, n: int) -> Tiling:
@@ -48,6 +53,6 @@ def choose(device: DeviceTraits, batches: int, m: int, n: int) -> Tiling:
     for tiling in usable:
         tiles = tiling.tiles(m, n)
         mostly_inside = 2 * m * n > tiles * tiling.tile_m * tiling.tile_n
-        if mostly_inside and batches * tiles >= 0.9 * device.compute_units:
+        if mostly_inside and batches * tiles * tiling.items >= _BUSY_ITEMS * device.compute_units:
             return tiling
     return usable[-1]

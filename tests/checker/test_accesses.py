@@ -69,7 +69,8 @@ CASES = {
     ),
     "null": Case("global int *p = n ? 0 : out; p[1] = 2;", 0, 2, 1, (WRITE, None, 1, 1)),
     "NULL passed on": Case(
-        "put(out, 0); put(NULL, n);", 1, 1, 0, (WRITE, None, 0, 0), "void put(global int *p, int skip) { if (!skip) *p = 1; }"
+        "put(out, 0); put(NULL, n);", 1, 1, 0, (WRITE, None, 0, 0),
+        "void put(global int *p, int skip) { if (!skip) *p = 1; }"
     ),
     "unset pointer": Case("global int *p; if (!n) p = out; *p = 2;", 0, 2, 1, (WRITE, None, 0, 0)),
     # Vectors.
@@ -168,7 +169,8 @@ CASES = {
         "int a[4] = {0, 0, 0, 9}, b[2]; int *p[] = {a, b}; out[0] = p[n][3];", 0, 9, 1, (READ, "b", 3, 3)
     ),
     "pointer to a pointer": Case(
-        "skip(&in, n); out[0] = *in;", 7, 17, 8, (READ, "in", 8, 8), "void skip(const global int **p, int i) { *p += i; }"
+        "skip(&in, n); out[0] = *in;", 7, 17, 8, (READ, "in", 8, 8),
+        "void skip(const global int **p, int i) { *p += i; }"
     ),
     "pointer through local memory": Case(
         f"global int *local shared; shared = out; {FENCE} shared[n] = 2;", 7, 2, 8, (WRITE, "out", 8, 8)
@@ -237,12 +239,14 @@ def test_a_bad_read_yields_zero_and_a_bad_write_is_dropped_whole(run_kernel, bod
     ("above", "body", "reason"),
     [
         ("", "union { global int *p; ulong bits; } u; u.p = out; *u.p = 1;", "union"),
-        ("", "int *p = (int *)&(int){1}; out[0] = p[n];", "temporary"),
+        ("", "out[0] = *((int[]){1, 2} + n);", "temporary"),
         ("", "out[0] = in[n] ?: 2;", "construct"),
         ("", "global int *p = out; out[0] = *(ulong *)&p != 0;", "pointer's bytes"),
         ('constant char *constant names[] = {"a"};', "out[0] = names[n][0];", "constant holds"),
         ("ulong hide(global int *p) { return (ulong)p; }", "*(global int *)hide(out) = 1;", "could not be traced"),
         ("", 'constant char *s = "a"; printf("%s", s); out[0] = 1;', "printf"),
+        ("", 'printf("%d %s", n, n + 8); out[0] = 1;', "printf"),
+        ("", 'printf("%d %d", n); out[0] = 1;', "printf"),
     ],
 )
 def test_what_cannot_be_followed_is_listed_and_still_runs(run_kernel, above, body, reason):
@@ -261,10 +265,16 @@ def test_printf_of_literals_is_clean_and_its_arguments_are_checked(run_kernel):
 
 
 @pytest.mark.parametrize("standard", ["CL1.1", "CL3.0"])
-@pytest.mark.parametrize("name", ["one helper, two arrays", "array of private pointers", "pointer in a struct", "fract"])
+@pytest.mark.parametrize(
+    "name", ["one helper, two arrays", "array of private pointers", "pointer in a struct", "fract"]
+)
 def test_other_standards_are_checked_alike(run_kernel, standard, name):
     case, options = CASES[name], [f"-cl-std={standard}"]
     good = launch(run_kernel, case.body, case.good, case.above, options=options)
-    assert (good.diagnostics.not_checked, good.diagnostics.status, good.outputs["out"].sum()) == ([], "clean", case.result)
+    assert (good.diagnostics.not_checked, good.diagnostics.status, good.outputs["out"].sum()) == (
+        [],
+        "clean",
+        case.result,
+    )
     (finding,) = launch(run_kernel, case.body, case.bad, case.above, options=options).diagnostics.findings
     assert (finding.kind, finding.buffer, finding.first_index, finding.last_index) == case.finding

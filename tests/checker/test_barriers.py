@@ -90,7 +90,9 @@ def test_a_barrier_that_some_may_miss_is_listed(body):
 )
 def test_each_work_item_keeps_its_own_verdict_after_a_conditional_barrier(run_kernel, shape):
     """A CPU driver compiles a group into loops, and has been seen to give all the first one's branch."""
-    body = shape.replace("SHARE", "t[me] = in[me]; B").replace("TAIL", "if (!me) out[0] = 9; else if (me & 1) out[me] = t[7 - me];")
+    body = shape.replace("SHARE", "t[me] = in[me]; B").replace(
+        "TAIL", "if (!me) out[0] = 9; else if (me & 1) out[me] = t[7 - me];"
+    )
     outcome = run_kernel(
         f"{HEAD}{body}\n}}",
         {"name": "in", "role": "input", "dtype": "int32", "shape": [8], "fill": {"kind": "arange"}},

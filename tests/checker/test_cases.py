@@ -32,7 +32,9 @@ def test_the_fixed_twin_is_clean(service, name):
     assert (diagnostics.status, diagnostics.findings, diagnostics.not_checked) == ("clean", [], [])
 
 
-@pytest.mark.parametrize("name", [n for n, case in CASES.items() if n not in FOUND and "barrier_" not in str(case["expect"])])
+@pytest.mark.parametrize(
+    "name", [n for n, case in CASES.items() if n not in FOUND and "barrier_" not in str(case["expect"])]
+)
 def test_a_fault_that_needs_full_is_never_called_clean_under_full(service, name):
     diagnostics = diagnose(service, CASES[name]["faulty"], "full")
     assert diagnostics.status == "incomplete"

@@ -15,7 +15,9 @@ def floats(name, size, role="input"):
 
 
 def test_a_finding_has_every_field_of_the_interface(run_kernel):
-    outcome = run_kernel(SWIZZLE, floats("weights", 2304), floats("packed", 3072, "output"), global_size=[3072], local_size=[64])
+    outcome = run_kernel(
+        SWIZZLE, floats("weights", 2304), floats("packed", 3072, "output"), global_size=[3072], local_size=[64]
+    )
     (finding,) = outcome.diagnostics.findings
     assert finding.model_dump(exclude_none=True) == {
         "kind": "out_of_bounds_read",
@@ -38,7 +40,9 @@ def test_a_finding_has_every_field_of_the_interface(run_kernel):
 
 
 def test_a_million_faults_are_counted_exactly_and_once_for_all_repeats(run_kernel):
-    outcome = run_kernel(SWIZZLE, floats("weights", 3), floats("packed", 2**20, "output"), global_size=[2**20], repeat=3)
+    outcome = run_kernel(
+        SWIZZLE, floats("weights", 3), floats("packed", 2**20, "output"), global_size=[2**20], repeat=3
+    )
     assert [(f.count, f.last_index) for f in outcome.diagnostics.findings] == [(2**20 - 3, 2**20 - 1)]
 
 
@@ -49,7 +53,9 @@ def test_an_empty_buffer_has_no_inside(run_kernel):
 
 def test_the_lowest_work_item_is_given_in_every_dimension_from_the_offset(run_kernel):
     source = "kernel void k(global float *y) { if (get_global_id(0) > 14 && get_global_id(1) > 22) y[1] = 1; }"
-    outcome = run_kernel(source, floats("y", 1, "output"), global_size=[8, 6], local_size=[4, 2], global_offset=[10, 20])
+    outcome = run_kernel(
+        source, floats("y", 1, "output"), global_size=[8, 6], local_size=[4, 2], global_offset=[10, 20]
+    )
     (finding,) = outcome.diagnostics.findings
     assert finding.count == 9
     assert finding.work_item.model_dump() == {"global_id": [15, 23], "local_id": [1, 1], "group_id": [1, 1]}
@@ -68,12 +74,18 @@ def test_the_largest_group_still_launches_when_checks_take_registers(run_kernel,
         for (int i = 0; i < 96; i++) sum = sum * held[95 - i] + held[i];
         y[get_global_id(0)] = sum;
     }"""
-    outcome = run_kernel(source, floats("x", size + 94), floats("y", size, "output"), global_size=[size], local_size=[size])
+    outcome = run_kernel(
+        source, floats("x", size + 94), floats("y", size, "output"), global_size=[size], local_size=[size]
+    )
     assert [(f.count, f.work_item.global_id) for f in outcome.diagnostics.findings] == [(1, [size - 1])]
 
 
 def test_accesses_of_one_macro_use_are_one_finding_on_the_line_that_uses_it(run_kernel):
-    source = '#include "lib/sides.h"\nkernel void k(global const float *x, global float *y) {\n  y[0] = SIDES(x);\n  y[0] += far(x);\n}'
+    source = """#include "lib/sides.h"
+kernel void k(global const float *x, global float *y) {
+  y[0] = SIDES(x);
+  y[0] += far(x);
+}"""
     header = "#define SIDES(p) ((p)[-1] + (p)[4])\n\nfloat far(global const float *p) { return p[9]; }"
     outcome = run_kernel(source, floats("x", 4), floats("y", 1, "output"), headers={"lib/sides.h": header})
     assert [(f.file, f.line, f.column, f.count, f.first_index, f.last_index) for f in outcome.diagnostics.findings] == [

@@ -84,7 +84,14 @@ def test_conditions_see_the_devices_own_extensions(run_kernel, service):
 
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_lines_and_columns_are_the_callers_own(run_kernel, newline):
-    lines = ["\ufeff#define TWO \\", "  2", "#line 500", "/* é\x0c\u2028", "*/ kernel void k(global int *out) {", "\t/* ü */ out[TWO] = 1; }"]
+    lines = [
+        "\ufeff#define TWO \\",
+        "  2",
+        "#line 500",
+        "/* é\x0c\u2028",
+        "*/ kernel void k(global int *out) {",
+        "\t/* ü */ out[TWO] = 1; }",
+    ]
     (finding,) = run_kernel(newline.join(lines), OUT).diagnostics.findings
     assert (finding.line, finding.column, finding.source_line) == (6, 10, "/* ü */ out[TWO] = 1; }")
 
@@ -117,7 +124,7 @@ def test_no_file_of_the_server_can_be_reached(run_kernel, tmp_path, above, check
     assert "the_secret" not in refused.value.body().model_dump_json()
 
 
-@pytest.mark.parametrize("text", ['#include "a"', 'int a;\n %: define a', 'a _Pragma("x")', "#pragma GCC dependency a"])
+@pytest.mark.parametrize("text", ['#include "a"', "int a;\n %: define a", 'a _Pragma("x")', "#pragma GCC dependency a"])
 def test_the_final_text_is_screened_afresh(text):
     with pytest.raises(Refusal, match="would reach the driver"):
         hygiene.screen_text(text)
@@ -171,5 +178,5 @@ def test_a_source_that_may_not_be_built_is_refused_on_its_line(run_kernel, above
 def test_an_error_that_only_the_driver_sees_is_placed_on_the_callers_line(run_kernel):
     # The front end's clang knows _Countof; the drivers' are older.
     with pytest.raises(Refusal) as refused:
-        run_kernel(kernel("int a[2];\nout[0] = _Countof(a);"), OUT)
+        run_kernel(kernel("\nout[0] = _Countof(int[2]);"), OUT)
     assert (refused.value.code, refused.value.problems[0].line) == ("build_failed", 4)

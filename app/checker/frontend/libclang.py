@@ -85,15 +85,11 @@ def predefined(standard: str) -> Predefined:
         if cursor.kind != cindex.CursorKind.MACRO_DEFINITION:
             continue
         name, file = cursor.spelling, cursor.location.file
-        if name == _NEEDED_BY_CLANG or (
-            file and file.name == _BASE and not name.startswith(("cl_", "__opencl"))
-        ):
+        if name == _NEEDED_BY_CLANG or (file and file.name == _BASE and not name.startswith(("cl_", "__opencl"))):
             at = Location("options", 1, 1)
             tokens = lex_fragment(header[cursor.extent.start.offset : cursor.extent.end.offset].decode(), at)
             _, macro = define(tokens, at)
-            macros[name] = replace(
-                macro, kept=macro.parameters is None or bool(REINTERPRETATION.fullmatch(name))
-            )
+            macros[name] = replace(macro, kept=macro.parameters is None or bool(REINTERPRETATION.fullmatch(name)))
         elif not name.endswith("_C"):  # __INT64_C and its like take arguments, and have no value to ask for.
             particular.append(name)
     return Predefined(macros, tuple(dict.fromkeys(particular)))
@@ -116,9 +112,7 @@ def errors(unit: Any) -> list[Any]:
 def declarations(unit: Any) -> list[Any]:
     """The top-level declarations that the request made."""
     return [
-        cursor
-        for cursor in unit.cursor.get_children()
-        if (file := cursor.location.file) and file.name.startswith(ROOT)
+        cursor for cursor in unit.cursor.get_children() if (file := cursor.location.file) and file.name.startswith(ROOT)
     ]
 
 

@@ -56,10 +56,7 @@ def read(program: Program, dialect: Dialect) -> Source:
     source = Source(tokens, offsets, libclang.declarations(unit))
     if errors := libclang.errors(unit):
         raise Refusal(
-            [
-                build_problem(error.spelling, tokens[source.token_at(error.location.offset)].at)
-                for error in errors
-            ]
+            [build_problem(error.spelling, tokens[source.token_at(error.location.offset)].at) for error in errors]
         )
     _compare(program, dialect, source, libclang.declarations(strict))
     return source

@@ -73,13 +73,9 @@ class TreeBuilder:
 
     def span(self, cursor: Any) -> tuple[int, int]:
         lib, extent, offset = cindex.conf.lib, cursor.extent, ctypes.c_uint()
-        lib.clang_getInstantiationLocation(
-            lib.clang_getRangeStart(extent), None, None, None, ctypes.byref(offset)
-        )
+        lib.clang_getInstantiationLocation(lib.clang_getRangeStart(extent), None, None, None, ctypes.byref(offset))
         first = self._source.token_at(offset.value)
-        lib.clang_getInstantiationLocation(
-            lib.clang_getRangeEnd(extent), None, None, None, ctypes.byref(offset)
-        )
+        lib.clang_getInstantiationLocation(lib.clang_getRangeEnd(extent), None, None, None, ctypes.byref(offset))
         return first, max(first, self._source.token_at(offset.value - 1))
 
     def variable(self, cursor: Any) -> Variable:
@@ -89,10 +85,7 @@ class TreeBuilder:
             kind = self._types.convert((cursor if definition is None else definition).type)
             if cursor.kind == C.PARM_DECL and kind.form == "array":
                 kind = self._decay(kind)
-            static = (
-                cursor.kind == C.VAR_DECL
-                and cindex.conf.lib.clang_Cursor_hasVarDeclGlobalStorage(cursor) == 1
-            )
+            static = cursor.kind == C.VAR_DECL and cindex.conf.lib.clang_Cursor_hasVarDeclGlobalStorage(cursor) == 1
             self._variables[key] = Variable(
                 name=cursor.spelling,
                 type=kind,
@@ -120,9 +113,7 @@ class TreeBuilder:
         return node
 
     def _unknown(self, node: Node, what: str = "") -> Uncheckable:
-        shown = " ".join(
-            token.text for token in self._tokens[node.first : min(node.last + 1, node.first + 6)]
-        )
+        shown = " ".join(token.text for token in self._tokens[node.first : min(node.last + 1, node.first + 6)])
         return Uncheckable(what or f"the construct `{shown}`", self._tokens[node.first].at)
 
     def _check_ranges(self, node: Node) -> None:
@@ -219,9 +210,7 @@ class TreeBuilder:
                 raise self._unknown(node)
         elif kind in (C.BINARY_OPERATOR, C.COMPOUND_ASSIGNMENT_OPERATOR):
             node.word = self._tokens[operands[0].last + 1].text
-            node.kind = (
-                Kind.ASSIGN if node.word.endswith("=") and node.word not in _COMPARISONS else Kind.BINARY
-            )
+            node.kind = Kind.ASSIGN if node.word.endswith("=") and node.word not in _COMPARISONS else Kind.BINARY
         elif kind == C.ARRAY_SUBSCRIPT_EXPR:
             # `i[p]` is `p[i]`.
             node.kind, node.children = (
@@ -263,7 +252,8 @@ class TreeBuilder:
         if node.word != "for":
             parts[1], parts[3] = written if node.word == "while" else written[::-1]
             return parts
-        index, ends = node.first + 2, []
+        index = node.first + 2
+        ends: list[int] = []
         while len(ends) < 2:
             index = hygiene.closing(self._tokens, index)
             ends += [index] if self._tokens[index].text == ";" else []

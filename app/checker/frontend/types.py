@@ -87,11 +87,7 @@ class Types:
                 element.puns_pointer,
             )
         name = _QUALIFIERS.sub("", clang.spelling)
-        return (
-            self._record(clang, name, space, size)
-            if kind == TypeKind.RECORD
-            else Type("opaque", name, space, size)
-        )
+        return self._record(clang, name, space, size) if kind == TypeKind.RECORD else Type("opaque", name, space, size)
 
     def _record(self, clang: Any, name: str, space: Space, size: int) -> Type:
         declaration = clang.get_declaration()
@@ -103,8 +99,6 @@ class Types:
         fields = [self.convert(field.type) for field in clang.get_fields()]
         self._open_records.remove(key)
         holds_pointer = any(field.holds_pointer for field in fields)
-        overlaid = declaration.kind == CursorKind.UNION_DECL and any(
-            field.form != "pointer" for field in fields
-        )
+        overlaid = declaration.kind == CursorKind.UNION_DECL and any(field.form != "pointer" for field in fields)
         puns = (holds_pointer and overlaid) or any(field.puns_pointer for field in fields)
         return Type("record", name, space, size, holds_pointer=holds_pointer, puns_pointer=puns)

@@ -33,13 +33,9 @@ class Preprocessor:
     def __init__(self, macros: Mapping[str, Macro], headers: Mapping[str, str]) -> None:
         counter = itertools.count()
         self._macros = {
-            "__LINE__": Macro(
-                compute=lambda token: token._replace(kind="number", text=str(self._line(token)))
-            ),
+            "__LINE__": Macro(compute=lambda token: token._replace(kind="number", text=str(self._line(token)))),
             "__FILE__": Macro(compute=lambda token: token._replace(kind="string", text=self._file(token))),
-            "__COUNTER__": Macro(
-                compute=lambda token: token._replace(kind="number", text=str(next(counter)))
-            ),
+            "__COUNTER__": Macro(compute=lambda token: token._replace(kind="number", text=str(next(counter)))),
             "__has_include": Macro(compute=lambda token: token),
             **macros,
         }
@@ -126,7 +122,7 @@ class Preprocessor:
         first = stream.take()
         if first is None or first.text != "(":
             return [first] if first else []
-        operand = []
+        operand: list[Token] = []
         while (token := stream.take()) is not None:
             if token.text == ")":
                 return operand

@@ -36,9 +36,7 @@ def define(line: list[Token], at: Location) -> tuple[str, Macro]:
             named = len(listed) > 1 and listed[-2].kind == "name"
             listed = listed[:-1] if named else [*listed[:-1], Token("name", "__VA_ARGS__", at)]
         parameters = tuple(token.text for token in listed[::2])
-        well_formed = all(
-            token.text == "," if i % 2 else token.kind == "name" for i, token in enumerate(listed)
-        )
+        well_formed = all(token.text == "," if i % 2 else token.kind == "name" for i, token in enumerate(listed))
         if not well_formed or (listed and len(listed) % 2 == 0) or len(set(parameters)) < len(parameters):
             raise build_failed(f"the parameters of {name} are not a list of distinct names", at)
         for token, following in zip(body, [*(token.text for token in body[1:]), ""], strict=False):
@@ -108,9 +106,7 @@ class Expander:
         elif macro.variadic and len(arguments) == len(parameters) - 1:
             arguments.append([])
         if len(arguments) != len(parameters):
-            message = (
-                f"the macro {name.text} takes {len(parameters)} arguments, but is given {len(arguments)}"
-            )
+            message = f"the macro {name.text} takes {len(parameters)} arguments, but is given {len(arguments)}"
             raise build_failed(message, name.at)
         return dict(zip(parameters, arguments, strict=True)), token
 

@@ -27,11 +27,7 @@ class Token(NamedTuple):
 def build_problem(message: str, at: Location) -> Problem:
     return Problem(
         code="build_failed",
-        loc=("source",)
-        if at.file == "source"
-        else ("options",)
-        if at.file == "options"
-        else ("headers", at.file),
+        loc=("source",) if at.file == "source" else ("options",) if at.file == "options" else ("headers", at.file),
         message=f"{at.file}:{at.line}:{at.column}: {message}",
         file=at.file,
         line=at.line,

@@ -35,11 +35,7 @@ def _passes_a_pun(node: Node) -> bool:
 
 
 def _either(check: Guard, allowed: str, refused: str = "") -> str:
-    return (
-        f"if ({check.allowed}) {{ {allowed} }} else {{ {check.report} {refused} }}"
-        if check.allowed
-        else allowed
-    )
+    return f"if ({check.allowed}) {{ {allowed} }} else {{ {check.report} {refused} }}" if check.allowed else allowed
 
 
 def read(evaluator: Evaluator, node: Node) -> Traced:
@@ -104,9 +100,7 @@ def write(evaluator: Evaluator, node: Node) -> Traced:
         setup.append(f"{scope.type_of(operand)} {name} = {text};")
     applied, pretended = (scope.text.splice(node, [(target, to), *operands]) for to in (lvalue, blank))
     refused = f"{type_name} {blank} = {zero(kind, type_name)}; {value} = {pretended};"
-    return Traced(
-        block(*setup, f"{type_name} {value};", _either(check, f"{value} = {applied};", refused), f"{value};")
-    )
+    return Traced(block(*setup, f"{type_name} {value};", _either(check, f"{value} = {applied};", refused), f"{value};"))
 
 
 def _note_shared_pointer(evaluator: Evaluator, node: Node, kind: Type) -> None:
@@ -114,9 +108,7 @@ def _note_shared_pointer(evaluator: Evaluator, node: Node, kind: Type) -> None:
     if _is_static(node.children[0]):
         raise Uncheckable("a pointer in a program-scope variable", evaluator.scope.unit.at(node))
     if kind.form == "pointer" and kind.target.space == "private":
-        evaluator.scope.give_up_on(
-            node, "a pointer to private memory is stored where other work-items can read it"
-        )
+        evaluator.scope.give_up_on(node, "a pointer to private memory is stored where other work-items can read it")
 
 
 def _write_pointer(evaluator: Evaluator, node: Node, lvalue: str, check: Guard) -> Traced:

@@ -26,27 +26,34 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
     if effects and pointers == [node.children[effect.pointer] for effect in effects]:
         return Traced(_guarded(evaluator, node, effects))
     if name == "printf":
-        if not all(_is_literal(argument) or not _may_be_text(argument) for argument in pointers):
-            scope.give_up_on(
-                node, "printf is given a string that is not a literal; its reads were not checked"
-            )
-    elif (pointers and name not in builtins.NO_ACCESS) or node.type.holds_pointer or "_image" in name:
+        return Traced(_printf(evaluator, node))
+    if (pointers and name not in builtins.NO_ACCESS) or node.type.holds_pointer or "_image" in name:
         scope.give_up_on(node, f"the checker does not know what {name} does with memory")
-    texts = [
-        (argument, scope.text.of(argument) if _is_literal(argument) else evaluator.value(argument))
-        for argument in node.children
-    ]
+    texts = [(argument, evaluator.value(argument)) for argument in node.children]
     return Traced(scope.text.splice(node, texts), ANY_ORIGIN if node.type.holds_pointer else NO_ORIGIN)
 
 
-def _is_literal(node: Node) -> bool:
+def _literal(scope: Scope, node: Node) -> str | None:
+    """A string literal's text, escapes and all."""
     while node.kind in (Kind.CAST, Kind.PARENS):
         node = node.children[0]
-    return node.kind is Kind.STRING
+    if node.kind is not Kind.STRING:
+        return None
+    return "".join(token.text[1:-1] for token in scope.unit.tokens[node.first : node.last + 1])
 
 
-def _may_be_text(pointer: Node) -> bool:
-    return pointer.type.target.form != "void"
+def _printf(evaluator: Evaluator, node: Node) -> str:
+    """OpenCL defines %s for literals alone. With anything else a driver reads wild, so the call is left out."""
+    scope = evaluator.scope
+    literals = [_literal(scope, argument) for argument in node.children]
+    texts = [
+        (argument, evaluator.value(argument) if literal is None else scope.text.of(argument))
+        for argument, literal in zip(node.children, literals, strict=True)
+    ]
+    if literals[0] is not None and builtins.prints_safely(literals[0], [text is not None for text in literals[1:]]):
+        return scope.text.splice(node, texts)
+    scope.give_up_on(node, "this printf was left out: it lacks an argument, or a string of it is not a literal")
+    return block(*(f"(void)({text});" for _, text in texts), "-1;")
 
 
 def _helper(evaluator: Evaluator, node: Node) -> Traced:
@@ -114,9 +121,7 @@ class _Arguments:
             given = self.node.children[effect.offset]
             while given.kind is Kind.CAST and not given.word:
                 given = given.children[0]
-            start += " + " + scaled(
-                f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride)
-            )
+            start += " + " + scaled(f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride))
         access = f"{origin}, {offset}, {size or element * effect.elements}, {askew}"
         self.setup += [
             f"const long {offset} = {start};",
@@ -151,9 +156,7 @@ def _async_copy(evaluator: Evaluator, node: Node) -> str:
     scope = evaluator.scope
     arguments = _Arguments(evaluator, node, len(node.children) - 1)
     target, _, count, *stride = arguments.names
-    strides = [
-        stride[0] if stride and node.children[side].type.target.space == "global" else "1" for side in (0, 1)
-    ]
+    strides = [stride[0] if stride and node.children[side].type.target.space == "global" else "1" for side in (0, 1)]
     verdicts = [scope.name("k"), scope.name("k")]
     modes: tuple[Mode, Mode] = ("write", "read")
     for side, mode in enumerate(modes):
@@ -168,9 +171,7 @@ def _async_copy(evaluator: Evaluator, node: Node) -> str:
         f"for (size_t {i} = 0; {i} < {count}; {i}++) {target}[{i} * {strides[0]}] = 0;"
     )
     names = [*arguments.names[:2], f"(size_t)({' & '.join(verdicts)} ? {count} : 0)", *stride]
-    return block(
-        *arguments.setup, zeros, f"{arguments.invocation([*names, evaluator.value(node.children[-1])])};"
-    )
+    return block(*arguments.setup, zeros, f"{arguments.invocation([*names, evaluator.value(node.children[-1])])};")
 
 
 def _wait(evaluator: Evaluator, node: Node) -> str:

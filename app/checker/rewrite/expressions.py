@@ -64,17 +64,11 @@ class Expressions:
             case Kind.CONDITIONAL if node.type.form == "pointer":
                 return self._choice(node)
             case Kind.LIST | Kind.DESIGNATED:
-                return Traced(
-                    self._text.splice(node, [(child, self.stored(child)) for child in node.children])
-                )
+                return Traced(self._text.splice(node, [(child, self.stored(child)) for child in node.children]))
             case Kind.STATEMENTS if node.type.form != "pointer":
                 return Traced(self._around(node, self._statement(node.children[0])))
-            case Kind.UNARY | Kind.REINTERPRET | Kind.CONDITIONAL | Kind.LITERAL if (
-                node.type.form != "pointer"
-            ):
-                return Traced(
-                    self._text.splice(node, [(child, self.value(child)) for child in node.children])
-                )
+            case Kind.UNARY | Kind.REINTERPRET | Kind.CONDITIONAL | Kind.LITERAL if node.type.form != "pointer":
+                return Traced(self._text.splice(node, [(child, self.value(child)) for child in node.children]))
         shown = self._text.of(node)[:60]
         raise Uncheckable(f"the expression `{shown}`", self.scope.unit.at(node))
 
@@ -129,17 +123,11 @@ class Expressions:
             return Traced(self._text.of(node), scope.origin_of(node.variable))
         if node.kind is Kind.STRING:
             text, pointer, origin = self._text.of(node), scope.name("t"), scope.new_origin()
-            described = scope.describe(
-                f"(*{pointer})", node.type, scope.new_object("a string literal", node.type)
-            )
-            located = block(
-                f"__typeof__(&{text}) {pointer} = &{text};", f"{origin} = {described};", f"{pointer};"
-            )
+            described = scope.describe(f"(*{pointer})", node.type, scope.new_object("a string literal", node.type))
+            located = block(f"__typeof__(&{text}) {pointer} = &{text};", f"{origin} = {described};", f"{pointer};")
             return Traced(f"(*{located})", origin)
         if node.kind not in THROUGH_POINTER:
-            raise Uncheckable(
-                "a pointer to a temporary value or to an array of unknown size", scope.unit.at(node)
-            )
+            raise Uncheckable("a pointer to a temporary value or to an array of unknown size", scope.unit.at(node))
         base = node.children[0]
         inner = self.traced(base) if base.type.form == "pointer" else self._address(base)
         indices = [(index, accesses.offset(self, index, base)) for index in node.children[1:]]
@@ -157,9 +145,7 @@ class Expressions:
             return Traced(text, traced.origin if keeps else NO_ORIGIN)
         if operand.type.form == "pointer":
             if not traced.is_null and _reinterprets_pointers(operand.type.target, wanted.target):
-                raise Uncheckable(
-                    "a cast that reads a pointer's bytes as another type", self.scope.unit.at(node)
-                )
+                raise Uncheckable("a cast that reads a pointer's bytes as another type", self.scope.unit.at(node))
             return traced._replace(text=text)
         if operand.bare.kind is Kind.CONSTANT and operand.bare.word.rstrip("uUlL") in ("0", "NULL"):
             return Traced(text, is_null=True)
@@ -172,7 +158,9 @@ class Expressions:
         scope.needs_objects = True
         site = scope.table.add_site(Site(scope.unit.at(node), "read", space, node.type.name, node.type.size))
         pointer, origin = scope.name("p"), scope.new_origin()
-        recovered = f"__fp_recover(__fp_c, {site}, {scope.address(pointer, space)}, {integer.origin}, {int(space == 'global')})"
+        recovered = (
+            f"__fp_recover(__fp_c, {site}, {scope.address(pointer, space)}, {integer.origin}, {int(space == 'global')})"
+        )
         return Traced(
             block(f"{scope.type_of(node)} {pointer} = {text};", f"{origin} = {recovered};", f"{pointer};"),
             origin,

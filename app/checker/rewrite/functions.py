@@ -29,22 +29,16 @@ class FunctionRewriter:
         scope.origins, scope.companions = [], {}
         for variable in self._carriers(variables):
             scope.companions[variable] = scope.new_origin()
-        own_ids = [
-            scope.id_of(variable) for variable in variables if variable.automatic and variable.addressed
-        ]
+        own_ids = [scope.id_of(variable) for variable in variables if variable.automatic and variable.addressed]
         self._own_objects = f"{own_ids[0]}, {len(own_ids)}" if own_ids else None
 
     def _carriers(self, variables: list[Variable]) -> list[Variable]:
         """The variables that have a companion: pointers, and integers that are given an address."""
         plain = [variable for variable in variables if variable.automatic and not variable.addressed]
-        braced = {
-            node.variable for node in self._nodes if node.children and node.children[0].kind is Kind.LIST
-        }
+        braced = {node.variable for node in self._nodes if node.children and node.children[0].kind is Kind.LIST}
         carriers = {variable for variable in plain if variable.type.form == "pointer"} - braced
         width = self._scope.dialect.address_bits // 8
-        integers = {
-            variable for variable in plain if variable.type.form == "integer" and variable.type.size >= width
-        }
+        integers = {variable for variable in plain if variable.type.form == "integer" and variable.type.size >= width}
         assignments = [
             (node.variable or node.children[0].bare.variable, node.children[-1])
             for node in self._nodes
@@ -76,10 +70,7 @@ class FunctionRewriter:
 
     def _enter_helper(self) -> list[str]:
         pointers = [parameter for parameter in self._function.parameters if parameter.type.form == "pointer"]
-        return [
-            self._receive(parameter, f"__fp_passed[{slot}]")
-            for slot, parameter in enumerate(pointers, start=1)
-        ]
+        return [self._receive(parameter, f"__fp_passed[{slot}]") for slot, parameter in enumerate(pointers, start=1)]
 
     def _enter_kernel(self) -> list[str]:
         scope = self._scope
@@ -94,18 +85,10 @@ class FunctionRewriter:
             if parameter.type.form != "pointer":
                 continue
             target, size, origin = parameter.type.target, f"__fp_size{position}", scope.name("f")
-            object_id = scope.table.add_object(
-                MemoryObject(parameter.name, target.space, target.innermost, None)
-            )
+            object_id = scope.table.add_object(MemoryObject(parameter.name, target.space, target.innermost, None))
             writable = "0" if parameter.name in self._read_only else size
             # A buffer starts on a 128-byte boundary; local memory only as its type demands.
-            alignment = (
-                "128"
-                if target.space != "local"
-                else f"__alignof__(*{parameter.name})"
-                if target.size
-                else "1"
-            )
+            alignment = "128" if target.space != "local" else f"__alignof__(*{parameter.name})" if target.size else "1"
             base = scope.address(parameter.name, target.space)
             statements += [
                 f"const __fp_object {origin} = __fp_describe({base}, {size}, {writable}, {object_id}, {alignment});",
@@ -127,9 +110,7 @@ class FunctionRewriter:
     def _statement(self, node: Node) -> str:
         text = self._scope.text
         if node.kind in _STATEMENTS:
-            return text.splice(
-                node, [(child, self._statement(child)) for child in node.children if child.last >= 0]
-            )
+            return text.splice(node, [(child, self._statement(child)) for child in node.children if child.last >= 0])
         if node.kind is Kind.DECLARATIONS:
             return self._declarations(node)
         if node.kind is Kind.RETURN:
@@ -148,15 +129,11 @@ class FunctionRewriter:
         if traced.is_null:
             return f"do {{ {leave} return {traced.text}; }} while (0)"
         if value.type.form == "pointer":
-            origin = (
-                f"__fp_expired({traced.origin}, {self._own_objects})" if self._own_objects else traced.origin
-            )
+            origin = f"__fp_expired({traced.origin}, {self._own_objects})" if self._own_objects else traced.origin
             leave = f"__fp_passed[0] = {origin}; {leave}"
         if not leave:
             return f"return {traced.text}"
-        return (
-            f"do {{ {scope.type_of(value)} {result} = ({traced.text}); {leave} return {result}; }} while (0)"
-        )
+        return f"do {{ {scope.type_of(value)} {result} = ({traced.text}); {leave} return {result}; }} while (0)"
 
     def _declarations(self, node: Node) -> str:
         scope, replaced, after = self._scope, [], []
@@ -166,9 +143,7 @@ class FunctionRewriter:
             if variable.type.space == "local":
                 after += self._local(declaration, variable)
             elif variable.automatic and declaration.children:
-                replaced.append(
-                    (declaration.children[0], self._initialiser(variable, declaration.children[0]))
-                )
+                replaced.append((declaration.children[0], self._initialiser(variable, declaration.children[0])))
             elif variable.automatic:
                 replaced += self._blank(variable)
         barrier = [_BARRIER] if any(statement.startswith("__fp_wipe") for statement in after) else []
@@ -177,9 +152,7 @@ class FunctionRewriter:
     def _initialiser(self, variable: Variable, node: Node) -> str:
         if variable in self._scope.companions:
             type_name = f"__typeof__(((void)0, {variable.name}))"
-            return self._expressions.into(
-                self._expressions.traced(node), type_name, self._scope.companions[variable]
-            )
+            return self._expressions.into(self._expressions.traced(node), type_name, self._scope.companions[variable])
         return self._expressions.stored(node)
 
     def _blank(self, variable: Variable) -> list[tuple[Node, str]]:
@@ -200,15 +173,11 @@ class FunctionRewriter:
         if not self._is_entry:
             message = f"the local memory of the kernel {self._function.name}, which another kernel calls"
             raise Uncheckable(message, self._scope.unit.at(declaration))
-        statements = (
-            [f"__fp_register(__fp_c, {self._scope.origin_of(variable)});"] if variable.addressed else []
-        )
+        statements = [f"__fp_register(__fp_c, {self._scope.origin_of(variable)});"] if variable.addressed else []
         if not self._wipe:
             return statements
         # Wiping takes a barrier, which is safe only where every work-item arrives, and once.
-        if any(
-            n.word == "goto" or (n.kind is Kind.RETURN and n.first < declaration.first) for n in self._nodes
-        ):
+        if any(n.word == "goto" or (n.kind is Kind.RETURN and n.first < declaration.first) for n in self._nodes):
             self.left_unwiped = True
             return statements
         return [*statements, f"__fp_wipe((__local void *)&{variable.name}, sizeof({variable.name}));"]
@@ -217,8 +186,6 @@ class FunctionRewriter:
 def _mentions_address(value: Node, addresses: set[Variable]) -> bool:
     return any(
         node.variable in addresses
-        or (
-            node.kind is Kind.CAST and node.type.form == "integer" and node.children[0].type.form == "pointer"
-        )
+        or (node.kind is Kind.CAST and node.type.form == "integer" and node.children[0].type.form == "pointer")
         for node in value.walk()
     )

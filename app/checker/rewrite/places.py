@@ -96,9 +96,7 @@ def _whole(evaluator: Evaluator, node: Node) -> Place:
     scope, kind = evaluator.scope, node.type
     if node.variable is not None:
         if not kind.size:
-            raise Uncheckable(
-                f"{node.variable.name}, whose size is not known where it is used", scope.unit.at(node)
-            )
+            raise Uncheckable(f"{node.variable.name}, whose size is not known where it is used", scope.unit.at(node))
         name = node.variable.name
         return Place([], name, scope.origin_of(node.variable), kind.space, name, kind)
     name = scope.name("t")
@@ -107,9 +105,7 @@ def _whole(evaluator: Evaluator, node: Node) -> Place:
         name = f"(*{name})"
     else:
         setup = f"{scope.type_of(node)} {name} = {evaluator.value(node)};"
-    object_id = scope.new_object(
-        "a string literal" if node.kind is Kind.STRING else "a temporary value", kind
-    )
+    object_id = scope.new_object("a string literal" if node.kind is Kind.STRING else "a temporary value", kind)
     return Place([setup], name, scope.describe(name, kind, object_id), kind.space, name, kind)
 
 
@@ -156,28 +152,18 @@ def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> N
         if subscript is not None:
             place.steps.append(scaled(index, subscript.type, f"sizeof({place.span})"))
     # A struct's array of 0 or 1 conventionally runs on to the end of the buffer.
-    open_ended = (
-        place.pointer is not None and kind.form == "array" and kind.length <= (container.kind is Kind.MEMBER)
-    )
+    open_ended = place.pointer is not None and kind.form == "array" and kind.length <= (container.kind is Kind.MEMBER)
     if not open_ended:
         if len(place.bounds) == MAX_DIMENSIONS:
-            raise Uncheckable(
-                f"an access with more than {MAX_DIMENSIONS} subscripts", evaluator.scope.unit.at(node)
-            )
-        written = "".join(
-            token.text for token in evaluator.scope.unit.tokens[container.first : container.last + 1]
-        )
-        place.bounds.append(
-            _Bound(index, Dimension(kind.length, written[:80]), place.in_member or place.in_vector)
-        )
+            raise Uncheckable(f"an access with more than {MAX_DIMENSIONS} subscripts", evaluator.scope.unit.at(node))
+        written = "".join(token.text for token in evaluator.scope.unit.tokens[container.first : container.last + 1])
+        place.bounds.append(_Bound(index, Dimension(kind.length, written[:80]), place.in_member or place.in_vector))
 
 
 def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
     kind = place.span_type
     dimensions = tuple(bound.dimension for bound in place.bounds)
-    site = scope.table.add_site(
-        Site(scope.unit.at(node), mode, place.space, kind.name, kind.size, dimensions)
-    )
+    site = scope.table.add_site(Site(scope.unit.at(node), mode, place.space, kind.name, kind.size, dimensions))
     origin, offset, size, askew = place.origin, scope.name("a"), f"sizeof({place.span})", "0"
     start = f"(long)({scope.address(f'&{place.span}', place.space)} - {origin}.base)"
     conditions = [f"((ulong){bound.index} < {bound.dimension.extent})" for bound in place.bounds]

@@ -57,9 +57,7 @@ def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: b
     text = Text(unit)
     scope = Scope(unit, dialect, text)
     _drop_attributes(unit, text, range(len(unit.tokens)), ("const", "pure"))
-    sizes = [
-        f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.form == "pointer"
-    ]
+    sizes = [f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.form == "pointer"]
     _extend_kernel(unit, text, [*_MARK_PARAMETERS, *_CHECK_PARAMETERS, *sizes])
     for function in unit.reached:
         _keep_calls_well_formed(unit, text, function)
@@ -80,9 +78,7 @@ def _has_mutable_globals(scope: Scope) -> bool:
     for function in scope.unit.reached:
         for node in function.body.walk():
             if node.variable is not None and node.variable.type.space == "global":
-                scope.give_up_on(
-                    node, f"{node.variable.name} is a program-scope variable, which outlives a run"
-                )
+                scope.give_up_on(node, f"{node.variable.name} is a program-scope variable, which outlives a run")
                 return True
     return False
 
@@ -107,9 +103,7 @@ def _extend_helper(unit: Unit, text: Text, function: Function) -> None:
     heads = [range(declaration.first, declaration.opening) for declaration in function.declarations]
     for declaration, head in zip(function.declarations, heads, strict=True):
         if unit.tokens[declaration.opening].text != "(":
-            raise Uncheckable(
-                f"{function.name}, which is declared through a typedef", unit.tokens[head[-1]].at
-            )
+            raise Uncheckable(f"{function.name}, which is declared through a typedef", unit.tokens[head[-1]].at)
         if _takes_nothing(unit, declaration):
             text.replace(declaration.opening, declaration.closing, f"({HELPER_PARAMETERS})")
         else:

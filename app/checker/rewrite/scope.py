@@ -51,9 +51,7 @@ class Scope:
 
     def give_up_on(self, node: Node, reason: str) -> None:
         at = self.unit.at(node)
-        self.not_checked.append(
-            NotChecked(reason=reason, kernel=self.unit.kernel.name, file=at.file, line=at.line)
-        )
+        self.not_checked.append(NotChecked(reason=reason, kernel=self.unit.kernel.name, file=at.file, line=at.line))
 
     def type_of(self, node: Node) -> str:
         """The type of the node's value, with no address space or qualifier, and an array as a pointer."""
@@ -92,9 +90,7 @@ class Scope:
         """The form in which the pointer variable `value` is kept in memory."""
         self.needs_objects = True
         site = self.table.add_site(Site(self.unit.at(node), "write", kind.target.space, kind.name, kind.size))
-        packed = (
-            f"__fp_pack(__fp_c, {site}, {self.address(value, kind.target.space)}, {origin}, sizeof({value}))"
-        )
+        packed = f"__fp_pack(__fp_c, {site}, {self.address(value, kind.target.space)}, {origin}, sizeof({value}))"
         return f"(__typeof__(((void)0, {value})))(size_t){packed}"
 
     def unpack(self, value: str, origin: str, kind: Type) -> str:

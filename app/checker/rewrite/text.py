@@ -7,9 +7,7 @@ from app.checker.syntax import Node, Unit
 
 class Text:
     def __init__(self, unit: Unit) -> None:
-        self._pieces = [
-            f"\n{token.text}\n" if token.kind == "pragma" else token.text for token in unit.tokens
-        ]
+        self._pieces = [f"\n{token.text}\n" if token.kind == "pragma" else token.text for token in unit.tokens]
         # A driver need not build what the launch cannot reach.
         for function in unit.unreached:
             assert function.braces is not None

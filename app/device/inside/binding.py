@@ -51,9 +51,7 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
             if isinstance(buffer := bound[-1], Buffer) and not launch.program.trusted:
                 _check_buffer(parameter.type.target, buffer, device)
         except _Mismatch as mismatch:
-            faults.append(
-                (parameter.name, f"the parameter {parameter.name} ({parameter.type.name}) {mismatch}")
-            )
+            faults.append((parameter.name, f"the parameter {parameter.name} ({parameter.type.name}) {mismatch}"))
     if faults:
         raise Refusal(
             [
@@ -110,9 +108,7 @@ def _check_buffer(target: Type, buffer: Buffer, device: DeviceTraits) -> None:
     if target.space == "constant" and buffer.role != "input":
         raise _Mismatch(f"cannot be written, so its role must be input, not {buffer.role}")
     if target.space == "constant" and buffer.nbytes > device.max_constant_bytes:
-        raise _Mismatch(
-            f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}"
-        )
+        raise _Mismatch(f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}")
 
 
 def _scalar(kind: Type, dtype: str, argument: ScalarArgument) -> bytes:
@@ -126,9 +122,7 @@ def _scalar(kind: Type, dtype: str, argument: ScalarArgument) -> bytes:
         raise _Mismatch(f"cannot take this value: {error.message()}") from None
     if given.shape != ((kind.length,) if kind.form == "vector" else ()):
         raise _Mismatch(
-            f"needs a list of {kind.length} values"
-            if kind.form == "vector"
-            else "needs one value, not a list"
+            f"needs a list of {kind.length} values" if kind.form == "vector" else "needs one value, not a list"
         )
     return given.tobytes().ljust(kind.size, b"\0")  # A vector of 3 takes the room of 4.
 
@@ -145,9 +139,7 @@ def check_range(launch: Launch, device: DeviceTraits) -> None:
         ("global_offset", offset, 0),
     ):
         if given is not None and len(given) != len(size):
-            raise invalid_launch(
-                field, f"{field} has {len(given)} dimensions but global_size has {len(size)}"
-            )
+            raise invalid_launch(field, f"{field} has {len(given)} dimensions but global_size has {len(size)}")
         if given is not None and min(given) < least:
             raise invalid_launch(field, f"{field} is {list(given)}, but each must be at least {least}")
     if math.prod(size) + max(offset or [0]) >= 2 ** (device.address_bits - 1):
@@ -162,6 +154,6 @@ def check_range(launch: Launch, device: DeviceTraits) -> None:
                 "local_size",
                 f"global_size[{axis}] is {whole}, which local_size[{axis}], {part}, does not divide",
             )
-    if math.prod(local) > device.max_work_group_size:
-        message = f"local_size {list(local)} makes {math.prod(local)} work-items, but the device allows {device.max_work_group_size}"
+    if (items := math.prod(local)) > device.max_work_group_size:
+        message = f"local_size {list(local)} has {items} work-items; the device allows {device.max_work_group_size}"
         raise invalid_launch("local_size", message)

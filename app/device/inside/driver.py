@@ -112,7 +112,7 @@ class Driver:
         try:
             program._build(" ".join(options).encode(), None)
         except cl.Error as error:
-            log = program.get_build_info(self.device, cl.program_build_info.LOG)
+            log = str(program.get_build_info(self.device, cl.program_build_info.LOG))
             raise BuildError(_TEMPORARY_FILE.sub("", log).strip() or str(error)) from None
         return cl.Kernel(program, kernel)
 
@@ -129,9 +129,7 @@ class Driver:
         """A listed device may fail every build, or build and then run nothing."""
         result, items = np.zeros(1, np.uint32), 64
         try:
-            self._fill(
-                self.build(_source("self_test.cl"), "self_test", Options().for_compiler), result, items
-            )
+            self._fill(self.build(_source("self_test.cl"), "self_test", Options().for_compiler), result, items)
         except BuildError as error:
             raise Refusal.of("no_device", f"it does not build: {str(error)[:500]}") from None
         if result[0] != (expected := sum(item * item for item in range(items))):
@@ -149,9 +147,7 @@ class Driver:
         names = dict.fromkeys([*predefined(options.standard).particular, *_VENDOR_MACROS, *self.extensions])
         listed = "".join(f"#ifdef {name}\nDEFINED({name})\n#endif\n" for name in names if name.isidentifier())
         try:
-            kernel = self.build(
-                _source("macros.cl").replace("\nLIST\n", f"\n{listed}"), "macros", options.for_compiler
-            )
+            kernel = self.build(_source("macros.cl").replace("\nLIST\n", f"\n{listed}"), "macros", options.for_compiler)
         except BuildError as error:
             message = f"this device does not build with {' '.join(options.for_compiler)}: {str(error)[:500]}"
             raise Refusal.of("build_failed", message, ("options",)) from None

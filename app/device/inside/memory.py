@@ -1,6 +1,7 @@
 """Device memory: a pool of buffers, and copies that go through pinned memory."""
 
 import itertools
+from typing import cast
 
 import numpy as np
 import pyopencl as cl
@@ -57,18 +58,16 @@ class Transfers:
         self._stages: list[Array] = []
         for _ in range(2 if staged else 0):
             pinned = cl.Buffer(driver.context, cl.mem_flags.ALLOC_HOST_PTR, STAGE_BYTES)
-            access = cl.map_flags.READ | cl.map_flags.WRITE
+            access = cast("cl.map_flags", cl.map_flags.READ | cl.map_flags.WRITE)
             self._stages.append(
-                cl.enqueue_map_buffer(self._queue, pinned, access, 0, (STAGE_BYTES,), np.uint8)[0]
+                cl.enqueue_map_buffer(self._queue, pinned, access, 0, (STAGE_BYTES,), np.dtype(np.uint8))[0]
             )
 
     def clear(self, buffer: cl.Buffer, nbytes: int) -> None:
         # A wide pattern is many times faster on a CPU. A pooled buffer's size allows the rounding.
         width = 64 if buffer.size % 64 == 0 else 1
         if nbytes:
-            cl.enqueue_fill_buffer(
-                self._queue, buffer, np.zeros(width, np.uint8), 0, ceil_div(nbytes, width) * width
-            )
+            cl.enqueue_fill_buffer(self._queue, buffer, np.zeros(width, np.uint8), 0, ceil_div(nbytes, width) * width)
 
     def upload(self, buffer: cl.Buffer, array: Array) -> None:
         source = array.reshape(-1).view(np.uint8)
@@ -105,9 +104,7 @@ class Transfers:
             if len(travelling) == len(self._stages):
                 land()
             piece = target[start : start + STAGE_BYTES]
-            event = cl.enqueue_copy(
-                self._queue, stage[: piece.size], buffer, src_offset=start, is_blocking=False
-            )
+            event = cl.enqueue_copy(self._queue, stage[: piece.size], buffer, src_offset=start, is_blocking=False)
             travelling.append((event, piece, stage[: piece.size]))
             self._queue.flush()
         while travelling:

@@ -35,9 +35,7 @@ class ProgramCache:
         spent, self._spent = self._spent, 0.0
         return spent * 1000
 
-    def get(
-        self, launch: Launch, roles: Mapping[str, str] | None, admit: Callable[[Prepared], object]
-    ) -> Compiled:
+    def get(self, launch: Launch, roles: Mapping[str, str] | None, admit: Callable[[Prepared], object]) -> Compiled:
         """`roles` is None with checks off. `admit` may refuse a new kernel before a build is spent on it."""
         key = (launch.program, launch.kernel, None if roles is None else frozenset(roles.items()))
         if key not in self._compiled:

@@ -35,10 +35,7 @@ class Runner:
     def run(self, job: Job, arrays: Mapping[str, Array]) -> Done:
         self.programs.take_build_ms()
         buffers = {buffer.name: buffer for buffer in job.plan.buffers}
-        steps = [
-            Step(self.driver, self.programs, launch, buffers, job.checks != "off")
-            for launch in job.plan.launches
-        ]
+        steps = [Step(self.driver, self.programs, launch, buffers, job.checks != "off") for launch in job.plan.launches]
         done = Done(contained=all(step.prepared.contained for step in steps))
         if not job.build_only and steps:
             self.announce(Phase(name="run"))
@@ -79,9 +76,7 @@ class _Execution:
         times, faulted = [], False
         for _ in range(self._job.repeat):
             self._reset()
-            events = [
-                step.enqueue(self._memory, self._marks, slot, None) for slot, step in enumerate(self._steps)
-            ]
+            events = [step.enqueue(self._memory, self._marks, slot, None) for slot, step in enumerate(self._steps)]
             faulted |= any(mark.faulted for mark in self._wait(events))
             times.append(sum(event.profile.end - event.profile.start for event in events) / 1e6)
         done.kernel_ms = statistics.median(times)
@@ -136,16 +131,12 @@ class _Execution:
             if step.prepared.instrumented is not None and mark.faulted:
                 self._transfers.download(table, on_device)
                 found = records.read_table(table, step.prepared.instrumented.table.next_id)
-                explained = Explainer(step.prepared, step.launch, step.buffers, mark.local_size).explain(
-                    found
-                )
+                explained = Explainer(step.prepared, step.launch, step.buffers, mark.local_size).explain(found)
                 findings += explained[0]
                 notes += explained[1]
             if mark.out_of_records:
                 notes.append(
-                    step.prepared.note(
-                        f"more than {records.CAPACITY} places were at fault; not all are listed"
-                    )
+                    step.prepared.note(f"more than {records.CAPACITY} places were at fault; not all are listed")
                 )
         if not findings and not notes:
             reason = "a fault was seen in one run but not in the next, from the same inputs; the kernel may have a race"

@@ -45,14 +45,14 @@ class Step:
         self._check_local_memory()
 
     def _with_required_size(self, launch: Launch, kernel: cl.Kernel) -> Launch:
-        info = kernel.get_work_group_info(
-            cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._driver.device
-        )
+        info = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._driver.device)
         if not any(required := tuple(info)):
             return launch
         local = launch.local_size or required[: len(launch.global_size)]
         if (*local, 1, 1)[:3] != required:
-            message = f"{self.prepared.name} requires the work-group size {list(required)}, but local_size is {list(local)}"
+            message = (
+                f"{self.prepared.name} requires the work-group size {list(required)}, but local_size is {list(local)}"
+            )
             raise binding.invalid_launch("local_size", message)
         launch = launch.model_copy(update={"local_size": local})
         binding.check_range(launch, self._driver.traits)
@@ -65,13 +65,9 @@ class Step:
             for node in self.prepared.unit.kernel.body.walk()
             if node.variable and node.variable.type.space == "local"
         }
-        needed = sum(variable.type.size for variable in declared) + sum(
-            b for b in self._bound if isinstance(b, int)
-        )
+        needed = sum(variable.type.size for variable in declared) + sum(b for b in self._bound if isinstance(b, int))
         if needed > (most := self._driver.traits.local_memory_bytes):
-            message = (
-                f"{self.prepared.name} needs {needed:,} bytes of local memory, but the device has {most:,}"
-            )
+            message = f"{self.prepared.name} needs {needed:,} bytes of local memory, but the device has {most:,}"
             raise binding.invalid_launch("args", message)
 
     def build_explanation(self) -> None:
