@@ -38,9 +38,22 @@ async def read(request: Request, max_bytes: int) -> Body:
         )
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return Body(await request.body())
+    try:
+        parts = await _parts(request, max_bytes)
+    except ValueError as error:  # The parser's own errors, and those of whatever charset the form names.
+        raise Refusal.of("malformed_request", f"the multipart form cannot be read: {error}") from None
+    if _JSON_PART not in parts:
+        raise Refusal.of(
+            "malformed_request", f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON"
+        )
+    return Body(parts.pop(_JSON_PART), parts)
+
+
+async def _parts(request: Request, max_bytes: int) -> dict[str, bytes]:
     parts: dict[str, bytes] = {}
     async with request.form(max_part_size=max_bytes) as form:
         for name, part in form.multi_items():
+            name.encode()  # Refuses a lone surrogate, which no reply could quote.
             if name in parts:
                 raise Refusal.of("malformed_request", f"the form has two parts named {name!r}")
             if isinstance(part, str) and name != _JSON_PART:
@@ -48,8 +61,4 @@ async def read(request: Request, max_bytes: int) -> Body:
                     "malformed_request", f"the part {name!r} must be a file: with curl, -F {name}=@FILE.npy"
                 )
             parts[name] = part.encode() if isinstance(part, str) else await part.read()
-    if _JSON_PART not in parts:
-        raise Refusal.of(
-            "malformed_request", f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON"
-        )
-    return Body(parts.pop(_JSON_PART), parts)
+    return parts

@@ -1,12 +1,17 @@
 """The one error body, on every route."""
 
+import re
+
 from fastapi import FastAPI, Request
 from fastapi.responses import Response
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
+from kernels.registry import OPS
+from schemas.base import suggestion
 from schemas.errors import Code, Refusal
 
+_OP_PATH = re.compile(r"/v1/ops/([^/]+)(?:/validate)?")
 _STATUSES: dict[Code, int] = {
     "malformed_request": 400,
     "unauthorized": 401,
@@ -29,6 +34,12 @@ def respond(refusal: Refusal) -> Response:
     return Response(body, _STATUSES.get(refusal.code, 422), _HEADERS.get(refusal.code), "application/json")
 
 
+def _not_found(path: str) -> str:
+    if (op := _OP_PATH.fullmatch(path)) and op[1] not in OPS:
+        return f"there is no op named {op[1]!r}; {suggestion(op[1], OPS)}"
+    return f"there is no route {path}; /docs lists them"
+
+
 async def _handle(request: Request, error: Exception) -> Response:
     if isinstance(error, Refusal):
         return respond(error)
@@ -40,14 +51,13 @@ async def _handle(request: Request, error: Exception) -> Response:
         )
     if not isinstance(error, HTTPException):
         return respond(Refusal.of("internal_error", "the server failed; its log has the cause"))
+    path = request.scope["path"]
     if error.status_code == 404:
-        return respond(Refusal.of("not_found", f"there is no route {request.url.path}; /docs lists them"))
+        return respond(Refusal.of("not_found", _not_found(path)))
     if error.status_code != 405:
         return respond(Refusal.of("malformed_request", error.detail))
     allowed = (error.headers or {}).get("Allow", "GET")
-    response = respond(
-        Refusal.of("method_not_allowed", f"{request.url.path} takes {allowed}, not {request.method}")
-    )
+    response = respond(Refusal.of("method_not_allowed", f"{path} takes {allowed}, not {request.method}"))
     response.headers["Allow"] = allowed
     return response
 

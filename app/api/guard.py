@@ -34,7 +34,7 @@ def _is_among(key: bytes, digests: list[bytes]) -> bool:
 
 def _hostname(authority: str) -> str:
     try:
-        return "" if "@" in authority else urlsplit(f"//{authority}").hostname or ""
+        return "" if set(authority) & set("@/?#") else urlsplit(f"//{authority}").hostname or ""
     except ValueError:
         return ""
 
@@ -45,7 +45,7 @@ class Guard:
         self._settings = settings
         self._admins = _digests(settings.admin_keys)
         self._everyone = _digests(settings.api_keys) + self._admins
-        self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins}
+        self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins} - {""}
         self._hosts = {_hostname(origin.partition("://")[2]) for origin in self._origins} - {""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -63,7 +63,11 @@ class Guard:
             if (length := headers.get("content-length", "")).isdecimal():
                 self._check_size(int(length))
         except Refusal as refusal:
-            await respond(refusal)(scope, receive, send)
+            response = respond(refusal)
+            if headers.get("origin", "").lower() in self._origins:
+                # Without these a browser hides the refusal from a page that is allowed to see it.
+                response.headers.update({"Access-Control-Allow-Origin": headers["origin"], "Vary": "Origin"})
+            await response(scope, receive, send)
             return
 
         async def receive_within_limit() -> Message:
@@ -79,11 +83,14 @@ class Guard:
         self._settings.enforce("max_body_bytes", size, "the body's size in bytes")
 
     def _check_site(self, headers: Headers, scheme: str) -> None:
-        """A web page can send requests to this machine, and by rebinding its own name can even seem to live here."""
+        """A web page can send requests to this machine, and by rebinding its name can seem to live here."""
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         name = _hostname(host)
         if is_loopback(self._settings.host) and not is_loopback(name) and name not in self._hosts:
-            message = f"the Host {host!r} is not this machine; if it is a proxy's, add it to FENCEPOST_ALLOWED_ORIGINS"
+            message = (
+                f"the Host {host!r} is not this machine; "
+                "if it is a proxy's, add it to FENCEPOST_ALLOWED_ORIGINS"
+            )
             raise Refusal.of("forbidden", message)
         if origin is not None and origin.lower() not in (f"{scheme}://{host}", *self._origins):
             raise Refusal.of("forbidden", f"the Origin {origin!r} is not among FENCEPOST_ALLOWED_ORIGINS")

@@ -33,13 +33,12 @@ def _summarise(array: Array) -> Summary:
     finite = array if array.dtype.kind != "f" or (mask := np.isfinite(array)).all() else array[mask]
     if not finite.size:
         return Summary(non_finite=array.size)
+    low, high = +finite.min().item(), +finite.max().item()
     with np.errstate(over="ignore", invalid="ignore"):
         mean = finite.mean(dtype=np.float64)
-    if not np.isfinite(mean):
-        mean = (finite / finite.size).sum()
-    return Summary(
-        min=+finite.min().item(), max=+finite.max().item(), mean=mean, non_finite=array.size - finite.size
-    )
+        if not np.isfinite(mean):
+            mean = np.clip((finite / finite.size).sum(), low, high)
+    return Summary(min=low, max=high, mean=float(mean), non_finite=array.size - finite.size)
 
 
 def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> bytes:

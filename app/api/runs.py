@@ -16,13 +16,12 @@ from app.service.validation import validate_op
 from kernels.caller import EXAMPLES
 from kernels.op import Op
 from kernels.registry import OPS
-from schemas.base import suggestion
 from schemas.errors import Refusal, UnusableTensor
 from schemas.kernel import KernelRequest
 from schemas.options import RunOptions
 from schemas.reply import Reply, Validation
 
-BODIES = [KernelRequest, *(op.request for op in OPS.values())]
+BODIES: list[type[RunOptions]] = [KernelRequest, *(op.request for op in OPS.values())]
 _RUN_RESPONSES = {200: {"model": Reply, "content": {replies.NPZ: {}}}, **openapi.ERRORS}
 
 
@@ -35,8 +34,6 @@ class RunRoutes:
         for op in OPS.values():
             self._add_op(op)
         self._add_run("/kernels/run", "run_kernel", "kernels", KernelRequest, EXAMPLES, service.run_kernel)
-        for path in ("/ops/{name}", "/ops/{name}/validate"):
-            self.router.add_api_route(path, _unknown_op, methods=["POST"], include_in_schema=False)
 
     async def _work(self, request: Request, work: Callable[[Body], Response]) -> Response:
         limits = self._service.limits
@@ -105,7 +102,3 @@ class RunRoutes:
             responses={200: {"model": Validation}, **openapi.ERRORS},
             openapi_extra=openapi.request_body(op.request, {op.name: op.example}),
         )(route)
-
-
-async def _unknown_op(name: str) -> Response:
-    raise Refusal.of("not_found", f"there is no op named {name!r}; {suggestion(name, OPS)}")

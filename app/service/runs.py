@@ -1,5 +1,6 @@
 """Runs an op or a caller's kernel, and puts together what is known about the run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,7 +18,7 @@ from schemas.kernel import KernelRequest
 from schemas.op import OpRequest
 from schemas.options import RunOptions
 from schemas.reply import DeviceLabel, Verification
-from schemas.tensor import spell_shape
+from schemas.tensor import TensorSpec, spell_shape
 from schemas.values import Array
 
 
@@ -43,7 +44,7 @@ class Service:
         if not verdict.valid:
             raise Refusal(verdict.errors)
         device = self.devices.pick(request.device)
-        result = self._run(device, op.plan(request, device.traits), request, as_lists)
+        result = self._run(device, op.plan(request, device.traits), request, verdict.outputs, as_lists)
         outputs = {name: result.arrays[name] for name in verdict.outputs}
         findings = op.findings(request, result.arrays)
         verification = None
@@ -63,16 +64,22 @@ class Service:
         plan = plan_kernel(request)
         enforce_limits(self.limits, request, {buffer.loc: buffer for buffer in plan.buffers})
         device = self.devices.pick(request.device)
-        result = self._run(device, plan, request, as_lists)
-        outputs = {
-            buffer.name: result.arrays[buffer.name] for buffer in plan.buffers if buffer.role != "input"
-        }
+        returned = {buffer.name: buffer for buffer in plan.buffers if buffer.role != "input"}
+        result = self._run(device, plan, request, returned, as_lists)
+        outputs = {name: result.arrays[name] for name in returned}
         return _outcome(device, request, result, outputs, [], None)
 
-    def _run(self, device: Device, plan: Plan, options: RunOptions, as_lists: bool) -> Result:
+    def _run(
+        self,
+        device: Device,
+        plan: Plan,
+        options: RunOptions,
+        returned: Mapping[str, TensorSpec],
+        as_lists: bool,
+    ) -> Result:
         _require_room(plan, device.traits)
         if as_lists:
-            elements = sum(buffer.size for buffer in plan.buffers if buffer.role != "input")
+            elements = sum(spec.size for spec in returned.values())
             advice = '; ask for "returns": "summary" or "base64", or for an .npz'
             self.limits.enforce(
                 "max_data_elements", elements, "the number of output elements", ("returns",), advice
@@ -90,7 +97,10 @@ def _require_room(plan: Plan, device: DeviceTraits) -> None:
             )
             raise Refusal.of("limit_exceeded", message, buffer.loc)
     if (total := sum(buffer.nbytes for buffer in plan.buffers)) > device.global_memory_bytes:
-        message = f"the tensors take {total:,} bytes, above the device's global_memory_bytes of {device.global_memory_bytes:,}"
+        message = (
+            f"the tensors take {total:,} bytes, "
+            f"above the device's global_memory_bytes of {device.global_memory_bytes:,}"
+        )
         raise Refusal.of("limit_exceeded", message)
 
 

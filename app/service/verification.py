@@ -13,15 +13,11 @@ _TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 
 
 def spell_value(value: float) -> Value:
-    return (
-        value
-        if math.isfinite(value)
-        else "NaN"
-        if math.isnan(value)
-        else "Infinity"
-        if value > 0
-        else "-Infinity"
-    )
+    if math.isnan(value):
+        return "NaN"
+    if math.isinf(value):
+        return "Infinity" if value > 0 else "-Infinity"
+    return value
 
 
 def compare(name: str, result: Array, reference: Array, exact: bool) -> tuple[Verification, Finding | None]:
@@ -51,7 +47,8 @@ def compare(name: str, result: Array, reference: Array, exact: bool) -> tuple[Ve
         index=index, value=spell_value(result[index].item()), expected=spell_value(reference[index].item())
     )
     message = (
-        f"{name} differs from the reference by more than {tolerance:.3g} in {count} of {result.size} elements; "
+        f"{name} differs from the reference by more than {tolerance:.3g} "
+        f"in {count} of {result.size} elements; "
         f"the worst is element {index}: {worst.value} in place of {worst.expected}"
     )
     return summary, Finding(kind="reference_mismatch", buffer=name, count=count, worst=worst, message=message)

@@ -1,0 +1,85 @@
+import pytest
+
+from tests.server import refusal, serving
+
+PROXY = "https://proxy.example"
+KERNEL = {"source": "", "global_size": [1]}
+
+
+@pytest.fixture(scope="module")
+def keyed():
+    keys = {"FENCEPOST_API_KEYS": "first,second", "FENCEPOST_ADMIN_KEYS": "admin"}
+    with serving("--device", "none", FENCEPOST_ALLOWED_ORIGINS=PROXY, **keys) as server:
+        yield server.client
+
+
+def bearer(key):
+    return {"authorization": f"Bearer {key}"}
+
+
+@pytest.mark.parametrize("host", ["localhost", "LOCALHOST:1", "127.0.0.1:8000", "[::1]:8000"])
+def test_a_loopback_host_is_admitted(deviceless, host):
+    assert deviceless.get("/v1/ops", headers={"host": host}).status_code == 200
+
+
+@pytest.mark.parametrize(
+    "host", ["other.example", "localhost.example", "x@localhost", "[", "", "localhost/x"]
+)
+def test_a_foreign_host_is_403(deviceless, host):
+    refusal(deviceless.get("/v1/ops", headers={"host": host}), 403, "forbidden")
+
+
+@pytest.mark.parametrize("origin", ["https://other.example", "null", "http://127.0.0.1:1", ""])
+@pytest.mark.parametrize("method", ["POST", "OPTIONS"])
+def test_a_foreign_origin_is_403(deviceless, method, origin):
+    headers = {"origin": origin, "access-control-request-method": "POST"}
+    response = deviceless.request(method, "/v1/kernels/run", json=KERNEL, headers=headers)
+    refusal(response, 403, "forbidden")
+    assert "access-control-allow-origin" not in response.headers
+
+
+def test_the_servers_own_origin_is_admitted(deviceless):
+    origin = str(deviceless.base_url).rstrip("/")
+    assert deviceless.get("/v1/ops", headers={"origin": origin}).status_code == 200
+
+
+def test_an_allowed_origin_passes_its_preflight_without_a_key(keyed):
+    headers = {"origin": PROXY, "access-control-request-method": "POST"}
+    response = keyed.options("/v1/ops/gemm", headers=headers)
+    assert (response.status_code, response.headers["access-control-allow-origin"]) == (200, PROXY)
+
+
+def test_an_allowed_origin_may_read_why_it_was_refused(keyed):
+    response = keyed.get("/v1/ops", headers={"origin": PROXY})
+    refusal(response, 401, "unauthorized")
+    assert response.headers["access-control-allow-origin"] == PROXY
+
+
+def test_an_allowed_origins_host_is_admitted(keyed):
+    assert keyed.get("/v1/ops", headers={"host": "proxy.example", **bearer("first")}).status_code == 200
+
+
+@pytest.mark.parametrize("value", [None, b"Bearer", b"Bearer firs", b"Basic first", b"first", b"Bearer \xff"])
+def test_a_missing_or_wrong_key_is_401(keyed, value):
+    response = keyed.get("/v1/ops", headers={"authorization": value} if value else {})
+    refusal(response, 401, "unauthorized")
+    assert response.headers["www-authenticate"] == "Bearer"
+
+
+@pytest.mark.parametrize("key", ["first", "second", "admin"])
+def test_any_listed_key_is_admitted(keyed, key):
+    assert keyed.get("/v1/ops", headers=bearer(key)).status_code == 200
+
+
+@pytest.mark.parametrize("path", ["/v1/kernels/run", "/v1/%6bernels/run"])
+def test_only_an_admin_key_may_send_kernels(keyed, path):
+    refusal(keyed.post(path, json=KERNEL, headers=bearer("first")), 403, "forbidden")
+    refusal(keyed.post(path, json=KERNEL, headers=bearer("admin")), 503, "no_device")
+
+
+def test_docs_and_probes_need_no_key_and_the_schema_says_what_does(keyed):
+    for path in ("/docs", "/static/docs.js", "/v2/health/live"):
+        assert keyed.get(path).status_code == 200
+    paths = keyed.get("/openapi.json").json()["paths"]
+    assert paths["/v1/ops/gemm"]["post"]["security"] == [{"key": []}]
+    assert "security" not in paths["/v2/health/live"]["get"]
