@@ -36,11 +36,7 @@ def _settings(**flags: Any) -> Settings:
     try:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
-        _fail(
-            "; ".join(
-                f"FENCEPOST_{str(detail['loc'][0]).upper()}: {detail['msg']}" for detail in error.errors()
-            )
-        )
+        _fail("; ".join(f"FENCEPOST_{str(detail['loc'][0]).upper()}: {detail['msg']}" for detail in error.errors()))
 
 
 def _listen(settings: Settings) -> socket.socket:
@@ -50,9 +46,7 @@ def _listen(settings: Settings) -> socket.socket:
             f"refusing to listen on {settings.host} with no API key, since anyone who can reach it could "
             "run code on this machine; set FENCEPOST_API_KEYS, or pass --insecure-no-key"
         )
-    listener = socket.socket(
-        socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP
-    )
+    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     try:
         listener.bind((settings.host, settings.port))
@@ -60,17 +54,14 @@ def _listen(settings: Settings) -> socket.socket:
         listener.listen()
     except OSError as error:
         _fail(
-            f"cannot listen on {settings.host}:{settings.port}: {error.strerror}; "
-            "choose another with --host or --port"
+            f"cannot listen on {settings.host}:{settings.port}: {error.strerror}; choose another with --host or --port"
         )
     return listener
 
 
 @main.command()
 def serve(
-    host: Annotated[
-        str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
-    ] = None,
+    host: Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, typer.Option(help="0 picks a free one.", show_default="8000")] = None,
     device: Annotated[
         str | None,

@@ -40,24 +40,17 @@ class Limits(BaseModel):
 
     def enforce(self, limit: str, value: float, what: str, loc: Loc = (), advice: str = "") -> None:
         if value > (allowed := getattr(self, limit)):
-            message = (
-                f"{what} is {value:,}, above the limit {limit} of {allowed:,} "
-                f"(FENCEPOST_{limit.upper()}){advice}"
-            )
+            message = f"{what} is {value:,}, above the limit {limit} of {allowed:,} (FENCEPOST_{limit.upper()}){advice}"
             raise Refusal.of("limit_exceeded", message, loc)
 
 
 class Settings(BaseSettings, Limits):
-    model_config = SettingsConfigDict(
-        env_prefix="FENCEPOST_", env_ignore_empty=True, hide_input_in_errors=True
-    )
+    model_config = SettingsConfigDict(env_prefix="FENCEPOST_", env_ignore_empty=True, hide_input_in_errors=True)
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     device: Annotated[str, AfterValidator(str.lower)] | None = None
-    workers: int = Field(
-        1, ge=1, description="For each device: this many for ops, and as many for callers' kernels."
-    )
+    workers: int = Field(1, ge=1, description="For each device: this many for ops, and as many for callers' kernels.")
     api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     admin_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     allowed_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []

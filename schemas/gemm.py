@@ -64,10 +64,7 @@ class GemmRequest(OpRequest):
             problems.append(_mismatch("b", self._inner_mismatch(m, columns, rows, n)))
         pairs = list(zip_longest(reversed(a[:-2]), reversed(b[:-2]), fillvalue=1))[::-1]
         if any(left != right and 1 not in (left, right) for left, right in pairs):
-            message = (
-                f"the batch axes of b, {spell_shape(b[:-2])}, "
-                f"do not broadcast with a's, {spell_shape(a[:-2])}"
-            )
+            message = f"the batch axes of b, {spell_shape(b[:-2])}, do not broadcast with a's, {spell_shape(a[:-2])}"
             problems.append(_mismatch("b", message))
             return None
         return (*(right if left == 1 else left for left, right in pairs), m, n)

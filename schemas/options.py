@@ -19,11 +19,7 @@ class Ignore(Strict):
     reason: str = Field(min_length=1)
 
     def matches(self, finding: Finding) -> bool:
-        return (
-            self.kind == finding.kind
-            and self.buffer in (None, finding.buffer)
-            and self.line in (None, finding.line)
-        )
+        return self.kind == finding.kind and self.buffer in (None, finding.buffer) and self.line in (None, finding.line)
 
 
 class RunOptions(Strict):

@@ -97,10 +97,7 @@ class Tensor(Strict):
             message = f"{source} has shape {spell_shape(array.shape)}, but shape is {spell_shape(self.shape)}"
             raise reject(message, "shape_mismatch")
         elif array.size != self.spec.size:
-            message = (
-                f"{source} has {array.size} values, "
-                f"but shape {spell_shape(self.shape)} takes {self.spec.size}"
-            )
+            message = f"{source} has {array.size} values, but shape {spell_shape(self.shape)} takes {self.spec.size}"
             raise reject(message, "shape_mismatch")
         self._given = array.reshape(self.shape)
 

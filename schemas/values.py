@@ -119,9 +119,7 @@ def from_npy(raw: bytes, name: str) -> Array:
     stream = io.BytesIO(raw)
     try:
         major, _ = np.lib.format.read_magic(stream)
-        read_header = (
-            np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
-        )
+        read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
         shape, fortran_order, dtype = read_header(stream)
     except Exception as error:  # A damaged header also surfaces as TokenError, SyntaxError and TypeError.
         raise reject(f"{name!r} is not a .npy file: {error}") from None

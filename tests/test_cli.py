@@ -27,9 +27,7 @@ def test_serving_beyond_loopback_with_no_key_is_refused(host):
     assert "FENCEPOST_API_KEYS" in result.stderr
 
 
-@pytest.mark.parametrize(
-    ("flags", "variables"), [(["--insecure-no-key"], {}), ([], {"FENCEPOST_API_KEYS": "key"})]
-)
+@pytest.mark.parametrize(("flags", "variables"), [(["--insecure-no-key"], {}), ([], {"FENCEPOST_API_KEYS": "key"})])
 def test_a_key_or_a_plain_order_allows_any_address_and_host(flags, variables):
     with serving("--host", UNTRUSTED_HOST, "--device", "none", *flags, **variables) as server:
         headers = {"host": "service.example", "authorization": "Bearer key"}

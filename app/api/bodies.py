@@ -33,9 +33,7 @@ class Body:
 async def read(request: Request, max_bytes: int) -> Body:
     """Whatever is not multipart is taken for JSON, since `curl -d` calls it a form."""
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
-        raise Refusal.of(
-            "malformed_request", f"Content-Encoding {encoding} is not supported; send the body as it is"
-        )
+        raise Refusal.of("malformed_request", f"Content-Encoding {encoding} is not supported; send the body as it is")
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
         return Body(await request.body())
     try:

@@ -34,9 +34,7 @@ def router(service: Service) -> APIRouter:
     @routes.get("/v1/ops", operation_id="list_ops")
     async def list_ops() -> list[OpEntry]:
         return [
-            OpEntry(
-                name=op.name, about=op.request.__doc__ or "", path=f"/v1/ops/{op.name}", example=op.example
-            )
+            OpEntry(name=op.name, about=op.request.__doc__ or "", path=f"/v1/ops/{op.name}", example=op.example)
             for op in OPS.values()
         ]
 

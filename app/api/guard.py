@@ -55,9 +55,7 @@ class Guard:
         headers, received = Headers(scope=scope), 0
         try:
             self._check_site(headers, scope["scheme"])
-            preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(
-                headers
-            )
+            preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(headers)
             if self._settings.needs_key and not is_open(scope["path"]) and not preflight:
                 self._check_key(headers, scope["path"])
             if (length := headers.get("content-length", "")).isdecimal():
@@ -87,10 +85,7 @@ class Guard:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         name = _hostname(host)
         if is_loopback(self._settings.host) and not is_loopback(name) and name not in self._hosts:
-            message = (
-                f"the Host {host!r} is not this machine; "
-                "if it is a proxy's, add it to FENCEPOST_ALLOWED_ORIGINS"
-            )
+            message = f"the Host {host!r} is not this machine; if it is a proxy's, add it to FENCEPOST_ALLOWED_ORIGINS"
             raise Refusal.of("forbidden", message)
         if origin is not None and origin.lower() not in (f"{scheme}://{host}", *self._origins):
             raise Refusal.of("forbidden", f"the Origin {origin!r} is not among FENCEPOST_ALLOWED_ORIGINS")
@@ -99,8 +94,6 @@ class Guard:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         key = token.strip().encode("latin-1")
         if scheme.lower() != "bearer" or not _is_among(key, self._everyone):
-            raise Refusal.of(
-                "unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`"
-            )
+            raise Refusal.of("unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`")
         if self._admins and path.startswith(_ADMIN_PREFIX) and not _is_among(key, self._admins):
             raise Refusal.of("forbidden", "only a key among FENCEPOST_ADMIN_KEYS may send kernels")

@@ -27,9 +27,7 @@ def request_body(model: type[BaseModel], examples: dict[str, dict[str, Any]]) ->
         "schema": {
             "type": "object",
             "required": ["request"],
-            "properties": {
-                "request": {"type": "string", "description": "The JSON. Other parts are .npy files."}
-            },
+            "properties": {"request": {"type": "string", "description": "The JSON. Other parts are .npy files."}},
             "additionalProperties": {"type": "string", "format": "binary"},
         }
     }

@@ -52,11 +52,7 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
         elif returns == "base64":
             tensor.base64 = base64.b64encode(array.reshape(-1).view(np.uint8).data).decode()
         outputs[name] = tensor
-    lists = {
-        name: _as_list(array)
-        for name, array in outcome.outputs.items()
-        if returns == "data" and not in_archive
-    }
+    lists = {name: _as_list(array) for name, array in outcome.outputs.items() if returns == "data" and not in_archive}
     total_ms = (time.perf_counter() - started) * 1000
     reply = Reply(
         outputs=outputs,

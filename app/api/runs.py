@@ -38,9 +38,7 @@ class RunRoutes:
     async def _work(self, request: Request, work: Callable[[Body], Response]) -> Response:
         limits = self._service.limits
         if self._admitted >= limits.max_requests:
-            message = (
-                f"{limits.max_requests} requests are already running or waiting (FENCEPOST_MAX_REQUESTS)"
-            )
+            message = f"{limits.max_requests} requests are already running or waiting (FENCEPOST_MAX_REQUESTS)"
             raise Refusal.of("overloaded", message)
         self._admitted += 1
         try:

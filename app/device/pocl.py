@@ -34,9 +34,7 @@ def environment(cache: Path) -> dict[str, str]:
 
 def fetch(cache: Path) -> None:
     if sys.platform != "linux":
-        raise Refusal.of(
-            "no_device", f"no OpenCL device works, and PoCL is fetched only on Linux; {INSTALL_ADVICE}"
-        )
+        raise Refusal.of("no_device", f"no OpenCL device works, and PoCL is fetched only on Linux; {INSTALL_ADVICE}")
     try:
         cache.mkdir(parents=True, exist_ok=True)
         with FileLock(cache / "pocl.lock"):
@@ -51,8 +49,7 @@ def fetch(cache: Path) -> None:
                 (_prefix(cache) / ".complete").touch()
     except ImportError:
         message = (
-            f"no OpenCL device works; {INSTALL_ADVICE}, "
-            "or add the extra that fetches PoCL: pip install py-rattler"
+            f"no OpenCL device works; {INSTALL_ADVICE}, or add the extra that fetches PoCL: pip install py-rattler"
         )
         raise Refusal.of("no_device", message) from None
     except Exception as error:  # Rattler's errors share no base class.
@@ -63,9 +60,7 @@ async def _install(cache: Path) -> None:
     import rattler
 
     machine = os.uname().machine
-    packages = [
-        package.format(architecture="64" if machine == "x86_64" else machine) for package in _PACKAGES
-    ]
+    packages = [package.format(architecture="64" if machine == "x86_64" else machine) for package in _PACKAGES]
     records = await rattler.solve(
         ["conda-forge"],
         packages,

@@ -52,13 +52,9 @@ class Device:
         self.info = info
         self.traits: DeviceTraits = info.traits
         self._build_s = settings.build_timeout_s
-        self._seats = {
-            trusted: [_Seat(info, start) for _ in range(settings.workers)] for trusted in (True, False)
-        }
+        self._seats = {trusted: [_Seat(info, start) for _ in range(settings.workers)] for trusted in (True, False)}
         # Last in, first out: the worker that was just used has the warmest caches.
-        self._free: dict[bool, queue.LifoQueue[_Seat]] = {
-            trusted: queue.LifoQueue() for trusted in self._seats
-        }
+        self._free: dict[bool, queue.LifoQueue[_Seat]] = {trusted: queue.LifoQueue() for trusted in self._seats}
         for trusted, seats in self._seats.items():
             for seat in seats:
                 self._free[trusted].put(seat)
@@ -68,11 +64,7 @@ class Device:
         free = self._free[job.plan.trusted]
         seat = free.get()
         try:
-            return (
-                self._execute(seat, job, timeout_s)
-                if job.plan.trusted
-                else self._run_callers(seat, job, timeout_s)
-            )
+            return self._execute(seat, job, timeout_s) if job.plan.trusted else self._run_callers(seat, job, timeout_s)
         finally:
             # A replacement loads its driver while this reply is on its way, or else the next job starts one.
             if not self._closed:
@@ -134,9 +126,7 @@ class Devices:
                 return device
         if not self.served:
             raise Refusal.of("no_device", "this server was started with no device, and only validates")
-        raise Refusal.of(
-            "no_device", none_answers([device.info for device in self.served], selector), ("device",)
-        )
+        raise Refusal.of("no_device", none_answers([device.info for device in self.served], selector), ("device",))
 
     def close(self) -> None:
         for device in self.served:

@@ -37,9 +37,7 @@ class Worker:
 
     def __init__(self, environment: Mapping[str, str], device_index: int | None) -> None:
         ours, theirs = socket.socketpair()
-        inherited = {
-            key: value for key, value in os.environ.items() if not key.startswith(("FENCEPOST_", "PYOPENCL_"))
-        }
+        inherited = {key: value for key, value in os.environ.items() if not key.startswith(("FENCEPOST_", "PYOPENCL_"))}
         path = os.pathsep.join(filter(None, [_PACKAGE_ROOT, inherited.get("PYTHONPATH")]))
         with theirs:
             self._process = subprocess.Popen(
@@ -91,18 +89,14 @@ class Worker:
             if phase == "run":
                 message = f"the kernel had not finished after {run_s:g} s (timeout_s), and was stopped"
                 raise Refusal.of("kernel_timeout", message) from None
-            message = (
-                f"the build had not finished after {build_s:g} s (FENCEPOST_BUILD_TIMEOUT_S), and was stopped"
-            )
+            message = f"the build had not finished after {build_s:g} s (FENCEPOST_BUILD_TIMEOUT_S), and was stopped"
             raise Refusal.of("build_failed", message) from None
         except (EOFError, OSError, ValidationError):
             if phase == "run":
                 raise Refusal.of(
                     "kernel_crashed", f"the kernel crashed its worker ({self._cause_of_death()})"
                 ) from None
-            raise Refusal.of(
-                "build_failed", f"the compiler crashed its worker ({self._cause_of_death()})"
-            ) from None
+            raise Refusal.of("build_failed", f"the compiler crashed its worker ({self._cause_of_death()})") from None
         if isinstance(answer, expected):
             return answer
         refusal = (

@@ -55,12 +55,8 @@ class Service:
         return _outcome(device, request, result, outputs, findings, verification)
 
     def run_kernel(self, request: KernelRequest, as_lists: bool = False) -> Outcome:
-        size = sum(
-            len(text.encode()) for text in (request.source, *request.headers.values(), *request.options)
-        )
-        self.limits.enforce(
-            "max_source_bytes", size, "the size in bytes of the source and headers", ("source",)
-        )
+        size = sum(len(text.encode()) for text in (request.source, *request.headers.values(), *request.options))
+        self.limits.enforce("max_source_bytes", size, "the size in bytes of the source and headers", ("source",))
         plan = plan_kernel(request)
         enforce_limits(self.limits, request, {buffer.loc: buffer for buffer in plan.buffers})
         device = self.devices.pick(request.device)
@@ -81,9 +77,7 @@ class Service:
         if as_lists:
             elements = sum(spec.size for spec in returned.values())
             advice = '; ask for "returns": "summary" or "base64", or for an .npz'
-            self.limits.enforce(
-                "max_data_elements", elements, "the number of output elements", ("returns",), advice
-            )
+            self.limits.enforce("max_data_elements", elements, "the number of output elements", ("returns",), advice)
         job = Job(plan=plan, checks=options.checks, repeat=options.repeat)
         return device.run(job, options.timeout_s or self.limits.timeout_s)
 

@@ -16,9 +16,7 @@ def enforce_limits(limits: Limits, options: RunOptions, tensors: Mapping[Loc, Te
     limits.enforce("max_timeout_s", options.timeout_s or 0, "timeout_s", ("timeout_s",))
     for loc, spec in tensors.items():
         if not addressable(list(spec.shape)):
-            message = (
-                f"the product of {spell_loc(loc)}'s shape {spell_shape(spec.shape)} overflows a 64-bit size"
-            )
+            message = f"the product of {spell_loc(loc)}'s shape {spell_shape(spec.shape)} overflows a 64-bit size"
             raise Refusal.of("limit_exceeded", message, loc)
     if tensors:
         loc, largest = max(tensors.items(), key=lambda item: item[1].nbytes)
@@ -38,11 +36,7 @@ def validate_op(request: OpRequest, limits: Limits, for_run: bool = False) -> Va
         errors += refusal.problems
     verdict = Validation(valid=False, errors=errors)
     if not errors:
-        verdict = (
-            request.inspect_values()
-            if request.judges_values_first() or not for_run
-            else Validation(valid=True)
-        )
+        verdict = request.inspect_values() if request.judges_values_first() or not for_run else Validation(valid=True)
     for loc, tensor in inputs.items() if for_run and verdict.valid else ():
         if not tensor.has_values:
             message = f"{spell_loc(loc)} has no values; give data, base64, fill or file"

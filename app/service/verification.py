@@ -30,9 +30,7 @@ def compare(name: str, result: Array, reference: Array, exact: bool) -> tuple[Ve
     error[~differs & ~np.isfinite(stored)] = 0
     tolerance = 0.0
     if not exact:
-        tolerance = _TOLERANCES[result.dtype.name] * float(
-            np.abs(reference[np.isfinite(stored)]).max(initial=0)
-        )
+        tolerance = _TOLERANCES[result.dtype.name] * float(np.abs(reference[np.isfinite(stored)]).max(initial=0))
     beyond = differs if exact else differs & (error > tolerance)
     largest = float(error.max(initial=0))
     summary = Verification(

@@ -22,9 +22,7 @@ def test_a_loopback_host_is_admitted(deviceless, host):
     assert deviceless.get("/v1/ops", headers={"host": host}).status_code == 200
 
 
-@pytest.mark.parametrize(
-    "host", ["other.example", "localhost.example", "x@localhost", "[", "", "localhost/x"]
-)
+@pytest.mark.parametrize("host", ["other.example", "localhost.example", "x@localhost", "[", "", "localhost/x"])
 def test_a_foreign_host_is_403(deviceless, host):
     refusal(deviceless.get("/v1/ops", headers={"host": host}), 403, "forbidden")
 

@@ -55,9 +55,7 @@ def test_killed_workers_are_replaced_and_none_outlives_the_server():
             os.kill(pid, signal.SIGKILL)
         wait_until(lambda: not any(map(is_running, first)))
         assert server.client.post("/v1/ops/gather", json=GATHER).json()["outputs"]["dst"]["data"] == [6]
-        assert server.client.post("/v1/kernels/run", json=kernel(ANSWER)).json()["outputs"]["y"]["data"] == [
-            42
-        ]
+        assert server.client.post("/v1/kernels/run", json=kernel(ANSWER)).json()["outputs"]["y"]["data"] == [42]
         assert "libOpenCL" not in Path(f"/proc/{server.process.pid}/maps").read_text()
         second = children(server.process.pid)
         assert len(second) == 2
@@ -121,9 +119,7 @@ def test_the_slack_of_a_pooled_buffer_cannot_be_read(run_kernel, cpu_only, check
     source = "kernel void k(global int *x, global int *y) { y[get_global_id(0)] = x[get_global_id(0)]; }"
     x, y = {"name": "x", "role": "input", "dtype": "int32"}, Y | {"shape": [100]}
     assert SECRET in run_kernel(source, x | {"data": [SECRET] * 100}, y, global_size=[100]).outputs["y"]
-    assert (
-        SECRET not in run_kernel(source, x | {"data": [1]}, y, global_size=[100], checks=checks).outputs["y"]
-    )
+    assert SECRET not in run_kernel(source, x | {"data": [1]}, y, global_size=[100], checks=checks).outputs["y"]
 
 
 @pytest.fixture

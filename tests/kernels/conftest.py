@@ -10,8 +10,6 @@ def edit_kernel(monkeypatch):
     def edit(path, old, new):
         read = sources.read
         assert read(path).count(old) == 1, f"{path} no longer holds {old!r} exactly once"
-        monkeypatch.setattr(
-            sources, "read", lambda name: read(name).replace(old, new) if name == path else read(name)
-        )
+        monkeypatch.setattr(sources, "read", lambda name: read(name).replace(old, new) if name == path else read(name))
 
     return edit

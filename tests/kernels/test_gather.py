@@ -46,9 +46,7 @@ def any_bits(generator, shape, dtype):
     margin=st.sampled_from([0, 2, 20]),
     seed=st.integers(0, 2**32),
 )
-def test_any_dtype_axis_and_policy_matches_numpy(
-    run_op, data, shape, dtype, index_shape, policy, margin, seed
-):
+def test_any_dtype_axis_and_policy_matches_numpy(run_op, data, shape, dtype, index_shape, policy, margin, seed):
     generator = np.random.default_rng(seed)
     axis = data.draw(st.integers(-len(shape), len(shape) - 1))
     indices = np.asarray(generator.integers(-margin, shape[axis] + margin, index_shape), np.int32)
