@@ -147,6 +147,23 @@ CASES = {
         "int a[4] = {1, 2, 3, 4}, b[2] = {5, 6}; out[0] = get(a, 3) + get(b, n);", 1, 10, 3, (READ, "b", 3, 3),
         "inline int get(const int p[], int i) { return p[i]; }",
     ),
+    "parameters written as arrays": Case(
+        "int rows[2][2] = {{1, 2}, {3, 4}}; out[0] = get(0, in, rows, n);", 5, 21, 6, (READ, "in", 8, 8),
+        "int get(local int none[], const global int p[8], int m[][2], int i)"
+        "{ p++; return *((i ? p : p - 1) + i + 1) + (m + 1)[0][1] + (*&m)[0][0] - !none; }",
+    ),
+    "characters in a private array": Case('char s[] = "ab"; out[0] = s[n];', 1, 98, 3, (READ, "s", 3, 3)),
+    "const members and enums": Case(
+        "const Fixed f = ((const global Fixed *)in)[n]; enum E e[2] = {A, B}; e[n & 1] = B; out[0] = f.a + e[0];",
+        0, 11, 8, (READ, "in", 8, 8), "typedef struct { const int a; } Fixed; enum E { A, B };",
+    ),
+    "comma and chained assignment": Case(
+        "global int *p, *q; p = q = (n, out + 1); p[n] = q[0] = 2;", 1, 4, 7, (WRITE, "out", 8, 8)
+    ),
+    "linked private nodes": Case(
+        "struct L b = {0, 2}, a = {&b, 1}; struct L *p = &a; while (n--) p = p->next; out[0] = p->v;",
+        1, 2, 2, (READ, None, 2, 2), "struct L { struct L *next; int v; };",
+    ),
     "returned pointer": Case(
         "*pick(out, n) = 3;", 1, 3, 8, (WRITE, "out", 8, 8),
         "global int *pick(global int *, int); global int *pick(global int *p, int i) { return p + i; }",

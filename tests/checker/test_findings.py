@@ -1,6 +1,15 @@
 """What a finding says: its place, its exact count, its range and its lowest work-item."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
+
+from app.device.protocol import Done, Job
+from kernels.caller import plan_kernel
+from schemas.base import parse
+from schemas.kernel import KernelRequest
 
 SWIZZLE = """kernel void swizzle(global const float *weights, global float *packed)
 {
@@ -124,3 +133,31 @@ def test_an_overrun_of_a_row_names_the_dimension(run_kernel):
     (finding,) = run_kernel(source, floats("y", 1, "output"), global_size=[6], local_size=[6]).diagnostics.findings
     assert finding.dimension == 4
     assert finding.message == "2 writes outside tile[1], which has 4 elements: indices 4 to 5"
+
+
+WITHOUT_WIDE_ATOMICS = """
+import sys
+import numpy as np
+from app.checker.dialect import Dialect
+from app.device.inside.driver import Driver
+from app.device.inside.runner import Runner
+from app.device.protocol import Job
+
+Dialect.wide_atomics = False
+job = Job.model_validate_json(sys.stdin.read())
+arrays = {buffer.name: np.zeros(buffer.shape, buffer.dtype) for buffer in job.plan.buffers}
+print(Runner(Driver(int(sys.argv[1])), lambda phase: None).run(job, arrays).model_dump_json())
+"""
+
+
+def test_a_device_with_only_32_bit_atomics_gives_the_same_finding(service):
+    device = service.devices.pick(None).info
+    source = "kernel void k(global float *y) { y[(int)get_global_id(0) * 3 - 4] = 1; }"
+    request = parse(KernelRequest, {"source": source, "global_size": [6], "args": [floats("y", 4, "output")]})
+    printed = subprocess.check_output(
+        [sys.executable, "-c", WITHOUT_WIDE_ATOMICS, str(device.index)],
+        input=Job(plan=plan_kernel(request), checks="bounds").model_dump_json().encode(),
+        env={**os.environ, **device.environment},
+    )
+    (finding,) = Done.model_validate_json(printed).findings
+    assert (finding.count, finding.first_index, finding.last_index, finding.work_item.global_id) == (5, -4, 11, [0])

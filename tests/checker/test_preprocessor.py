@@ -70,8 +70,14 @@ def test_a_header_is_found_beside_the_one_that_includes_it():
 
 
 def test_clk_macros_are_left_to_the_driver():
-    tokens = frontend.preprocess(Program(source="barrier(CLK_LOCAL_MEM_FENCE)"), DIALECT)
-    assert tokens[2].text == "CLK_LOCAL_MEM_FENCE"
+    tokens = frontend.read(Program(source=kernel("barrier(CLK_LOCAL_MEM_FENCE);")), DIALECT).tokens
+    assert "CLK_LOCAL_MEM_FENCE" in [token.text for token in tokens]
+
+
+def test_a_header_may_be_included_by_a_roundabout_path(run_kernel):
+    headers = {"lib/a.h": '#pragma once\n#include "../b.h"\nconstant int a = 2;', "b.h": "constant int b = 3;"}
+    above = '#include "./lib/a.h"\n#include <./lib/./a.h>\n#include "lib/a.h"'
+    assert run_kernel(kernel("out[0] = a * b;", above), OUT, headers=headers).outputs["out"][0] == 6
 
 
 def test_conditions_see_the_devices_own_extensions(run_kernel, service):

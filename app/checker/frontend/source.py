@@ -29,18 +29,19 @@ class Source:
         return max(bisect.bisect_right(self.offsets, offset) - 1, 0)
 
 
-def preprocess(program: Program, dialect: Dialect) -> list[Token]:
+def _preprocessor(program: Program, dialect: Dialect) -> Preprocessor:
     preprocessor = Preprocessor(libclang.predefined(dialect.standard).standard, dict(program.headers))
     for directive in [
         "\n".join(libclang.device_directives(dialect)),
         *read_options(program.options).directives,
     ]:
         preprocessor.run(directive, "options")
-    return preprocessor.run(program.source, program.name)
+    return preprocessor
 
 
 def read(program: Program, dialect: Dialect) -> Source:
-    tokens = preprocess(program, dialect)
+    preprocessor = _preprocessor(program, dialect)
+    tokens = preprocessor.run(program.source, program.name)
     if not tokens:
         raise build_failed("the source is empty once it is preprocessed", Location(program.name, 1, 1))
     hygiene.screen_tokens(tokens, program.trusted)
@@ -58,7 +59,7 @@ def read(program: Program, dialect: Dialect) -> Source:
         raise Refusal(
             [build_problem(error.spelling, tokens[source.token_at(error.location.offset)].at) for error in errors]
         )
-    _compare(program, dialect, source, libclang.declarations(strict))
+    _compare(program, preprocessor.detours, dialect, source, libclang.declarations(strict))
     return source
 
 
@@ -72,10 +73,12 @@ def _pieces(tokens: list[Token]) -> list[str]:
     return pieces
 
 
-def _compare(program: Program, dialect: Dialect, source: Source, ours: list[Any]) -> None:
+def _compare(program: Program, detours: dict[str, str], dialect: Dialect, source: Source, ours: list[Any]) -> None:
     """Has clang preprocess the original for itself. Its messages are not passed on, only that it differs."""
     files = {**dict(program.headers), program.name: program.source}
     files = {name: text or " " for name, text in files.items()}
+    # Clang finds a file that is not on disk only by its exact spelling.
+    files |= {path: f'#include "{libclang.ROOT}{header}"' for path, header in detours.items()}
     original = libclang.parse(program.name, files, dialect, read_options(program.options).directives)
     for mine, theirs in itertools.zip_longest(ours, libclang.declarations(original)):
         if mine is None or theirs is None or libclang.printed(mine) != libclang.printed(theirs):

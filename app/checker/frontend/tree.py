@@ -106,11 +106,27 @@ class TreeBuilder:
         try:
             self._classify(node, cursor)
             self._check_ranges(node)
+            if node.type.form == "array":
+                self._correct_decayed(node)
         except Uncheckable as obstacle:
             self.obstacles.append(obstacle)
             # What lies below is still built, so that the functions it calls are found and screened.
             node.kind, node.children = Kind.BLOCK, [self.build(child) for child in cursor.get_children()]
         return node
+
+    def _correct_decayed(self, node: Node) -> None:
+        """The array type that libclang gives such a parameter also spreads to expressions made from it."""
+        operand = node.children[0].type if node.children else VOID
+        if node.variable is not None:
+            node.type = node.variable.type if node.variable.type.form == "pointer" else node.type
+        elif node.kind is Kind.PARENS:
+            node.type = operand
+        elif node.kind in (Kind.SUBSCRIPT, Kind.DEREFERENCE):
+            node.type = operand.target if operand.target.form == "pointer" else node.type
+        elif node.kind is Kind.CAST and operand.form == "array":
+            raise self._unknown(node)
+        elif node.kind not in (Kind.MEMBER, Kind.STRING, Kind.LITERAL, Kind.LIST, Kind.DESIGNATED):
+            node.type = self._decay(node.type)
 
     def _unknown(self, node: Node, what: str = "") -> Uncheckable:
         shown = " ".join(token.text for token in self._tokens[node.first : min(node.last + 1, node.first + 6)])
@@ -170,8 +186,6 @@ class TreeBuilder:
     def _reference(self, node: Node, target: Any) -> None:
         if target.kind in (C.VAR_DECL, C.PARM_DECL):
             node.kind, node.variable = Kind.VARIABLE, self.variable(target)
-            if node.variable.type.form == "pointer":
-                node.type = node.variable.type
         elif target.kind != C.ENUM_CONSTANT_DECL:
             raise self._unknown(node)
 
@@ -180,10 +194,7 @@ class TreeBuilder:
         word, span = self._tokens[node.first].text, (node.first, node.last)
         first, last = self.span(below[0]) if below else (-1, -1)
         if len(below) == 1 and (first, last) == span:
-            operand = self.build(below[0])
-            node.kind, node.children = Kind.CAST, [operand]
-            if node.type.form == "array" and operand.type.form == "pointer":
-                node.type = operand.type
+            node.kind, node.children = Kind.CAST, [self.build(below[0])]
         elif len(below) == 1 and first == node.first and self._tokens[node.last - 1].text in (".", "->"):
             self._operator(node, C.MEMBER_REF_EXPR, [self.build(below[0])])
         elif word in (".", "[") and below:

@@ -43,6 +43,8 @@ class Preprocessor:
         self._headers = headers
         self._lexed: dict[str, list[list[Token]]] = {}
         self._once: set[str] = set()
+        # Paths with `.` or `..` in them that were included, and the header that each led to.
+        self.detours: dict[str, str] = {}
         self._pushed: dict[str, list[Macro | None]] = {}
         # What `#line` asked for. It changes __LINE__ and __FILE__; findings keep the real lines.
         self._line_shifts: dict[str, int] = {}
@@ -171,8 +173,12 @@ class Preprocessor:
             raise build_failed('expected "NAME" or <NAME> of a header', at)
         name = written[1 : written.index(closing, 1)]
         beside = [posixpath.join(posixpath.dirname(at.file), name)] if closing == '"' else []
-        paths = map(posixpath.normpath, [*beside, name])
-        return name, next((path for path in paths if path in self._headers), None)
+        for path in (*beside, name):
+            if (header := posixpath.normpath(path)) in self._headers:
+                if path != header:
+                    self.detours[path] = header
+                return name, header
+        return name, None
 
     def _include(self, operand: list[Token], at: Location, depth: int) -> Iterator[Token]:
         name, header = self._find(operand, at)

@@ -34,8 +34,8 @@ _VENDOR_MACROS = (
     *("POCL_DEVICE_ADDRESS_BITS", "cl_khr_fp16", "cl_khr_fp64", "cl_khr_int64", "cl_khr_subgroups"),
 )
 _MACRO_TEXT_BYTES = 2**16
-# PoCL's log names a file on the server, which means nothing to a caller.
-_TEMPORARY_FILE = re.compile(r"/\S+\.cl(?::\d+)*:? ?")
+# PoCL's log names files on the server, which mean nothing to a caller.
+_SERVER_PATH = re.compile(r" ?<Spelling=[^>]*>|/\S+\.cl(?::\d+)*:? ?")
 
 
 class BuildError(Exception):
@@ -113,7 +113,7 @@ class Driver:
             program._build(" ".join(options).encode(), None)
         except cl.Error as error:
             log = str(program.get_build_info(self.device, cl.program_build_info.LOG))
-            raise BuildError(_TEMPORARY_FILE.sub("", log).strip() or str(error)) from None
+            raise BuildError(_SERVER_PATH.sub("", log).strip() or str(error)) from None
         return cl.Kernel(program, kernel)
 
     def _fill(self, kernel: cl.Kernel, result: Array, items: int, *scalars: np.generic) -> None:
