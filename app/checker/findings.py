@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 
 from app.checker.prepare import Prepared
 from app.checker.preprocessor.tokens import Location
 from app.checker.records import Problem, Record
-from app.checker.sites import FIRST_OBJECT, Site, SiteTable
+from app.checker.sites import FIRST_OBJECT, Dimension, Site, SiteTable
 from kernels.plan import Buffer, Launch, LocalArgument
 from schemas.diagnostics import Finding, Kind, NotChecked, WorkItem
 
@@ -41,6 +42,14 @@ class _Target:
 
     def __str__(self) -> str:
         return f"{self.name} ({_plural(self.elements, self.element_name)})"
+
+
+@dataclass(frozen=True)
+class _Description:
+    message: str
+    first: int
+    last: int
+    dimension: int | None = None
 
 
 def _plural(count: int, noun: str) -> str:
@@ -97,23 +106,28 @@ class Explainer:
             memory.element.name if memory.element.size else "byte",
         )
 
-    def _finding(self, at: Location, kind: Kind, group: list[Record]) -> Finding:
-        """Where a place has several problems of one kind, all are counted, and the first is described."""
-        lead = group[0]
+    def _describe(self, alike: list[Record]) -> _Description:
+        """Of records with one problem."""
+        lead = alike[0]
         site, target = self._table.sites[lead.site], self._target(lead)
-        alike = [record for record in group if record.problem == lead.problem]
         first, last = min(record.first for record in alike), max(record.last for record in alike)
-        count = sum(record.count for record in group)
-        accesses = _plural(count, "read" if site.mode == "read" else "write")
-        extent = None
-        if lead.problem >= Problem.FIRST_DIMENSION:
-            dimension = site.dimensions[lead.problem - Problem.FIRST_DIMENSION]
-            extent = dimension.extent
-            indices = _span("index", first, last)
-            message = f"{accesses} outside {dimension.of}, which has {_plural(extent, 'element')}: {indices}"
-        else:
+        accesses = _plural(sum(record.count for record in alike), "read" if site.mode == "read" else "write")
+        if lead.problem < Problem.OUTSIDE_MEMBER:
             message = _message(lead.problem, accesses, site, target, first, last)
-            first, last = first // target.unit, last // target.unit
+            return _Description(message, first // target.unit, last // target.unit)
+        if lead.problem == Problem.OUTSIDE_MEMBER:
+            unit = site.element_bytes or 1
+            array = Dimension(lead.member_bytes // unit, f"the array in {target.name} that the pointer came from")
+            first, last = first // unit, last // unit
+        else:
+            array = site.dimensions[lead.problem - Problem.FIRST_DIMENSION]
+        extent, indices = _plural(array.extent, "element"), _span("index", first, last)
+        return _Description(f"{accesses} outside {array.of}, which has {extent}: {indices}", first, last, array.extent)
+
+    def _finding(self, at: Location, kind: Kind, group: list[Record]) -> Finding:
+        """Where a place has several problems of one kind, the message has them all, and the indices the first."""
+        target = self._target(group[0])
+        parts = [self._describe(list(alike)) for _, alike in groupby(group, lambda record: record.problem)]
         return Finding(
             kind=kind,
             kernel=self._kernel.name,
@@ -123,13 +137,13 @@ class Explainer:
             line=at.line,
             column=at.column,
             source_line=self._kernel.source_line(at)[:_SOURCE_LINE_LENGTH],
-            count=count,
-            first_index=first,
-            last_index=last,
+            count=sum(record.count for record in group),
+            first_index=parts[0].first,
+            last_index=parts[0].last,
             buffer_elements=target.elements,
-            dimension=extent,
+            dimension=parts[0].dimension,
             work_item=self._work_item(min(record.item for record in group)),
-            message=message,
+            message="; and ".join(part.message for part in parts),
         )
 
     def _work_item(self, item: int) -> WorkItem:

@@ -86,13 +86,11 @@ def screen_tokens(tokens: Sequence[Token], trusted: bool) -> None:
 
 
 def screen_text(text: str) -> None:
-    """Lexes the final text afresh, as the driver will, and lets through only known pragmas and line markers."""
+    """Lexes the final text afresh, as the driver will, and lets through no directive but known pragmas."""
     for line in lex(text, "source"):
         is_directive = line[0].text == "#"
         rest = line[1:] if is_directive else line
-        if is_directive and not (
-            begins_with(rest, [("line",)]) or begins_with(rest, [("pragma", *words) for words in KNOWN_PRAGMAS])
-        ):
+        if is_directive and not begins_with(rest, [("pragma", *words) for words in KNOWN_PRAGMAS]):
             raise build_failed("a directive would reach the driver", line[0].at._replace(line=1, column=1))
         for token in rest:
             if token.kind == "other" or token.text in ("#", "##", "_Pragma", "__has_include"):

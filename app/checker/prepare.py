@@ -19,7 +19,7 @@ from kernels.plan import Program
 from schemas.diagnostics import NotChecked
 from schemas.errors import Problem, Refusal
 
-_DRIVER_ERROR = re.compile(r"file(\d+):(\d+):\d+:? *(?:error: )?(.*)")
+_DRIVER_ERROR = re.compile(r":(\d+):\d+:? *(?:error: )?(.*)")
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Prepared:
         common: dict[str, object] = {"static": ""} if self.dialect.standard == "CL1.1" else {}
         mark = _library("mark.cl", tuple(common.items()))
         if self.instrumented is None:
-            text = mark + rewrite.plain(self.unit, list(self._files))
+            text = mark + rewrite.plain(self.unit)
         else:
             ids = self.instrumented.table.next_id
             macros = {
@@ -82,10 +82,11 @@ class Prepared:
 
     def refusal(self, log: str) -> Refusal:
         """A driver's build log for the unchecked text, on the caller's own lines."""
-        names, problems = list(self._files), []
+        text, problems = self.text(explain=False), []
         for line in log.splitlines():
-            if "error" in line and (match := _DRIVER_ERROR.search(line)) and int(match[1]) < len(names):
-                problems.append(build_problem(match[3], Location(names[int(match[1])], int(match[2]), 1)))
+            match = _DRIVER_ERROR.search(line) if "error: " in line and self.instrumented is None else None
+            if match and (at := rewrite.locate(self.unit, text, int(match[1]))):
+                problems.append(build_problem(match[2], at))
         message = f"the driver could not build {self.name}: {log.strip()[:2000]}"
         return Refusal(problems or [Problem(code="build_failed", loc=("source",), message=message)])
 
@@ -106,7 +107,7 @@ def _read(program: Program, dialect: Dialect) -> frontend.Source:
 def parse(program: Program, kernel: str | None, dialect: Dialect) -> Prepared:
     """The kernel with checks off."""
     try:
-        return Prepared(program, dialect, select(_read(program, dialect), kernel))
+        return Prepared(program, dialect, select(_read(program, dialect), kernel, dialect.address_bits // 8))
     except RecursionError:
         raise Refusal.of("build_failed", "the source is nested too deeply to be read", ("source",)) from None
 

@@ -18,7 +18,8 @@ class Problem(IntEnum):
     READ_ONLY = 2
     EXPIRED = 3
     UNTRACED = 4
-    FIRST_DIMENSION = 5
+    OUTSIDE_MEMBER = 5
+    FIRST_DIMENSION = 6
 
 
 @dataclass(frozen=True)
@@ -40,35 +41,26 @@ class Record:
     object_id: int
     problem: int
     count: int
-    # Offsets in bytes from the object's start; for a dimension, indices.
+    # Offsets in bytes from the start of the object, or of its member; for a dimension, indices.
     first: int
     last: int
     # The lowest work-item, counted along x first, from the launch's offset.
     item: int
+    member_bytes: int
 
 
 def empty_table(wide_atomics: bool) -> Array:
     word = np.uint64 if wide_atomics else np.uint32
-    counts = [(name, np.uint32) for name in ("key", "count_low", "count_high", "unused")]
+    counts = [(name, np.uint32) for name in ("key", "count_low", "count_high", "member_bytes")]
     return np.zeros(CAPACITY, [*counts, *((name, word) for name in ("not_first", "last", "not_item"))])
 
 
 def read_table(table: Array, ids: int) -> list[Record]:
     top = 2 ** (8 * table.dtype["last"].itemsize)
     found = []
-    for key, low, high, _, not_first, last, not_item in table[table["key"] != 0].tolist():
+    for key, low, high, member_bytes, not_first, last, not_item in table[table["key"] != 0].tolist():
         rest, problem = divmod(key - 1, PROBLEM_LIMIT)
         site, object_id = divmod(rest, ids)
-        first = top - 1 - not_first
-        found.append(
-            Record(
-                site,
-                object_id,
-                problem,
-                high << 32 | low,
-                first - top // 2,
-                last - top // 2,
-                top - 1 - not_item,
-            )
-        )
+        first, item = top - 1 - not_first - top // 2, top - 1 - not_item
+        found.append(Record(site, object_id, problem, high << 32 | low, first, last - top // 2, item, member_bytes))
     return found

@@ -22,10 +22,13 @@ typedef uint __fp_word;
 #endif
 
 enum { __fp_NOTHING, __fp_ANYTHING, __fp_FIRST_OBJECT };
-enum { __fp_OUTSIDE, __fp_MISALIGNED, __fp_READ_ONLY, __fp_EXPIRED, __fp_UNTRACED, __fp_FIRST_DIMENSION };
+enum { __fp_OUTSIDE, __fp_MISALIGNED, __fp_READ_ONLY, __fp_EXPIRED, __fp_UNTRACED, __fp_OUTSIDE_MEMBER,
+       __fp_FIRST_DIMENSION };
 
 typedef struct {
-    ulong base, size, writable_size;
+    ulong base, size;
+    // The part that this pointer may reach: all of it, or one array inside a struct.
+    ulong start, readable, writable;
     uint id;
     // How far `base` is from a 128-byte boundary. It is apart from `base` so that it can be a constant.
     uint skew;
@@ -33,7 +36,7 @@ typedef struct {
 
 // All zeros is an empty record: each minimum is kept as the maximum of the complements.
 typedef struct {
-    uint key, count_low, count_high, unused;
+    uint key, count_low, count_high, member_bytes;
     __fp_word not_first, last, not_item;
 } __fp_record;
 
@@ -52,7 +55,7 @@ typedef struct {
 
 INLINE __fp_object __fp_describe(ulong base, ulong size, ulong writable_size, uint id, uint known_alignment)
 {
-    const __fp_object object = {base, size, writable_size, id, (uint)base & 127 & -known_alignment};
+    const __fp_object object = {base, size, 0, size, writable_size, id, (uint)base & 127 & -known_alignment};
     return object;
 }
 
@@ -79,7 +82,18 @@ INLINE uint __fp_askew(__fp_object object, long offset, uint alignment)
 
 INLINE bool __fp_allows(__fp_object object, long offset, ulong bytes, uint askew, bool writes)
 {
-    return __fp_inside(offset, bytes, writes ? object.writable_size : object.size) & !askew;
+    return __fp_inside(offset - object.start, bytes, writes ? object.writable : object.readable) & !askew;
+}
+
+// For a pointer made from an array in a struct. Where the struct itself lies outside, the object says more.
+INLINE __fp_object __fp_narrow(__fp_object object, ulong address, ulong bytes)
+{
+    if (__fp_allows(object, address - object.base, bytes, 0, false)) {
+        object.start = address - object.base;
+        object.readable = bytes;
+        object.writable = object.writable ? bytes : 0;
+    }
+    return object;
 }
 
 #if EXPLAIN
@@ -100,7 +114,7 @@ static void __fp_raise(volatile __global __fp_word *slot, __fp_word value)
 
 // An open-addressed table, so that a million faults take no more room than one.
 static __attribute__((noinline)) uint __fp_count(volatile __global __fp_record *records, uint key, long first,
-                                                 long last, ulong item)
+                                                 long last, uint member_bytes, ulong item)
 {
     for (uint probe = 0; probe < RECORDS; probe++) {
         volatile __global __fp_record *record = records + ((key * 2654435761u >> 16) + probe) % RECORDS;
@@ -114,6 +128,8 @@ static __attribute__((noinline)) uint __fp_count(volatile __global __fp_record *
         __fp_raise(&record->not_first, ~__fp_ordered(first));
         __fp_raise(&record->last, __fp_ordered(last));
         __fp_raise(&record->not_item, ~(__fp_word)item);
+        if (member_bytes)
+            atomic_max(&record->member_bytes, member_bytes);
         return FAULTED;
     }
     return FAULTED | OUT_OF_RECORDS;
@@ -125,9 +141,10 @@ INLINE ulong __fp_item(void)
     return x + get_global_size(0) * (y + get_global_size(1) * (ulong)(get_global_id(2) - get_global_offset(2)));
 }
 
-INLINE void __fp_note(CONTEXT, uint site, uint id, uint problem, long first, long last)
+INLINE void __fp_note(CONTEXT, uint site, uint id, uint problem, long first, long last, uint member_bytes)
 {
-    c->flags |= __fp_count(c->records, 1 + (site * ID_LIMIT + id) * PROBLEM_LIMIT + problem, first, last, __fp_item());
+    const uint key = 1 + (site * ID_LIMIT + id) * PROBLEM_LIMIT + problem;
+    c->flags |= __fp_count(c->records, key, first, last, member_bytes, __fp_item());
 }
 
 // `dimension` is 0, or 1 + the position of a subscript that left its declared extent with `index`.
@@ -135,24 +152,31 @@ INLINE void __fp_note(CONTEXT, uint site, uint id, uint problem, long first, lon
 INLINE void __fp_fault(CONTEXT, uint site, __fp_object object, long offset, ulong bytes, uint askew,
                        int dimension, long index)
 {
-    const long size = object.size, end = offset + bytes - 1;
     const bool inside = __fp_inside(offset, bytes, object.size);
-    uint problem = askew ? __fp_MISALIGNED : __fp_READ_ONLY;
-    long first = offset, last = end;
+    uint problem = askew ? __fp_MISALIGNED : __fp_READ_ONLY, member_bytes = 0;
+    long first = offset, last = offset + bytes - 1;
     if (object.skew == 128) {
         problem = __fp_EXPIRED;
     } else if (dimension < 0 || (dimension && inside)) {
         problem = __fp_FIRST_DIMENSION + (dimension < 0 ? -dimension : dimension) - 1;
         first = last = index;
-    } else if (!inside) {
-        problem = __fp_OUTSIDE;
-        first = offset < 0 || offset > size ? offset : size;
-        last = end >= size || end < -1 ? end : -1;
+    } else if (!__fp_allows(object, offset, bytes, 0, false)) {
+        const bool by_member = object.readable != object.size;
+        const long size = by_member ? object.readable : object.size, start = by_member ? object.start : 0;
+        problem = by_member ? __fp_OUTSIDE_MEMBER : __fp_OUTSIDE;
+        member_bytes = by_member ? size : 0;
+        first -= start;
+        last -= start;
+        first = first < 0 || first > size ? first : size;
+        last = last >= size || last < -1 ? last : -1;
     }
-    __fp_note(c, site, object.id, problem, first, last);
+    __fp_note(c, site, object.id, problem, first, last, member_bytes);
 }
 #else
-INLINE void __fp_note(CONTEXT, uint site, uint id, uint problem, long first, long last) { c->flags = FAULTED; }
+INLINE void __fp_note(CONTEXT, uint site, uint id, uint problem, long first, long last, uint member_bytes)
+{
+    c->flags = FAULTED;
+}
 
 INLINE void __fp_fault(CONTEXT, uint site, __fp_object object, long offset, ulong bytes, uint askew,
                        int dimension, long index)
@@ -199,14 +223,21 @@ INLINE void __fp_wipe(__local void *memory, uint bytes)
 INLINE __fp_object __fp_expired(__fp_object object, uint first_id, uint ids)
 {
     if (object.id - first_id < ids) {
-        object.size = object.writable_size = 0;
+        object.size = object.readable = object.writable = 0;
         object.skew = 128;
     }
     return object;
 }
 
 #if OBJECTS
-INLINE void __fp_register(CONTEXT, __fp_object object) { c->objects[object.id] = object; }
+// The table has one entry for an object, so it is the whole of it.
+INLINE void __fp_register(CONTEXT, __fp_object object)
+{
+    object.start = 0;
+    object.readable = object.size;
+    object.writable = object.writable ? object.size : 0;
+    c->objects[object.id] = object;
+}
 
 INLINE void __fp_start_table(CONTEXT)
 {
@@ -234,7 +265,7 @@ INLINE ulong __fp_pack(CONTEXT, uint site, ulong address, __fp_object object, ui
 {
     const ulong offset = address - object.base, bits = OFFSET_BITS(width);
     if (__fp_offset_in(offset, width) != (long)offset || object.id >> (8 * width - bits)) {
-        __fp_note(c, site, __fp_NOTHING, __fp_UNTRACED, 0, 0);
+        __fp_note(c, site, __fp_NOTHING, __fp_UNTRACED, 0, 0, 0);
         return 0;
     }
     __fp_register(c, object);
@@ -254,7 +285,7 @@ INLINE __fp_object __fp_recover(CONTEXT, uint site, ulong address, __fp_object o
 {
     if (origin.id != __fp_NOTHING || !address)
         return origin;
-    __fp_note(c, site, __fp_NOTHING, __fp_UNTRACED, 0, 0);
+    __fp_note(c, site, __fp_NOTHING, __fp_UNTRACED, 0, 0, 0);
     if (!is_global)
         return __fp_anything();
     for (uint id = __fp_FIRST_OBJECT; id < OBJECTS; id++)

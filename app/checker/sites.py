@@ -21,7 +21,7 @@ class Site:
     at: Location
     mode: Mode
     space: Space
-    # What is accessed, such as `float4` or `vload3`, and the size of one element of it.
+    # What demands an alignment, such as `float4` or `vload3`, and the size of one element that is accessed.
     what: str
     element_bytes: int
     dimensions: tuple[Dimension, ...] = ()

@@ -1,8 +1,10 @@
 """The checker's own syntax tree: clang's, with every node classified and tied to a range of tokens."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from functools import cached_property
 from typing import Literal
 
 from app.checker.preprocessor.tokens import Location, Token
@@ -180,3 +182,13 @@ class Unit:
 
     def at(self, node: Node) -> Location:
         return self.tokens[node.first].at
+
+    @cached_property
+    def declared_bytes(self) -> Counter[Space]:
+        """The size of the functions' variables, in each address space."""
+        sizes: Counter[Space] = Counter()
+        for function in self.reached:
+            for node in function.body.walk():
+                if node.kind is Kind.DECLARATION:
+                    sizes[node.type.space] += node.type.size
+        return sizes

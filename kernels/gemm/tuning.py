@@ -32,6 +32,9 @@ class GpuTiling(Tiling):
 
 
 CPU = Tiling(tile_m=132, tile_n=128, tile_k=128)
+# The same kernel for a device whose groups are too small for the other. A GPU reserves a work-item's
+# private arrays for every work-item that it can hold, so they must be small.
+FRUGAL = Tiling(tile_m=12, tile_n=16, tile_k=16)
 
 # Largest first: a larger tile does more arithmetic for each byte, if there are enough to fill the device.
 GPU = (
@@ -48,8 +51,10 @@ _BUSY_ITEMS = 230
 
 def choose(device: DeviceTraits, batches: int, m: int, n: int) -> Tiling:
     usable = [tiling for tiling in GPU if tiling.fits(device)]
-    if device.type == "cpu" or not usable:
+    if device.type == "cpu":
         return CPU
+    if not usable:
+        return FRUGAL
     for tiling in usable:
         tiles = tiling.tiles(m, n)
         mostly_inside = 2 * m * n > tiles * tiling.tile_m * tiling.tile_n

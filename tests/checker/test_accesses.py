@@ -21,6 +21,7 @@ class Case(NamedTuple):
 
 
 PAIR = "typedef struct { int a, b; } Pair;"
+BINS = "typedef struct { int before, h[2], after; } Bins;"
 VIEW = "typedef struct { int tag; const global int *p; } View;"
 FENCE = "barrier(CLK_LOCAL_MEM_FENCE);"
 
@@ -126,7 +127,30 @@ CASES = {
     ),
     "open-ended member": Case(
         "out[0] = ((const global Tail *)in)->items[n];", 6, 17, 7, (READ, "in", 8, 8),
-        "typedef struct { int count, items[1]; } Tail;",
+        "typedef struct { int count, items[0]; } Tail;",
+    ),
+    "member of one element": Case(
+        "((global One *)out)[0].v[n] = 7;", 0, 7, 1, (WRITE, "out", 1, 1), "typedef struct { int a, v[1]; } One;"
+    ),
+    "atomic past a row": Case(
+        "local int h[2][2]; atomic_add(&h[0][n], 3); out[0] = h[0][1];", 1, 3, 2, (WRITE, "h", 2, 2)
+    ),
+    "atomic past a member": Case("atomic_inc(((global Bins *)out)->h + n);", 1, 1, 2, (WRITE, "out", 2, 2), BINS),
+    "member passed to a helper": Case(
+        "Bins s = {1, {0, 0}, 1}; put(s.h, n); out[0] = s.h[1];", 1, 7, -1, (WRITE, "s", -1, -1),
+        BINS + "void put(int *p, int i) { p[i] = 7; }",
+    ),
+    "vector load from a member": Case(
+        "out[0] = vload2(0, &((const global Bins *)in)->h[n]).y;", 0, 12, 1, (READ, "in", 2, 2), BINS
+    ),
+    "member of a struct that is outside": Case(
+        "out[0] = *(((const global Bins *)in)[n].h + 1);", 1, 16, 2, (READ, "in", 10, 10), BINS
+    ),
+    "member of an input": Case(
+        "atomic_inc(((global Bins *)(n ? in : out))->h + 1);", 0, 1, 1, (INPUT, "in", 2, 2), BINS
+    ),
+    "tile walked as one row": Case(
+        "int t[2][2] = {{1, 2}, {3, 4}}; out[0] = (&t[0][0])[n];", 3, 4, 4, (READ, "t", 4, 4)
     ),
     "returned struct": Case(
         "out[0] = make().a[n];", 1, 2, 2, (READ, "a temporary value", 2, 2),

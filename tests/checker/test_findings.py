@@ -161,3 +161,13 @@ def test_a_device_with_only_32_bit_atomics_gives_the_same_finding(service):
     )
     (finding,) = Done.model_validate_json(printed).findings
     assert (finding.count, finding.first_index, finding.last_index, finding.work_item.global_id) == (5, -4, 11, [0])
+
+
+def test_overruns_of_a_row_and_of_the_whole_array_are_told_apart(run_kernel):
+    source = "kernel void k(global float *y) { int a[4][4] = {0}; y[0] = a[get_global_id(0)][4]; }"
+    (finding,) = run_kernel(source, floats("y", 1, "output"), global_size=[4]).diagnostics.findings
+    assert finding.count == 4
+    assert finding.message == (
+        "1 read past the end of a (16 ints): element 16; "
+        "and 3 reads outside a[get_global_id(0)], which has 4 elements: index 4"
+    )

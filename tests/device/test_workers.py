@@ -187,3 +187,17 @@ def test_staged_transfers_carry_any_size(service):
         check=False,
     )
     assert result.stdout.split() == ["True"] * 6, result.stderr
+
+
+def test_large_private_arrays_run_or_are_refused_with_the_cause(run_kernel, cpu_only):
+    source = """kernel void k(global int *y) {
+        int t[SIZE], i = get_global_id(0);
+        for (int j = 0; j < SIZE; j++) t[j] = j + i;
+        y[i] = t[y[i]];
+    }"""
+    y = {"name": "y", "role": "output", "dtype": "int32", "shape": [65536]}
+    outcome = run_kernel(source, y, global_size=[65536], options=["-DSIZE=1024"])
+    assert outcome.outputs["y"].tolist() == list(range(65536))
+    with pytest.raises(Refusal, match="private memory") as refused:
+        run_kernel(source, y, global_size=[65536], local_size=[256], options=["-DSIZE=1000000"])
+    assert refused.value.code == "invalid_launch"

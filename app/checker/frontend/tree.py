@@ -2,8 +2,8 @@
 
 import bisect
 import ctypes
-import dataclasses
 import itertools
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +14,8 @@ from app.checker import hygiene
 from app.checker.frontend import libclang
 from app.checker.frontend.source import Source
 from app.checker.frontend.types import VOID, Types
-from app.checker.syntax import Function, Kind, Node, Type, Uncheckable, Variable
+from app.checker.preprocessor.tokens import spell
+from app.checker.syntax import Function, Kind, Node, Uncheckable, Variable
 
 _LEAVES = {
     **dict.fromkeys(
@@ -84,7 +85,7 @@ class TreeBuilder:
             definition = cursor.get_definition()
             kind = self._types.convert((cursor if definition is None else definition).type)
             if cursor.kind == C.PARM_DECL and kind.form == "array":
-                kind = self._decay(kind)
+                kind = self._types.decay(kind)
             static = cursor.kind == C.VAR_DECL and cindex.conf.lib.clang_Cursor_hasVarDeclGlobalStorage(cursor) == 1
             self._variables[key] = Variable(
                 name=cursor.spelling,
@@ -94,12 +95,6 @@ class TreeBuilder:
                 defined=definition is not None or cursor.storage_class != cindex.StorageClass.EXTERN,
             )
         return self._variables[key]
-
-    @staticmethod
-    def _decay(array: Type) -> Type:
-        """libclang gives a parameter written as an array that type, though it is a pointer."""
-        target = dataclasses.replace(array.target, space=array.space)
-        return Type("pointer", f"__{target.space} {target.name} *", element=target, holds_pointer=True)
 
     def build(self, cursor: Any) -> Node:
         node = Node(Kind.CONSTANT, self._types.convert(cursor.type), *self.span(cursor))
@@ -115,7 +110,7 @@ class TreeBuilder:
         return node
 
     def _correct_decayed(self, node: Node) -> None:
-        """The array type that libclang gives such a parameter also spreads to expressions made from it."""
+        """libclang gives a parameter written as an array that type, and so too the expressions made from it."""
         operand = node.children[0].type if node.children else VOID
         if node.variable is not None:
             node.type = node.variable.type if node.variable.type.form == "pointer" else node.type
@@ -126,10 +121,10 @@ class TreeBuilder:
         elif node.kind is Kind.CAST and operand.form == "array":
             raise self._unknown(node)
         elif node.kind not in (Kind.MEMBER, Kind.STRING, Kind.LITERAL, Kind.LIST, Kind.DESIGNATED):
-            node.type = self._decay(node.type)
+            node.type = self._types.decay(node.type)
 
     def _unknown(self, node: Node, what: str = "") -> Uncheckable:
-        shown = " ".join(token.text for token in self._tokens[node.first : min(node.last + 1, node.first + 6)])
+        shown = textwrap.shorten(spell(self._tokens[node.first : node.last + 1]), 100)
         return Uncheckable(what or f"the construct `{shown}`", self._tokens[node.first].at)
 
     def _check_ranges(self, node: Node) -> None:

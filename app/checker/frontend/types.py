@@ -1,6 +1,7 @@
 """Clang's types as the checker's."""
 
 import re
+from dataclasses import replace
 from typing import Any
 
 from clang.cindex import CursorKind, TypeKind
@@ -32,7 +33,8 @@ _QUALIFIERS = re.compile(r"\b(?:const|volatile|__(?:global|local|constant|privat
 class Types:
     """Converts the types of one translation unit, each once."""
 
-    def __init__(self) -> None:
+    def __init__(self, pointer_bytes: int) -> None:
+        self._pointer_bytes = pointer_bytes
         self._known: dict[int, Type] = {}
         self._open_records: set[int] = set()
 
@@ -48,6 +50,13 @@ class Types:
             self._known[key] = converted
         return converted
 
+    def decay(self, array: Type) -> Type:
+        return self._pointer(replace(array.target, space=array.space), "private")
+
+    def _pointer(self, target: Type, space: Space) -> Type:
+        name = f"__{target.space} {target.name} *"
+        return Type("pointer", name, space, self._pointer_bytes, target, holds_pointer=True)
+
     def _convert(self, clang: Any) -> Type:
         kind, space = clang.kind, _SPACES.get(clang.get_address_space(), "private")
         if kind == TypeKind.VOID:
@@ -55,15 +64,7 @@ class Types:
         if kind in (TypeKind.FUNCTIONPROTO, TypeKind.FUNCTIONNOPROTO):
             return Type("opaque", "function")
         if kind == TypeKind.POINTER:
-            target = self.convert(clang.get_pointee())
-            return Type(
-                "pointer",
-                f"__{target.space} {target.name} *",
-                space,
-                clang.get_size(),
-                target,
-                holds_pointer=True,
-            )
+            return self._pointer(self.convert(clang.get_pointee()), space)
         size = max(clang.get_size(), 0) if kind != TypeKind.INCOMPLETEARRAY else 0
         if kind in _SCALARS or kind == TypeKind.ENUM:
             name, dtype = _SCALARS[

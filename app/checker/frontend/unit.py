@@ -14,15 +14,15 @@ from schemas.base import suggestion
 from schemas.errors import Refusal
 
 
-def select(source: Source, kernel: str | None) -> Unit:
-    return _UnitBuilder(source).select(kernel)
+def select(source: Source, kernel: str | None, pointer_bytes: int) -> Unit:
+    return _UnitBuilder(source, Types(pointer_bytes)).select(kernel)
 
 
 class _UnitBuilder:
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: Source, types: Types) -> None:
         self._source = source
         self._tokens = source.tokens
-        self._types = Types()
+        self._types = types
         self._trees = TreeBuilder(source, self._types, self._callee)
         self._functions: dict[int, Function] = {}
         self._bodies: dict[Function, Any] = {}

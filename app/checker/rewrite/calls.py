@@ -3,7 +3,7 @@
 from app.checker import builtins
 from app.checker.builtins import Effect, Mode
 from app.checker.rewrite.accesses import zero
-from app.checker.rewrite.places import Evaluator, capture, scaled
+from app.checker.rewrite.places import Evaluator, capture, guard, scaled, take_apart
 from app.checker.rewrite.scope import ANY_ORIGIN, NO_ORIGIN, Scope, Traced, block
 from app.checker.sites import Site
 from app.checker.syntax import Kind, Node
@@ -24,7 +24,8 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
         return Traced(_wait(evaluator, node))
     effects = builtins.effects(name)
     if effects and pointers == [node.children[effect.pointer] for effect in effects]:
-        return Traced(_guarded(evaluator, node, effects))
+        element = _subscripted(pointers[0]) if name.startswith("atom") and len(effects) == 1 else None
+        return Traced(_atomic(evaluator, node, element, effects[0]) if element else _guarded(evaluator, node, effects))
     if name == "printf":
         return Traced(_printf(evaluator, node))
     if (pointers and name not in builtins.NO_ACCESS) or node.type.holds_pointer or "_image" in name:
@@ -132,6 +133,31 @@ class _Arguments:
 
     def invocation(self, names: list[str] | None = None) -> str:
         return f"{self.node.word}({', '.join(names or self.names)})"
+
+
+def _subscripted(pointer: Node) -> Node | None:
+    """The element of a declared array, if the pointer is just its address, as in `&bins[row][column]`."""
+    while pointer.kind is Kind.PARENS or (pointer.kind is Kind.CAST and not pointer.word):
+        pointer = pointer.children[0]
+    element = pointer.children[0].bare if pointer.kind is Kind.ADDRESS else None
+    return element if element and element.kind is Kind.SUBSCRIPT and element.container else None
+
+
+def _atomic(evaluator: Evaluator, node: Node, element: Node, effect: Effect) -> str:
+    """Guarded as an access to the element itself would be, so that each subscript must be in its dimension."""
+    scope = evaluator.scope
+    place = take_apart(evaluator, element)
+    check = guard(scope, place, node, effect.mode)
+    setup, names = [*place.setup, *check.setup], [f"&{place.lvalue}"]
+    for argument in node.children[1:]:
+        names.append(scope.name("w"))
+        setup.append(f"{scope.type_of(argument)} {names[-1]} = {evaluator.value(argument)};")
+    invocation = f"{node.word}({', '.join(names)})"
+    if node.type.form == "void":
+        return block(*setup, f"if ({check.allowed}) {invocation}; else {check.report}", "(void)0;")
+    value = scope.name("v")
+    choice = f"if ({check.allowed}) {value} = {invocation}; else {check.report}"
+    return block(*setup, f"{node.type.name} {value} = {zero(node.type, node.type.name)};", choice, f"{value};")
 
 
 def _guarded(evaluator: Evaluator, node: Node, effects: list[Effect]) -> str:

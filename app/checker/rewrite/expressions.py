@@ -122,16 +122,25 @@ class Expressions:
         if node.variable is not None and node.type.size:
             return Traced(self._text.of(node), scope.origin_of(node.variable))
         if node.kind is Kind.STRING:
-            text, pointer, origin = self._text.of(node), scope.name("t"), scope.new_origin()
-            described = scope.describe(f"(*{pointer})", node.type, scope.new_object("a string literal", node.type))
-            located = block(f"__typeof__(&{text}) {pointer} = &{text};", f"{origin} = {described};", f"{pointer};")
-            return Traced(f"(*{located})", origin)
+            object_id = scope.new_object("a string literal", node.type)
+            return self._locate(node, self._text.of(node), lambda at: scope.describe(f"(*{at})", node.type, object_id))
         if node.kind not in THROUGH_POINTER:
             raise Uncheckable("a pointer to a temporary value or to an array of unknown size", scope.unit.at(node))
         base = node.children[0]
         inner = self.traced(base) if base.type.form == "pointer" else self._address(base)
         indices = [(index, accesses.offset(self, index, base)) for index in node.children[1:]]
-        return Traced(self._text.splice(node, [(base, inner.text), *indices]), inner.origin)
+        text = self._text.splice(node, [(base, inner.text), *indices])
+        if node.kind is not Kind.MEMBER or node.type.form != "array" or not node.type.size:
+            return Traced(text, inner.origin)
+        return self._locate(
+            node, text, lambda at: f"__fp_narrow({inner.origin}, {scope.address(at, node.type.space)}, sizeof(*{at}))"
+        )
+
+    def _locate(self, node: Node, lvalue: str, origin_at: Callable[[str], str]) -> Traced:
+        """An lvalue whose origin depends on its address, which is worked out once."""
+        pointer, origin = self.scope.name("t"), self.scope.new_origin()
+        taken = f"__typeof__(&{self._text.of(node)}) {pointer} = &{lvalue};"
+        return Traced(f"(*{block(taken, f'{origin} = {origin_at(pointer)};', f'{pointer};')})", origin)
 
     def _cast(self, node: Node) -> Traced:
         operand, wanted = node.children[0], node.type

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from app.checker.builtins import Mode
+from app.checker.records import PROBLEM_LIMIT, Problem
 from app.checker.rewrite.scope import Scope, Traced
 from app.checker.sites import Dimension, Site
 from app.checker.syntax import Kind, Node, Space, Type, Uncheckable
 
-MAX_DIMENSIONS = 11
+MAX_DIMENSIONS = PROBLEM_LIMIT - Problem.FIRST_DIMENSION
 THROUGH_POINTER = (Kind.SUBSCRIPT, Kind.MEMBER, Kind.DEREFERENCE)
 
 
@@ -48,6 +49,7 @@ class Place:
     steps: list[str] = field(default_factory=list)
     bounds: list[_Bound] = field(default_factory=list)
     pointer: str | None = None
+    aligned_as: str = ""
     in_member: bool = False
     in_vector: bool = False
 
@@ -114,6 +116,7 @@ def _pointed(evaluator: Evaluator, node: Node) -> Place:
     pointer, origin, setup = capture(evaluator, base)
     target = base.type.target
     place = Place(setup, f"(*{pointer})", origin, target.space, f"(*{pointer})", target, pointer=pointer)
+    place.aligned_as = target.name
     if node.kind is Kind.SUBSCRIPT:
         index = _evaluate_index(evaluator, place, node.children[1])
         place.lvalue = f"{pointer}[{index}]"
@@ -151,9 +154,8 @@ def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> N
         place.span, place.span_type = f"{place.span}[0]", kind.target
         if subscript is not None:
             place.steps.append(scaled(index, subscript.type, f"sizeof({place.span})"))
-    # A struct's array of 0 or 1 conventionally runs on to the end of the buffer.
-    open_ended = place.pointer is not None and kind.form == "array" and kind.length <= (container.kind is Kind.MEMBER)
-    if not open_ended:
+    # An array of no given length runs on to the end of the buffer.
+    if kind.length or place.pointer is None:
         if len(place.bounds) == MAX_DIMENSIONS:
             raise Uncheckable(f"an access with more than {MAX_DIMENSIONS} subscripts", evaluator.scope.unit.at(node))
         written = "".join(token.text for token in evaluator.scope.unit.tokens[container.first : container.last + 1])
@@ -163,7 +165,9 @@ def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> N
 def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
     kind = place.span_type
     dimensions = tuple(bound.dimension for bound in place.bounds)
-    site = scope.table.add_site(Site(scope.unit.at(node), mode, place.space, kind.name, kind.size, dimensions))
+    site = scope.table.add_site(
+        Site(scope.unit.at(node), mode, place.space, place.aligned_as or kind.name, kind.size, dimensions)
+    )
     origin, offset, size, askew = place.origin, scope.name("a"), f"sizeof({place.span})", "0"
     start = f"(long)({scope.address(f'&{place.span}', place.space)} - {origin}.base)"
     conditions = [f"((ulong){bound.index} < {bound.dimension.extent})" for bound in place.bounds]

@@ -1,10 +1,12 @@
 """Rewrites a whole program for one kernel: checked, or as it is but for the mark that it ran."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from app.checker import hygiene
 from app.checker.dialect import Dialect
+from app.checker.preprocessor.tokens import Location
 from app.checker.rewrite.calls import HELPER_PARAMETERS
 from app.checker.rewrite.functions import FunctionRewriter
 from app.checker.rewrite.scope import Scope
@@ -15,6 +17,7 @@ from schemas.diagnostics import NotChecked
 
 _MARK_PARAMETERS = ["__global uint *__fp_marks", "const uint __fp_slot"]
 _CHECK_PARAMETERS = ["__global uint *__fp_records", "const uint __fp_zero"]
+_MARKER = re.compile(r"^/\*(\d+)\*/", re.MULTILINE)
 _INLINE = ("inline", "__inline", "__inline__")
 _KERNEL_ATTRIBUTES = (
     "reqd_work_group_size",
@@ -36,8 +39,8 @@ class Instrumented:
     unwiped: bool
 
 
-def plain(unit: Unit, files: list[str]) -> str:
-    """The program with line markers, whose file `fileN` is `files[N]`, so that a driver's errors can be placed."""
+def plain(unit: Unit) -> str:
+    """Each of the caller's lines starts with a comment for `locate`, since not every driver heeds #line."""
     text = Text(unit)
     _extend_kernel(unit, text, _MARK_PARAMETERS)
     assert unit.kernel.braces is not None
@@ -47,8 +50,14 @@ def plain(unit: Unit, files: list[str]) -> str:
     place = None
     for index, token in enumerate(unit.tokens):
         if text.piece(index) and place != (place := (token.at.file, token.at.line, token.kind == "pragma")):
-            text.prepend(index, f'\n#line {token.at.line} "file{files.index(token.at.file)}"\n')
+            text.prepend(index, f"\n/*{index}*/")
     return text.whole()
+
+
+def locate(unit: Unit, text: str, line: int) -> Location | None:
+    """The caller's place for a line of a text that ends with the result of `plain`."""
+    markers = _MARKER.findall("\n".join(text.split("\n")[:line]))
+    return unit.tokens[int(markers[-1])].at if markers else None
 
 
 def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool) -> Instrumented:

@@ -1,5 +1,6 @@
 """One device's context and queue: building, the self-test, and asking the driver what it defines."""
 
+import ctypes
 import re
 from collections.abc import Sequence
 from importlib.resources import files
@@ -35,7 +36,20 @@ _VENDOR_MACROS = (
 )
 _MACRO_TEXT_BYTES = 2**16
 # PoCL's log names files on the server, which mean nothing to a caller.
-_SERVER_PATH = re.compile(r" ?<Spelling=[^>]*>|/\S+\.cl(?::\d+)*:? ?")
+_SERVER_PATH = re.compile(r" ?<Spelling=[^>]*>|/\S+(?=\.cl:)")
+
+
+# A CPU driver keeps the private memory of a whole group on one thread's stack, by default only 8 MiB.
+THREAD_STACK_BYTES = 2**28
+
+
+def _enlarge_thread_stacks() -> None:
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "pthread_setattr_default_np"):
+        attributes = (ctypes.c_long * 16)()
+        libc.pthread_attr_init(attributes)
+        libc.pthread_attr_setstacksize(attributes, ctypes.c_size_t(THREAD_STACK_BYTES))
+        libc.pthread_setattr_default_np(attributes)
 
 
 class BuildError(Exception):
@@ -89,6 +103,7 @@ def require_completion(event: cl.Event, kernel: str) -> None:
 
 class Driver:
     def __init__(self, index: int) -> None:
+        _enlarge_thread_stacks()
         self.device = device = _devices()[index]
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
@@ -150,6 +165,7 @@ class Driver:
             kernel = self.build(_source("macros.cl").replace("\nLIST\n", f"\n{listed}"), "macros", options.for_compiler)
         except BuildError as error:
             message = f"this device does not build with {' '.join(options.for_compiler)}: {str(error)[:500]}"
+            message += "; -cl-std=CL3.0 may offer the same features" if options.standard == "CL2.0" else ""
             raise Refusal.of("build_failed", message, ("options",)) from None
         result = np.zeros(_MACRO_TEXT_BYTES, np.uint8)
         self._fill(kernel, result, 1, np.uint32(result.size))

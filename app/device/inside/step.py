@@ -9,7 +9,7 @@ import pyopencl as cl
 from app.checker.prepare import Prepared
 from app.checker.records import MARK_WORDS
 from app.device.inside import binding
-from app.device.inside.driver import Driver
+from app.device.inside.driver import THREAD_STACK_BYTES, Driver
 from app.device.inside.programs import ProgramCache
 from kernels.plan import Buffer, BufferArgument, Launch
 
@@ -42,7 +42,7 @@ class Step:
         self.prepared = self._compiled.prepared
         self._bound = bind(self.prepared)
         self.launch = self._with_required_size(launch, programs.kernel(self._compiled, explain=False))
-        self._check_local_memory()
+        self._check_memory()
 
     def _with_required_size(self, launch: Launch, kernel: cl.Kernel) -> Launch:
         info = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._driver.device)
@@ -58,17 +58,22 @@ class Step:
         binding.check_range(launch, self._driver.traits)
         return launch
 
-    def _check_local_memory(self) -> None:
-        """PoCL aborts on a kernel that needs too much, so this is not left to the driver."""
-        declared = {
-            node.variable
-            for node in self.prepared.unit.kernel.body.walk()
-            if node.variable and node.variable.type.space == "local"
-        }
-        needed = sum(variable.type.size for variable in declared) + sum(b for b in self._bound if isinstance(b, int))
-        if needed > (most := self._driver.traits.local_memory_bytes):
-            message = f"{self.prepared.name} needs {needed:,} bytes of local memory, but the device has {most:,}"
+    def _check_memory(self) -> None:
+        """PoCL crashes on a kernel that needs too much, so this is not left to the driver."""
+        name, traits, unit = self.prepared.name, self._driver.traits, self.prepared.unit
+        local = unit.declared_bytes["local"] + sum(bound for bound in self._bound if isinstance(bound, int))
+        if local > traits.local_memory_bytes:
+            message = f"{name} needs {local:,} bytes of local memory, but the device has {traits.local_memory_bytes:,}"
             raise binding.invalid_launch("args", message)
+        private, room = unit.declared_bytes["private"], THREAD_STACK_BYTES // 2
+        largest = min(math.prod(self.launch.global_size), traits.max_work_group_size)
+        items = math.prod(self.launch.local_size or [largest])
+        if traits.type == "cpu" and private * items > room:
+            message = (
+                f"{name} has {private:,} bytes of private memory in each of up to {items} work-items, but on a CPU "
+                f"a group may have {room:,} in all; give a smaller local_size, or use smaller arrays"
+            )
+            raise binding.invalid_launch("local_size", message)
 
     def build_explanation(self) -> None:
         self._programs.kernel(self._compiled, explain=True)
