@@ -1,6 +1,7 @@
 """What the server and a worker say to each other: JSON, and a descriptor of shared memory. Never a pickle."""
 
 import os
+import select
 import socket
 import struct
 import time
@@ -98,6 +99,11 @@ class Channel:
         if length > _MAX_MESSAGE_BYTES:
             raise EOFError("the message is too long to be one of ours")
         return self._exactly(length, deadline)
+
+    def has_message(self) -> bool:
+        poller = select.poll()
+        poller.register(self._socket, select.POLLIN)
+        return bool(poller.poll(0))
 
     def receive_with_descriptor(self) -> tuple[bytes, int | None]:
         self._socket.settimeout(None)

@@ -1,5 +1,6 @@
 """A worker's main loop: `python -m app.device.inside.main SOCKET DEVICE_INDEX`."""
 
+import contextlib
 import os
 import resource
 import socket
@@ -14,6 +15,7 @@ from app.device import arena
 from app.device.inside import driver
 from app.device.inside.runner import Runner
 from app.device.protocol import ORDER, Answer, Channel, Devices, Job, Order, Refused, SelfTest
+from schemas.build_options import Options
 from schemas.errors import Refusal
 
 # The checker recurses as deep as an expression is long.
@@ -47,6 +49,10 @@ def _serve(channel: Channel, device_index: int | None) -> None:
         runner = None if device_index is None else Runner(driver.Driver(device_index), channel.send)
     except (cl.Error, IndexError) as error:
         broken = Refusal.of("no_device", f"the device could not be opened: {error}")
+    if runner is not None and not channel.has_message():
+        # Loads both compilers while no one is waiting. If that fails, the first job will say why.
+        with contextlib.suppress(Refusal, cl.Error):
+            runner.driver.dialect(Options())
     while True:
         body, descriptor = channel.receive_with_descriptor()
         try:
