@@ -1,5 +1,6 @@
 """Turns a launch's records into findings: one for each kind, place in the source and buffer."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -126,23 +127,29 @@ class Explainer:
 
     def _finding(self, at: Location, kind: Kind, group: list[Record]) -> Finding:
         """Where a place has several problems of one kind, the message has them all, and the indices the first."""
+        place = {
+            "kind": kind,
+            "kernel": self._kernel.name,
+            **at._asdict(),
+            "source_line": self._kernel.source_line(at)[:_SOURCE_LINE_LENGTH],
+            "count": (count := sum(record.count for record in group)),
+            "work_item": self._work_item(min(record.item for record in group)),
+        }
+        if kind == "barrier_divergence":
+            present, size = min(record.first for record in group), math.prod(self._local_size)
+            missed = _plural(count, "time")
+            message = f"only {present} of a group's {size} work-items reached this barrier; it was missed {missed}"
+            return Finding(**place, message=message)
         target = self._target(group[0])
         parts = [self._describe(list(alike)) for _, alike in groupby(group, lambda record: record.problem)]
         return Finding(
-            kind=kind,
-            kernel=self._kernel.name,
+            **place,
             buffer=target.name,
             address_space=target.space,
-            file=at.file,
-            line=at.line,
-            column=at.column,
-            source_line=self._kernel.source_line(at)[:_SOURCE_LINE_LENGTH],
-            count=sum(record.count for record in group),
             first_index=parts[0].first,
             last_index=parts[0].last,
             buffer_elements=target.elements,
             dimension=parts[0].dimension,
-            work_item=self._work_item(min(record.item for record in group)),
             message="; and ".join(part.message for part in parts),
         )
 
@@ -160,6 +167,8 @@ class Explainer:
 
 
 def _kind(record: Record, site: Site) -> Kind:
+    if record.problem == Problem.DIVERGED:
+        return "barrier_divergence"
     if record.problem == Problem.MISALIGNED:
         return "misaligned_access"
     if record.problem == Problem.READ_ONLY:

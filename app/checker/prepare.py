@@ -1,9 +1,10 @@
 """The checker's front door: a program in, the texts for a driver out."""
 
+import contextlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.resources import files
 
 from app.checker import hygiene, records, uniformity
@@ -13,8 +14,9 @@ from app.checker.frontend.unit import select
 from app.checker.preprocessor.directives import Preprocessor
 from app.checker.preprocessor.tokens import Location, build_problem, split_lines
 from app.checker.rewrite import program as rewrite
+from app.checker.rewrite.predication import Unpredicable
 from app.checker.rewrite.program import Instrumented
-from app.checker.syntax import Uncheckable, Unit
+from app.checker.syntax import Kind, Node, Uncheckable, Unit
 from kernels.plan import Program
 from schemas.diagnostics import NotChecked
 from schemas.errors import Problem, Refusal
@@ -112,12 +114,29 @@ def parse(program: Program, kernel: str | None, dialect: Dialect) -> Prepared:
         raise Refusal.of("build_failed", "the source is nested too deeply to be read", ("source",)) from None
 
 
+def _instrument(kernel: Prepared, read_only: set[str]) -> tuple[Instrumented, list[Node]]:
+    """Also gives the collective calls that are neither proved uniform nor checked as they run."""
+    instrument = partial(rewrite.instrument, kernel.unit, kernel.dialect, read_only, not kernel.program.trusted)
+    unpredicated = instrument(predicated=False)
+    unproved = uniformity.unproved(kernel.unit, read_only)
+    # Who arrives can be counted on the device; whether all pass the same flags cannot.
+    fixed_flags = all(
+        part.kind is not Kind.VARIABLE and part.kind is not Kind.CALL
+        for call in unproved
+        for flags in call.children
+        for part in flags.walk()
+    )
+    if unproved and fixed_flags:
+        with contextlib.suppress(Unpredicable):
+            return instrument(predicated=True), []
+    return unpredicated, unproved
+
+
 def check(kernel: Prepared, roles: Mapping[str, str]) -> Prepared:
     """The kernel at level `bounds`. `roles` has the role of each parameter that is given a buffer."""
     read_only = {name for name, role in roles.items() if role == "input"}
     try:
-        instrumented = rewrite.instrument(kernel.unit, kernel.dialect, read_only, wipe=not kernel.program.trusted)
-        unproved = uniformity.unproved(kernel.unit, read_only)
+        instrumented, unproved = _instrument(kernel, read_only)
     except Uncheckable as obstacle:
         return kernel.unchecked(f"the checker cannot follow {obstacle}", obstacle.at)
     except RecursionError:

@@ -18,8 +18,9 @@ class Problem(IntEnum):
     READ_ONLY = 2
     EXPIRED = 3
     UNTRACED = 4
-    OUTSIDE_MEMBER = 5
-    FIRST_DIMENSION = 6
+    DIVERGED = 5
+    OUTSIDE_MEMBER = 6
+    FIRST_DIMENSION = 7
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Record:
     object_id: int
     problem: int
     count: int
-    # Offsets in bytes from the start of the object, or of its member; for a dimension, indices.
+    # Offsets in bytes from the start of the object, or of its member; for a dimension, indices;
+    # for a barrier, how many work-items reached it.
     first: int
     last: int
     # The lowest work-item, counted along x first, from the launch's offset.

@@ -22,8 +22,8 @@ typedef uint __fp_word;
 #endif
 
 enum { __fp_NOTHING, __fp_ANYTHING, __fp_FIRST_OBJECT };
-enum { __fp_OUTSIDE, __fp_MISALIGNED, __fp_READ_ONLY, __fp_EXPIRED, __fp_UNTRACED, __fp_OUTSIDE_MEMBER,
-       __fp_FIRST_DIMENSION };
+enum { __fp_OUTSIDE, __fp_MISALIGNED, __fp_READ_ONLY, __fp_EXPIRED, __fp_UNTRACED, __fp_DIVERGED,
+       __fp_OUTSIDE_MEMBER, __fp_FIRST_DIMENSION };
 
 typedef struct {
     ulong base, size;
@@ -47,6 +47,9 @@ typedef struct {
     // as proof that the read cannot be bad, and drop the check.
     uint zero;
     uint flags;
+    // Only where barriers are predicated: where this work-item resumes, or 0 if it runs; and the group's counter.
+    uint waiting;
+    volatile __local uint *tally;
 } __fp_context;
 
 #define CONTEXT __private __fp_context *c
@@ -186,6 +189,28 @@ INLINE void __fp_fault(CONTEXT, uint site, __fp_object object, long offset, ulon
 #endif
 
 INLINE bool __fp_leads_group(void) { return !(get_local_id(0) | get_local_id(1) | get_local_id(2)); }
+
+// Every work-item of the group calls this, and all get the same answer.
+INLINE uint __fp_count_running(CONTEXT)
+{
+    if (__fp_leads_group())
+        *c->tally = 0;
+    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    if (!c->waiting)
+        atomic_inc(c->tally);
+    barrier(CLK_LOCAL_MEM_FENCE);
+    const uint running = *c->tally;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return running;
+}
+
+// In place of a predicated barrier. Either the whole group is really there, or none of it.
+INLINE void __fp_meet(CONTEXT, uint site)
+{
+    const uint running = __fp_count_running(c);
+    if (running && c->waiting)
+        __fp_note(c, site, __fp_NOTHING, __fp_DIVERGED, running, running, 0);
+}
 
 // One side of an async copy. The group makes the copy together, so one work-item reports it.
 INLINE bool __fp_allows_copy(CONTEXT, uint site, __fp_object object, long offset, ulong count, ulong stride,

@@ -120,6 +120,14 @@ class Node:
         return node
 
     @property
+    def written(self) -> "Node":
+        """Without the casts that are only implied."""
+        node = self
+        while node.kind is Kind.CAST and not node.word:
+            node = node.children[0]
+        return node
+
+    @property
     def decayed(self) -> "Node | None":
         """The array, if this is an array used as a pointer to its first element."""
         node = self.bare

@@ -1,8 +1,8 @@
-"""Which barriers are proved uniform, and that checks stay right around them."""
+"""Which barriers are proved uniform, how the others are checked, and that checks stay right around them."""
 
 import pytest
 
-from app.checker import prepare
+from app.checker import prepare, uniformity
 from app.checker.dialect import Dialect
 from kernels.plan import Program
 
@@ -11,6 +11,14 @@ void sync(void) { B }
 int twice(int x) { return 2 * x; }
 int pick(int x) { if (x) return 1; return 2; }
 void set(int *p, int v) { *p = v; }
+int total(local int *t, const global int *p) {
+    t[get_local_id(0)] = *p;
+    B
+    int sum = 0;
+    for (int i = 0; i < 8; i++) sum += t[i];
+    B
+    return sum;
+}
 kernel void k(const global int *in, global int *out, int n) {
     local int t[8];
     const int me = get_local_id(0), group = get_group_id(0);
@@ -61,20 +69,82 @@ UNPROVED = [
 ]
 
 
-def notes(body):
-    kernel = prepare.parse(Program(source=f"{HEAD}{body}\n}}"), None, Dialect("CL1.2", (), 64, ()))
-    return [note.reason for note in prepare.check(kernel, {"in": "input", "out": "inout"}).not_checked]
+def parsed(body):
+    return prepare.parse(Program(source=f"{HEAD}{body}\n}}"), None, Dialect("CL1.2", (), 64, ()))
+
+
+def launch(run_kernel, body, n, size=8):
+    return run_kernel(
+        f"{HEAD}{body}\n}}",
+        {"name": "in", "role": "input", "dtype": "int32", "shape": [8], "fill": {"kind": "arange"}},
+        {"name": "out", "role": "output", "dtype": "int32", "shape": [size]},
+        {"name": "n", "value": n},
+        global_size=[8],
+        local_size=[8],
+    )
 
 
 @pytest.mark.parametrize("body", PROVED)
 def test_a_barrier_that_all_reach_is_proved(body):
-    assert notes(body) == []
+    assert uniformity.unproved(parsed(body).unit, {"in"}) == []
 
 
 @pytest.mark.parametrize("body", UNPROVED)
-def test_a_barrier_that_some_may_miss_is_listed(body):
-    (reason,) = notes(body)
-    assert "every work-item of a group" in reason
+def test_a_barrier_that_some_may_miss_is_not_proved(body):
+    assert len(uniformity.unproved(parsed(body).unit, {"in"})) == 1
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "if (me) goto end; B end:;",
+        "switch (me) { case 0: B }",
+        "me && (sync(), 1);",
+        "barrier(me);",
+        "async_work_group_copy(t, in + me, 1, 0);",
+    ],
+)
+def test_a_barrier_that_cannot_be_checked_as_it_runs_is_listed(body):
+    (note,) = prepare.check(parsed(body), {"in": "input", "out": "inout"}).not_checked
+    assert "every work-item of a group" in note.reason
+
+
+# With n = 8 all eight work-items agree. With n = 5: the misses at each barrier, and the first to miss one.
+@pytest.mark.parametrize(
+    ("body", "agreed", "split", "misses", "first"),
+    [
+        ("if (me >= n) return; B out[me] = in[me];", 28, 10, [3], 5),
+        ("if (me < n) { int v[2] = {in[me + 8 - n], 1}; sync(); out[me] = v[0] * v[1]; }", 28, 25, [3], 5),
+        ("if (me < n) { B out[me] = 1; } else { B out[me] = 10; }", 8, 35, [3, 5], 5),
+        ("for (int i = me; i < n + 8; i += 8) { out[me]++; B }", 16, 13, [3], 5),
+        ("int i = 0; do { B if (me >= n) break; out[me]++; } while (++i < 3);", 24, 15, [6], 5),
+        ("for (int i = 0; i < 2; i++) { if (me >= n) continue; B out[me]++; } B", 16, 10, [6], 5),
+        (
+            "for (;;) { B for (int i = 0; i < 9; i++) if (i == 3) break; if (me >= n || out[me]++) return; }",
+            16,
+            10,
+            [3],
+            5,
+        ),
+        ("if (me < n) { int s = total(t, in + me); out[me] = s + total(t, in); }", 224, 50, [6, 6], 5),
+        ("if (!me) t[0] = 2; B while (t[0] && me < n) { B if (!me) t[0]--; out[me]++; B }", 16, 10, [6, 6], 5),
+    ],
+)
+def test_a_divergent_barrier_is_reported_and_the_kernel_still_ends(run_kernel, body, agreed, split, misses, first):
+    together = launch(run_kernel, body, 8)
+    assert (together.diagnostics.not_checked, together.diagnostics.findings) == ([], [])
+    assert (together.diagnostics.status, together.outputs["out"].sum()) == ("clean", agreed)
+
+    apart = launch(run_kernel, body, 5)
+    assert [(f.kind, f.count) for f in apart.diagnostics.findings] == [("barrier_divergence", n) for n in misses]
+    assert apart.diagnostics.findings[0].work_item.local_id == [first]
+    assert apart.outputs["out"].sum() == split
+
+
+def test_work_items_may_part_where_no_barrier_follows(run_kernel):
+    body = "for (int i = 0; i < n; i++) { B if (me & 1) return; out[me] = 1; } if (me > 8) B"
+    outcome = launch(run_kernel, body, 1)
+    assert (outcome.diagnostics.status, outcome.outputs["out"].tolist()) == ("clean", [1, 0] * 4)
 
 
 @pytest.mark.parametrize(
@@ -93,13 +163,6 @@ def test_each_work_item_keeps_its_own_verdict_after_a_conditional_barrier(run_ke
     body = shape.replace("SHARE", "t[me] = in[me]; B").replace(
         "TAIL", "if (!me) out[0] = 9; else if (me & 1) out[me] = t[7 - me];"
     )
-    outcome = run_kernel(
-        f"{HEAD}{body}\n}}",
-        {"name": "in", "role": "input", "dtype": "int32", "shape": [8], "fill": {"kind": "arange"}},
-        {"name": "out", "role": "output", "dtype": "int32", "shape": [7]},
-        {"name": "n", "value": 1},
-        global_size=[8],
-        local_size=[8],
-    )
+    outcome = launch(run_kernel, body, 1, size=7)
     assert outcome.outputs["out"].tolist() == [9, 6, 0, 4, 0, 2, 0]
     assert [(f.count, f.work_item.local_id) for f in outcome.diagnostics.findings] == [(1, [7])]

@@ -9,7 +9,7 @@ from schemas.base import parse
 from schemas.kernel import KernelRequest
 
 CASES = {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parents[1].glob("cases/*.json"))}
-OF_BOUNDS = ("out_of_bounds_read", "out_of_bounds_write", "misaligned_access", "write_to_input")
+OF_BOUNDS = ("out_of_bounds_read", "out_of_bounds_write", "misaligned_access", "write_to_input", "barrier_divergence")
 FOUND = [name for name, case in CASES.items() if case["expect"]["kind"] in OF_BOUNDS]
 
 
@@ -32,16 +32,8 @@ def test_the_fixed_twin_is_clean(service, name):
     assert (diagnostics.status, diagnostics.findings, diagnostics.not_checked) == ("clean", [], [])
 
 
-@pytest.mark.parametrize(
-    "name", [n for n, case in CASES.items() if n not in FOUND and "barrier_" not in str(case["expect"])]
-)
+@pytest.mark.parametrize("name", [name for name in CASES if name not in FOUND])
 def test_a_fault_that_needs_full_is_never_called_clean_under_full(service, name):
     diagnostics = diagnose(service, CASES[name]["faulty"], "full")
     assert diagnostics.status == "incomplete"
     assert CASES[name]["expect"]["kind"] in diagnostics.not_checked[0].reason
-
-
-def test_a_barrier_after_an_early_return_is_listed_on_its_line(service, cpu_only):
-    diagnostics = diagnose(service, CASES["early-return-before-barrier"]["faulty"], "bounds")
-    assert diagnostics.status != "clean"
-    assert [note.line for note in diagnostics.not_checked] == [8]

@@ -119,9 +119,7 @@ class _Arguments:
         offset, allowed, start = self.scope.name("a"), self.scope.name("k"), self.offset(effect.pointer)
         askew = f"__fp_askew({origin}, {start}, {element * effect.alignment})"
         if effect.offset is not None:
-            given = self.node.children[effect.offset]
-            while given.kind is Kind.CAST and not given.word:
-                given = given.children[0]
+            given = self.node.children[effect.offset].written
             start += " + " + scaled(f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride))
         access = f"{origin}, {offset}, {size or element * effect.elements}, {askew}"
         self.setup += [

@@ -19,6 +19,8 @@ class Expressions:
         self._text = scope.text
         self._statement = statement
         self._divisors: set[Node] = set()
+        # Expressions that have been worked out ahead, and what to put in their place.
+        self.stand_ins: dict[Node, Traced] = {}
 
     def value(self, node: Node) -> str:
         return self.traced(node).text
@@ -26,7 +28,7 @@ class Expressions:
     def traced(self, node: Node) -> Traced:
         if node.kind in (Kind.BINARY, Kind.ASSIGN) and node.word.rstrip("=") in ("/", "%"):
             self._divisors.add(node.children[1])
-        traced = self._rewrite(node)
+        traced = self.stand_ins.get(node) or self._rewrite(node)
         return Traced(self._never_zero(node, traced.text)) if node in self._divisors else traced
 
     def _never_zero(self, divisor: Node, text: str) -> str:

@@ -55,10 +55,15 @@ class FunctionRewriter:
 
     def body(self) -> str:
         entry = self._enter_kernel() if self._is_entry else self._enter_helper()
-        body = self._function.body
-        statements = self._statement(body)[1:-1]
+        statements = self._contents()
         origins = [f"__fp_object {origin} = {NO_ORIGIN};" for origin in self._scope.origins]
-        return " ".join(["{", *origins, *entry, statements, self._leave(), "}\n"])
+        return " ".join(["{", *origins, *entry, statements, self._last_words(), "}\n"])
+
+    def _contents(self) -> str:
+        return self._statement(self._function.body)[1:-1]
+
+    def _last_words(self) -> str:
+        return self._leave()
 
     def _receive(self, parameter: Variable, origin: str) -> str:
         scope = self._scope
@@ -80,6 +85,8 @@ class FunctionRewriter:
             "__private __fp_context *const __fp_c = &__fp_state;",
             "__fp_start_table(__fp_c);",
         ]
+        if scope.predicated:
+            statements += ["__local uint __fp_tally;", "__fp_c->tally = &__fp_tally;"]
         wipes = []
         for position, parameter in enumerate(self._function.parameters):
             if parameter.type.form != "pointer":
@@ -177,7 +184,8 @@ class FunctionRewriter:
         if not self._wipe:
             return statements
         # Wiping takes a barrier, which is safe only where every work-item arrives, and once.
-        if any(n.word == "goto" or (n.kind is Kind.RETURN and n.first < declaration.first) for n in self._nodes):
+        skips = (n.word == "goto" or (n.kind is Kind.RETURN and n.first < declaration.first) for n in self._nodes)
+        if not self._scope.predicated and any(skips):
             self.left_unwiped = True
             return statements
         return [*statements, f"__fp_wipe((__local void *)&{variable.name}, sizeof({variable.name}));"]

@@ -1,5 +1,6 @@
 """Rewrites a whole program for one kernel: checked, or as it is but for the mark that it ran."""
 
+import itertools
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from app.checker.dialect import Dialect
 from app.checker.preprocessor.tokens import Location
 from app.checker.rewrite.calls import HELPER_PARAMETERS
 from app.checker.rewrite.functions import FunctionRewriter
+from app.checker.rewrite.predication import PredicatedRewriter, synchronising_nodes
 from app.checker.rewrite.scope import Scope
 from app.checker.rewrite.text import Text
 from app.checker.sites import SiteTable
@@ -60,11 +62,14 @@ def locate(unit: Unit, text: str, line: int) -> Location | None:
     return unit.tokens[int(markers[-1])].at if markers else None
 
 
-def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool) -> Instrumented:
+def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool, predicated: bool) -> Instrumented:
+    """Raises Uncheckable, or if `predicated`, Unpredicable."""
     if unit.obstacle is not None:
         raise unit.obstacle
     text = Text(unit)
-    scope = Scope(unit, dialect, text)
+    scope = Scope(unit, dialect, text, predicated)
+    synchronising = synchronising_nodes(unit) if predicated else set()
+    places = itertools.count(1)
     _drop_attributes(unit, text, range(len(unit.tokens)), ("const", "pure"))
     sizes = [f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.form == "pointer"]
     _extend_kernel(unit, text, [*_MARK_PARAMETERS, *_CHECK_PARAMETERS, *sizes])
@@ -75,7 +80,11 @@ def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: b
 
     bodies, unwiped = [], _has_mutable_globals(scope)
     for function in unit.reached:
-        rewriter = FunctionRewriter(scope, function, read_only, wipe)
+        rewriter = (
+            PredicatedRewriter(scope, function, read_only, wipe, synchronising, places)
+            if function.body in synchronising
+            else FunctionRewriter(scope, function, read_only, wipe)
+        )
         bodies.append(rewriter.body())
         unwiped |= rewriter.left_unwiped
     for function, body in zip(unit.reached, bodies, strict=True):

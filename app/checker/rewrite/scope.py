@@ -7,7 +7,7 @@ from typing import NamedTuple
 from app.checker.dialect import Dialect
 from app.checker.rewrite.text import Text
 from app.checker.sites import MemoryObject, Site, SiteTable
-from app.checker.syntax import Kind, Node, Space, Type, Unit, Variable
+from app.checker.syntax import Node, Space, Type, Unit, Variable
 from schemas.diagnostics import NotChecked
 
 NO_ORIGIN = "__fp_nothing()"
@@ -32,6 +32,7 @@ class Scope:
     unit: Unit
     dialect: Dialect
     text: Text
+    predicated: bool
     table: SiteTable = field(default_factory=SiteTable)
     not_checked: list[NotChecked] = field(default_factory=list)
     # Whether pointers are kept in memory, so that the kernel needs a table of objects.
@@ -55,8 +56,7 @@ class Scope:
 
     def type_of(self, node: Node) -> str:
         """The type of the node's value, with no address space or qualifier, and an array as a pointer."""
-        while node.kind is Kind.CAST and not node.word:  # An implied cast is not in the text.
-            node = node.children[0]
+        node = node.written
         if node.type.form in ("float", "vector"):
             return node.type.name
         return f"__typeof__(((void)0, {self.text.of(node)}))"
