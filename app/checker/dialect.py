@@ -10,6 +10,9 @@ class Dialect:
     address_bits: int
     # The driver's predefined macros, and what each expands to.
     macros: tuple[tuple[str, str], ...]
+    # Once its optimiser has threaded jumps around a barrier, an older PoCL can give a whole group the
+    # first work-item's branch, and with it that work-item's verdict.
+    fragile_barriers: bool = False
 
     def defines(self, name: str) -> bool:
         return any(name == defined for defined, _ in self.macros)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from importlib.resources import files
 
-from app.checker import hygiene, records, uniformity
+from app.checker import builtins, hygiene, records, uniformity
 from app.checker.dialect import Dialect
 from app.checker.frontend import source as frontend
 from app.checker.frontend.unit import select
@@ -18,6 +18,7 @@ from app.checker.rewrite.predication import Unpredicable
 from app.checker.rewrite.program import Instrumented
 from app.checker.syntax import Kind, Node, Uncheckable, Unit
 from kernels.plan import Program
+from schemas.build_options import read_options
 from schemas.diagnostics import NotChecked
 from schemas.errors import Problem, Refusal
 
@@ -44,6 +45,15 @@ class Prepared:
     def contained(self) -> bool:
         """Whether a run can neither damage its process nor see what earlier runs left in it."""
         return self.instrumented is not None and not self.not_checked and not self.instrumented.unwiped
+
+    @property
+    def options(self) -> list[str]:
+        options = [*read_options(self.program.options).for_compiler, "-w"]
+        nodes = (node for function in self.unit.reached for node in function.body.walk())
+        calls = (node.word for node in nodes if node.kind is Kind.CALL)
+        if self.instrumented and self.dialect.fragile_barriers and any(map(builtins.is_collective, calls)):
+            options.append("-cl-opt-disable")
+        return options
 
     @property
     def _files(self) -> dict[str, str]:

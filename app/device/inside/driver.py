@@ -155,7 +155,9 @@ class Driver:
         key = tuple(options.for_compiler)
         if key not in self._dialects:
             macros = self._predefined_macros(options)
-            self._dialects[key] = Dialect(options.standard, options.flags, self.traits.address_bits, macros)
+            pocl = re.search(r"PoCL (\d+)\.", self.device.platform.version, re.IGNORECASE)
+            fragile = pocl is not None and int(pocl[1]) < 7
+            self._dialects[key] = Dialect(options.standard, options.flags, self.traits.address_bits, macros, fragile)
         return self._dialects[key]
 
     def _predefined_macros(self, options: Options) -> tuple[tuple[str, str], ...]:

@@ -68,7 +68,7 @@ class ProgramCache:
         key, prepared = (explain, compiled.extra_options), compiled.prepared
         if key not in compiled.variants:
             started = time.perf_counter()
-            options = [*read_options(prepared.program.options).for_compiler, "-w", *compiled.extra_options]
+            options = [*prepared.options, *compiled.extra_options]
             compiled.variants[key] = self._driver.build(prepared.text(explain), prepared.name, options)
             self._spent += time.perf_counter() - started
         return compiled.variants[key]
