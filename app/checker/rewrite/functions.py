@@ -69,9 +69,9 @@ class FunctionRewriter:
         scope = self._scope
         if parameter in scope.companions:
             return f"{scope.companions[parameter]} = {origin};"
-        # Its address is taken, so it is kept like any other pointer in memory.
+        # Its address is taken, so it is kept like any other pointer in memory. The casts get past a `const`.
         packed = scope.packed(self._function.body, parameter.name, origin, parameter.type)
-        return f"*(__typeof__(((void)0, {parameter.name})) __private *)&{parameter.name} = {packed};"
+        return f"*(__typeof__(((void)0, {parameter.name})) __private *)(size_t)&{parameter.name} = {packed};"
 
     def _enter_helper(self) -> list[str]:
         pointers = [parameter for parameter in self._function.parameters if parameter.type.form == "pointer"]
