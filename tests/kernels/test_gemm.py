@@ -49,6 +49,10 @@ def assert_matches_numpy(run_op, checks="bounds", **body):
     assert outcome.verification.passed
 
 
+# PoCL 3 generates code at the first launch, and takes a minute over the GPU kernel with its faults explained.
+SLOW_BUILD_S = 400
+
+
 @pytest.fixture
 def use_tiling(monkeypatch, service):
     def use(tiling):
@@ -229,7 +233,9 @@ def test_the_gpu_kernel_without_its_row_clamp_reads_past_a(run_op, use_tiling, e
     tiling = tuning.GPU[-1]
     use_tiling(tiling)
     edit_kernel("gemm/gpu.cl", "min(x, X - 1) * K + k", "x * K + k")
-    finding = only_finding(run_op("gemm", **oracle.as_body(operands(np.random.default_rng(0), 5, 4, 4))))
+    finding = only_finding(
+        run_op("gemm", timeout_s=SLOW_BUILD_S, **oracle.as_body(operands(np.random.default_rng(0), 5, 4, 4)))
+    )
     assert (finding.kind, finding.buffer, finding.file) == ("out_of_bounds_read", "a", "gemm/gpu.cl")
     assert (finding.first_index, finding.last_index) == (20, tiling.tile_m * 4 - 1)
 
