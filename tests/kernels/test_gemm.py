@@ -49,7 +49,7 @@ def assert_matches_numpy(run_op, checks="bounds", **body):
     assert outcome.verification.passed
 
 
-# PoCL 3 generates code at the first launch, and takes a minute over the GPU kernel with its faults explained.
+# PoCL 3 generates code at the first launch, and takes minutes over the GPU kernel with its faults explained.
 SLOW_BUILD_S = 400
 
 
