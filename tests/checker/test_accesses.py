@@ -135,6 +135,17 @@ CASES = {
     "atomic past a row": Case(
         "local int h[2][2]; atomic_add(&h[0][n], 3); out[0] = h[0][1];", 1, 3, 2, (WRITE, "h", 2, 2)
     ),
+    "atomic past a row, through a cast": Case(
+        "local int h[2][2]; atomic_add((volatile local uint *)&h[0][n], 3u); out[0] = h[0][1];",
+        1, 3, 2, (WRITE, "h", 2, 2),
+    ),
+    "second result past a row": Case(
+        "float w[2][2]; fract(2.25f, &w[0][n]); out[0] = w[0][1];", 1, 2, 2, (WRITE, "w", 2, 2)
+    ),
+    "atomic on a packed member": Case(
+        "atomic_inc(&((global Odd *)((global char *)out + n))->h[1]);", 3, 1, 0, (ASKEW, "out", 1, 2),
+        "typedef struct __attribute__((packed)) { char c; int h[2]; } Odd;",
+    ),
     "atomic past a member": Case("atomic_inc(((global Bins *)out)->h + n);", 1, 1, 2, (WRITE, "out", 2, 2), BINS),
     "member passed to a helper": Case(
         "Bins s = {1, {0, 0}, 1}; put(s.h, n); out[0] = s.h[1];", 1, 7, -1, (WRITE, "s", -1, -1),

@@ -1,5 +1,7 @@
 """Calls of the program's own functions, and of the built-ins that take pointers."""
 
+from collections.abc import Sequence
+
 from app.checker import builtins
 from app.checker.builtins import Effect, Mode
 from app.checker.rewrite.accesses import zero
@@ -24,8 +26,7 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
         return Traced(_wait(evaluator, node))
     effects = builtins.effects(name)
     if effects and pointers == [node.children[effect.pointer] for effect in effects]:
-        element = _subscripted(pointers[0]) if name.startswith("atom") and len(effects) == 1 else None
-        return Traced(_atomic(evaluator, node, element, effects[0]) if element else _guarded(evaluator, node, effects))
+        return Traced(_guarded(evaluator, node, effects))
     if name == "printf":
         return Traced(_printf(evaluator, node))
     if (pointers and name not in builtins.NO_ACCESS) or node.type.holds_pointer or "_image" in name:
@@ -85,20 +86,39 @@ def _helper(evaluator: Evaluator, node: Node) -> Traced:
 class _Arguments:
     """A built-in's arguments, each evaluated once into a variable of its own type."""
 
-    def __init__(self, evaluator: Evaluator, node: Node, count: int) -> None:
+    def __init__(self, evaluator: Evaluator, node: Node, count: int, effects: Sequence[Effect] = ()) -> None:
         self.scope: Scope = evaluator.scope
         self.node = node
         self.setup: list[str] = []
         self.names: list[str] = []
         self.origins: dict[int, str] = {}
+        # For a pointer that is an element's address: whether each subscript is in its dimension.
+        self._in_dimensions: dict[int, str] = {}
+        # A vector load or store may walk a whole tile; the others touch just the element that they are given.
+        single = {effect.pointer: effect.mode for effect in effects if effect.offset is None}
         for position, argument in enumerate(node.children[:count]):
-            if argument.type.form == "pointer":
+            if position in single and (element := _subscripted(argument)):
+                name = self._point_at(evaluator, position, element, single[position])
+            elif argument.type.form == "pointer":
                 name, self.origins[position], setup = capture(evaluator, argument)
                 self.setup += setup
             else:
                 name = self.scope.name("w")
                 self.setup.append(f"{self.scope.type_of(argument)} {name} = {evaluator.value(argument)};")
             self.names.append(name)
+
+    def _point_at(self, evaluator: Evaluator, position: int, element: Node, mode: Mode) -> str:
+        scope, argument = self.scope, self.node.children[position]
+        place = take_apart(evaluator, element)
+        check, name, verdict = guard(scope, place, self.node, mode), scope.name("p"), scope.name("k")
+        self.setup += [
+            *place.setup,
+            *check.setup,
+            f"const bool {verdict} = {check.allowed}; if (!{verdict}) {check.report}",
+            f"{scope.type_of(argument)} {name} = {scope.text.splice(argument, [(element, place.lvalue)])};",
+        ]
+        self.origins[position], self._in_dimensions[position] = place.origin, verdict
+        return name
 
     def site(self, position: int, mode: Mode) -> int:
         target = self.node.children[position].type.target
@@ -114,7 +134,7 @@ class _Arguments:
         return self.node.children[position].type.target.size
 
     def check(self, effect: Effect, size: str | None = None) -> str:
-        """Adds the statements that check an access and report it, and gives the name of their verdict."""
+        """Adds the statements that check an access and report it, and gives their verdict."""
         origin, element = self.origins[effect.pointer], self.element(effect.pointer)
         offset, allowed, start = self.scope.name("a"), self.scope.name("k"), self.offset(effect.pointer)
         askew = f"__fp_askew({origin}, {start}, {element * effect.alignment})"
@@ -122,12 +142,13 @@ class _Arguments:
             given = self.node.children[effect.offset].written
             start += " + " + scaled(f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride))
         access = f"{origin}, {offset}, {size or element * effect.elements}, {askew}"
+        so_far, site = self._in_dimensions.get(effect.pointer, "1"), self.site(effect.pointer, effect.mode)
         self.setup += [
             f"const long {offset} = {start};",
             f"const bool {allowed} = __builtin_expect(__fp_allows({access}, {int(effect.mode != 'read')}), 1);",
-            f"if (!{allowed}) __fp_fault(__fp_c, {self.site(effect.pointer, effect.mode)}, {access}, 0, 0);",
+            f"if ({so_far} && !{allowed}) __fp_fault(__fp_c, {site}, {access}, 0, 0);",
         ]
-        return allowed
+        return f"({so_far} & {allowed})"
 
     def invocation(self, names: list[str] | None = None) -> str:
         return f"{self.node.word}({', '.join(names or self.names)})"
@@ -135,32 +156,15 @@ class _Arguments:
 
 def _subscripted(pointer: Node) -> Node | None:
     """The element of a declared array, if the pointer is just its address, as in `&bins[row][column]`."""
-    while pointer.kind is Kind.PARENS or (pointer.kind is Kind.CAST and not pointer.word):
+    while pointer.kind in (Kind.PARENS, Kind.CAST):
         pointer = pointer.children[0]
     element = pointer.children[0].bare if pointer.kind is Kind.ADDRESS else None
     return element if element and element.kind is Kind.SUBSCRIPT and element.container else None
 
 
-def _atomic(evaluator: Evaluator, node: Node, element: Node, effect: Effect) -> str:
-    """Guarded as an access to the element itself would be, so that each subscript must be in its dimension."""
-    scope = evaluator.scope
-    place = take_apart(evaluator, element)
-    check = guard(scope, place, node, effect.mode)
-    setup, names = [*place.setup, *check.setup], [f"&{place.lvalue}"]
-    for argument in node.children[1:]:
-        names.append(scope.name("w"))
-        setup.append(f"{scope.type_of(argument)} {names[-1]} = {evaluator.value(argument)};")
-    invocation = f"{node.word}({', '.join(names)})"
-    if node.type.form == "void":
-        return block(*setup, f"if ({check.allowed}) {invocation}; else {check.report}", "(void)0;")
-    value = scope.name("v")
-    choice = f"if ({check.allowed}) {value} = {invocation}; else {check.report}"
-    return block(*setup, f"{node.type.name} {value} = {zero(node.type, node.type.name)};", choice, f"{value};")
-
-
 def _guarded(evaluator: Evaluator, node: Node, effects: list[Effect]) -> str:
     scope = evaluator.scope
-    arguments = _Arguments(evaluator, node, len(node.children))
+    arguments = _Arguments(evaluator, node, len(node.children), effects)
     allowed = " & ".join([arguments.check(effect) for effect in effects])
     if node.type.form == "void":
         return block(*arguments.setup, f"if ({allowed}) {arguments.invocation()};", "(void)0;")
