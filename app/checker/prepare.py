@@ -49,11 +49,18 @@ class Prepared:
     @property
     def options(self) -> list[str]:
         options = [*read_options(self.program.options).for_compiler, "-w"]
-        nodes = (node for function in self.unit.reached for node in function.body.walk())
-        calls = (node.word for node in nodes if node.kind is Kind.CALL)
-        if self.instrumented and self.dialect.fragile_barriers and any(map(builtins.is_collective, calls)):
+        if self.instrumented and self.dialect.fragile_barriers and self._synchronises:
             options.append("-cl-opt-disable")
         return options
+
+    @property
+    def _synchronises(self) -> bool:
+        """Local memory counts, since wiping it takes a barrier."""
+        targets = (parameter.type.element for parameter in self.unit.kernel.parameters)
+        if self.unit.declared_bytes["local"] or any(target and target.space == "local" for target in targets):
+            return True
+        nodes = (node for function in self.unit.reached for node in function.body.walk())
+        return any(node.kind is Kind.CALL and builtins.is_collective(node.word) for node in nodes)
 
     @property
     def _files(self) -> dict[str, str]:
