@@ -23,9 +23,16 @@ def _scale(guard: str) -> dict[str, Any]:
 EXAMPLES = {"one past the end": _scale("i <= n"), "fixed": _scale("i < n")}
 
 
-def _argument(argument: Argument) -> plan.Argument:
+def _argument(argument: Argument, request: KernelRequest) -> plan.Argument:
+    if argument.same_as is not None:
+        owner = next(other for other in request.args if other.name == argument.same_as)
+        return plan.BufferArgument(buffer=owner.name, read_only=(argument.role or owner.role) == "input")
     if argument.role is not None:
-        return plan.BufferArgument(buffer=argument.name)
+        return plan.BufferArgument(buffer=argument.name, read_only=argument.role == "input")
+    if argument.null:
+        return plan.NullArgument()
+    if argument.sampler is not None:
+        return plan.SamplerArgument(sampler=argument.sampler)
     if argument.local_bytes is not None:
         return plan.LocalArgument(nbytes=argument.local_bytes)
     if argument.base64 is not None:
@@ -43,11 +50,28 @@ def plan_kernel(request: KernelRequest) -> plan.Plan:
         global_size=tuple(request.global_size),
         local_size=tuple(request.local_size) if request.local_size else None,
         global_offset=tuple(request.global_offset) if request.global_offset else None,
-        arguments={argument.name: _argument(argument) for argument in request.args},
+        arguments={argument.name: _argument(argument, request) for argument in request.args},
     )
+    written = {each.buffer for each in _writable(launch).values()}
     buffers = tuple(
-        plan.Buffer.holding(argument.name, argument, argument.role, ("args", position))
+        plan.Buffer.holding(
+            argument.name,
+            argument,
+            "inout" if argument.role == "input" and argument.name in written else argument.role,
+            ("args", position),
+        ).model_copy(update={"view": argument.view, "image": argument.image})
         for position, argument in enumerate(request.args)
-        if argument.role is not None
+        if argument.role is not None and argument.same_as is None
     )
     return plan.Plan(buffers=buffers, launches=(launch,))
+
+
+def _writable(launch: plan.Launch) -> dict[str, plan.BufferArgument]:
+    arguments = launch.arguments.items()
+    return {name: each for name, each in arguments if isinstance(each, plan.BufferArgument) and not each.read_only}
+
+
+def returned_buffers(planned: plan.Plan) -> dict[str, plan.Buffer]:
+    """By the name of each argument that may write to one."""
+    buffers = {buffer.name: buffer for buffer in planned.buffers}
+    return {name: buffers[argument.buffer] for name, argument in _writable(planned.launches[0]).items()}

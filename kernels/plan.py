@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from schemas.errors import Loc
+from schemas.image import Image, Sampler
 from schemas.kernel import MAIN_FILE, Role
 from schemas.reply import DeviceType
 from schemas.tensor import Tensor, TensorSpec
 from schemas.values import DType
+from schemas.view import View
 
 
 class DeviceTraits(BaseModel, frozen=True):
@@ -37,11 +39,13 @@ class Buffer(TensorSpec, frozen=True):
     name: str
     role: Role
     loc: Loc = ()
+    view: View | None = None
+    image: Image | None = None
     values: Tensor | None = Field(None, exclude=True, description="None for zeros. Crosses by shared memory.")
 
     @classmethod
     def holding(cls, name: str, tensor: Tensor, role: Role = "input", loc: Loc = ()) -> "Buffer":
-        values = None if role == "output" else tensor
+        values = tensor if tensor.has_values else None
         return cls(name=name, dtype=tensor.dtype, shape=tensor.dims, role=role, loc=loc, values=values)
 
     @classmethod
@@ -52,6 +56,16 @@ class Buffer(TensorSpec, frozen=True):
 class BufferArgument(BaseModel, frozen=True):
     kind: Literal["buffer"] = "buffer"
     buffer: str
+    read_only: bool = False
+
+
+class NullArgument(BaseModel, frozen=True):
+    kind: Literal["null"] = "null"
+
+
+class SamplerArgument(BaseModel, frozen=True):
+    kind: Literal["sampler"] = "sampler"
+    sampler: Sampler
 
 
 class ScalarArgument(BaseModel, frozen=True):
@@ -70,7 +84,10 @@ class LocalArgument(BaseModel, frozen=True):
     nbytes: int
 
 
-Argument = Annotated[BufferArgument | ScalarArgument | StructArgument | LocalArgument, Field(discriminator="kind")]
+Argument = Annotated[
+    BufferArgument | NullArgument | SamplerArgument | ScalarArgument | StructArgument | LocalArgument,
+    Field(discriminator="kind"),
+]
 
 
 class Launch(BaseModel, frozen=True):
@@ -93,7 +110,9 @@ class Plan(BaseModel, frozen=True):
 
 def bind(*buffers: Buffer, **scalars: float) -> dict[str, Argument]:
     """Arguments for a kernel whose pointer parameters are named after their buffers."""
-    by_name: dict[str, Argument] = {buffer.name: BufferArgument(buffer=buffer.name) for buffer in buffers}
+    by_name: dict[str, Argument] = {
+        buffer.name: BufferArgument(buffer=buffer.name, read_only=buffer.role == "input") for buffer in buffers
+    }
     return by_name | {name: ScalarArgument(value=value) for name, value in scalars.items()}
 
 

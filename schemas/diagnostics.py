@@ -36,6 +36,15 @@ class WorstElement(BaseModel):
     expected: Value
 
 
+class OtherAccess(BaseModel):
+    access: Literal["read", "write"]
+    file: str
+    line: int
+    column: int
+    source_line: str
+    work_item: WorkItem | None = None
+
+
 class Finding(BaseModel):
     """One for each kind, place in the source and buffer, however often it happened."""
 
@@ -60,6 +69,8 @@ class Finding(BaseModel):
     positions: list[int] | None = Field(None, description="The first flat positions of bad gather indices.")
     values: list[int] | None = Field(None, description="The indices at `positions`.")
     worst: WorstElement | None = None
+    ranges: list[tuple[int, int]] | None = Field(None, description="The first runs of unwritten elements, inclusive.")
+    other: OtherAccess | None = Field(None, description="In a race: the access that this one races with.")
     message: str
     hint: str | None = None
     reason: str | None = Field(None, description="Why it is ignored.")
@@ -72,12 +83,43 @@ class NotChecked(BaseModel, frozen=True):
     line: int | None = None
 
 
+class Overrun(BaseModel):
+    access: Literal["read", "write"]
+    first_index: int
+    last_index: int
+
+
+class BufferMap(BaseModel):
+    """The buffer as a grid of cells, with its last axis across. A cell is 0 (none), 1 (some) or 2 (all elements)."""
+
+    elements: tuple[int, int] = Field(description="The rows and columns of elements that the grid covers.")
+    cell: tuple[int, int] = Field(description="The rows and columns of elements in a cell; the last may be smaller.")
+    read: list[str] = Field(description="A string for each row of cells.")
+    written: list[str]
+    overruns: list[Overrun]
+
+
+class Coverage(BaseModel):
+    name: str
+    elements: int
+    read_elements: int
+    written_elements: int
+    map: BufferMap
+
+
+class Unreached(BaseModel, frozen=True):
+    kernel: str
+    file: str
+    line: int
+
+
 class Diagnostics(BaseModel):
     status: Status
     checks: Checks
     findings: list[Finding]
     not_checked: list[NotChecked]
-    buffers: list[dict[str, object]] = []
+    buffers: list[Coverage] = []
+    unreached: list[Unreached] | None = Field(None, description="With `full`: the lines whose accesses never ran.")
 
 
 def status_of(checks: Checks, findings: list[Finding], not_checked: list[NotChecked], waived: bool) -> Status:

@@ -1,5 +1,6 @@
 """The request that runs a caller's own kernel."""
 
+import math
 import re
 from base64 import b64encode
 from collections import Counter
@@ -9,13 +10,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
 
 from schemas import values
-from schemas.base import reject
+from schemas.base import reject, suggestion
 from schemas.build_options import BuildOptions
 from schemas.diagnostics import Checks
+from schemas.image import Image, Sampler
 from schemas.options import RunOptions
-from schemas.tensor import VALUE_SOURCES, Tensor
+from schemas.tensor import VALUE_SOURCES, Tensor, spell_shape
+from schemas.view import View
 
-Role = Literal["input", "output", "inout"]
+Role = Literal["input", "output", "inout", "scratch"]
 MAIN_FILE = "source"
 
 
@@ -27,22 +30,57 @@ def _header_name(name: str) -> str:
 
 
 class Argument(Tensor):
-    """One of: a buffer (`role`), a scalar or vector (`value`), a struct (`base64`), or `local_bytes`."""
+    """A buffer or image (`role`), a scalar or vector (`value`), a struct (`base64`), or one of the other kinds."""
 
     name: str = Field(description="The kernel parameter's name.")
-    role: Role | None = Field(None, description="An `output` starts as zeros; `inout` is given and returned.")
+    role: Role | None = Field(
+        None,
+        description="An `output` starts as zeros and must be written whole. `inout` is given and returned. "
+        "`scratch` counts as unwritten too, whatever it holds, and may be written in part.",
+    )
     value: Annotated[Any, WithJsonSchema({"type": ["number", "array", "string"], "items": {}})] = Field(
         None, description="A scalar, or a list for a vector. `dtype` may be left to the signature."
     )
     local_bytes: int | None = Field(None, ge=1, description="The size of a `__local` pointer's memory.")
+    same_as: str | None = Field(None, description="Another argument's buffer, by default with its role.")
+    null: Literal[True] | None = Field(None, description="A null pointer.")
+    sampler: Sampler | None = None
+    image: Image | None = Field(None, description="Passes the buffer as an image.")
+    view: View | None = Field(None, description="The real tensor inside a padded buffer.")
+    expect: Tensor | None = Field(None, description="What the buffer, or its view, must hold afterwards.")
+    rtol: float | None = Field(None, ge=0, description="For `expect`, times the expected value.")
+    atol: float | None = Field(None, ge=0)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _expect_own_dtype(cls, body: Any) -> Any:
+        """An expected tensor has the buffer's dtype and shape unless it says otherwise."""
+        expect = body.get("expect") if isinstance(body, dict) else None
+        if not isinstance(expect, dict) or "file" in expect:
+            return body
+        inherited = {"dtype": body["dtype"]} if "dtype" in body else {}
+        holder = body["view"] if isinstance(body.get("view"), dict) else body
+        if "data" not in expect and "shape" in holder:
+            inherited["shape"] = holder["shape"]
+        return body | {"expect": inherited | expect}
 
     def _read(self, files: Mapping[str, bytes]) -> None:
         given = [key for key in type(self).model_fields if getattr(self, key) is not None]
         given = [key for key in given if key in self.model_fields_set and key != "name"]
-        if self.role is not None:
-            self._allow(given, "a buffer", "role", "dtype", "shape", *VALUE_SOURCES)
+        if self.same_as is not None:
+            self._allow(given, "another argument's buffer", "same_as", "role")
+        elif self.null:
+            self._allow(given, "a null pointer", "null")
+        elif self.sampler is not None:
+            self._allow(given, "a sampler", "sampler")
+        elif self.role is not None:
+            layout = "view" if self.image is None else "image"
+            kind = "a buffer" if self.image is None else "an image"
+            self._allow(given, kind, "role", "dtype", "shape", *VALUE_SOURCES, layout, "expect", "rtol", "atol")
             super()._read(files)
             self._check_role([key for key in given if key in VALUE_SOURCES])
+            self._check_layout()
+            self._check_expect()
         elif self.local_bytes is not None:
             self._allow(given, "local memory", "local_bytes")
         elif self.value is not None:
@@ -55,7 +93,7 @@ class Argument(Tensor):
         else:
             raise reject(
                 f"{self.name} needs a role (input, output or inout) if it is a buffer, "
-                "a value if it is a scalar, or local_bytes"
+                "a value if it is a scalar, or one of local_bytes, same_as, null and sampler"
             )
 
     def _allow(self, given: list[str], kind: str, *keys: str) -> None:
@@ -65,8 +103,31 @@ class Argument(Tensor):
     def _check_role(self, sources: list[str]) -> None:
         if self.role == "output" and sources:
             raise reject(f"{self.name} is an output, which starts as zeros, but has {sources[0]}; use inout")
-        if self.role != "output" and not self.has_values:
+        if self.role in ("input", "inout") and not self.has_values:
             raise reject(f"{self.name} is an {self.role} with no values; give data, base64, fill or file")
+
+    def _check_layout(self) -> None:
+        if self.image is not None:
+            self.image.check(self.name, self.spec)
+        if self.view is not None:
+            self.view.check(self.name, self.spec.size)
+
+    def _check_expect(self) -> None:
+        if self.expect is None:
+            if self.rtol is not None or self.atol is not None:
+                raise reject(f"{self.name} has a tolerance but no expect")
+            return
+        if not self.expect.has_values:
+            raise reject(f"{self.name}'s expect has no values; give data, base64, fill or file")
+        shapes = [self.dims] if self.view is None else [tuple(self.view.shape), self.dims]
+        flat = [(math.prod(shape),) for shape in shapes]
+        if self.expect.dims not in (*shapes, *flat):
+            holder = "the buffer" if self.view is None else "its view"
+            message = (
+                f"{self.name}'s expect has shape {spell_shape(self.expect.dims)}, "
+                f"but {holder} has {spell_shape(shapes[0])}"
+            )
+            raise reject(message, "shape_mismatch")
 
 
 Range = Annotated[list[int], Field(min_length=1, max_length=3)]
@@ -92,4 +153,14 @@ class KernelRequest(RunOptions):
         for name, count in Counter(argument.name for argument in self.args).items():
             if count > 1:
                 raise reject(f"args has {count} arguments named {name!r}", "argument_mismatch")
+        return self
+
+    @model_validator(mode="after")
+    def _aliases_name_buffers(self) -> Self:
+        buffers = [each.name for each in self.args if each.role and each.same_as is None and each.image is None]
+        for argument in self.args:
+            if argument.same_as is not None and argument.same_as not in buffers:
+                advice = suggestion(argument.same_as, buffers) if buffers else "there is none"
+                message = f"{argument.name} is the same as {argument.same_as!r}, which is not a buffer; {advice}"
+                raise reject(message, "argument_mismatch")
         return self

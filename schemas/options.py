@@ -19,7 +19,8 @@ class Ignore(Strict):
     reason: str = Field(min_length=1)
 
     def matches(self, finding: Finding) -> bool:
-        return self.kind == finding.kind and self.buffer in (None, finding.buffer) and self.line in (None, finding.line)
+        lines = (None, finding.line, finding.other and finding.other.line)
+        return self.kind == finding.kind and self.buffer in (None, finding.buffer) and self.line in lines
 
 
 class RunOptions(Strict):

@@ -51,6 +51,8 @@ class Reply(BaseModel):
     outputs: dict[str, OutputTensor]
     diagnostics: Diagnostics
     verify: Verification | None = None
+    printf: str | None = Field(None, description="What the kernel printed in one run, up to a limit.")
+    printf_dropped_bytes: int | None = Field(None, description="How much more it printed.")
     timing: Timing
     device: DeviceLabel
 

@@ -58,6 +58,8 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
         outputs=outputs,
         diagnostics=outcome.diagnostics,
         verify=outcome.verification,
+        printf=outcome.printed or None,
+        printf_dropped_bytes=outcome.dropped_bytes or None,
         timing=Timing(
             kernel_ms=round(outcome.kernel_ms, 6),
             build_ms=round(outcome.build_ms, 3),

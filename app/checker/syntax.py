@@ -1,5 +1,6 @@
 """The checker's own syntax tree: clang's, with every node classified and tied to a range of tokens."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -34,6 +35,17 @@ class Type:
     holds_pointer: bool = False
     # A union in which a pointer shares its bytes with something else.
     puns_pointer: bool = False
+    # Of a record: each member's offset in bytes, and its type.
+    members: "tuple[tuple[int, Type], ...]" = ()
+    is_union: bool = False
+
+    @property
+    def is_image(self) -> bool:
+        return self.form == "opaque" and bool(re.search(r"\bimage[123]d\w*_t$", self.name))
+
+    @property
+    def is_sampler(self) -> bool:
+        return self.form == "opaque" and self.name == "sampler_t"
 
     @property
     def target(self) -> "Type":

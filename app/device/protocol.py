@@ -10,7 +10,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, TypeAdapter
 
 from kernels.plan import DeviceTraits, Plan
-from schemas.diagnostics import Checks, Finding, NotChecked
+from schemas.diagnostics import Checks, Coverage, Finding, NotChecked, Unreached
 from schemas.errors import Problem
 from schemas.reply import DeviceType
 
@@ -67,6 +67,10 @@ class Done(BaseModel):
     contained: bool
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
+    buffers: list[Coverage] = []
+    unreached: list[Unreached] | None = None
+    printed: str = ""
+    dropped_bytes: int = 0
     kernel_ms: float = 0
     build_ms: float = 0
 

@@ -9,7 +9,7 @@ from app.device.protocol import Job
 from app.service.validation import enforce_limits, validate_op
 from app.service.verification import compare
 from app.settings import Limits
-from kernels.caller import plan_kernel
+from kernels.caller import plan_kernel, returned_buffers
 from kernels.op import Op
 from kernels.plan import DeviceTraits, Plan
 from schemas.diagnostics import Diagnostics, Finding, NotChecked, status_of
@@ -30,6 +30,8 @@ class Outcome:
     build_ms: float
     device: DeviceLabel
     verification: Verification | None = None
+    printed: str = ""
+    dropped_bytes: int = 0
 
 
 class Service:
@@ -60,9 +62,9 @@ class Service:
         plan = plan_kernel(request)
         enforce_limits(self.limits, request, {buffer.loc: buffer for buffer in plan.buffers})
         device = self.devices.pick(request.device)
-        returned = {buffer.name: buffer for buffer in plan.buffers if buffer.role != "input"}
+        returned = returned_buffers(plan)
         result = self._run(device, plan, request, returned, as_lists)
-        outputs = {name: result.arrays[name] for name in returned}
+        outputs = {name: result.arrays[buffer.name] for name, buffer in returned.items()}
         return _outcome(device, request, result, outputs, [], None)
 
     def _run(
@@ -118,11 +120,15 @@ def _outcome(
     verification: Verification | None,
 ) -> Outcome:
     report = result.report
+    diagnostics = diagnose(options, [*report.findings, *findings], report.not_checked)
+    diagnostics.buffers, diagnostics.unreached = report.buffers, report.unreached
     return Outcome(
         outputs=outputs,
-        diagnostics=diagnose(options, [*report.findings, *findings], report.not_checked),
+        diagnostics=diagnostics,
         kernel_ms=report.kernel_ms,
         build_ms=report.build_ms,
         device=DeviceLabel(name=device.info.name, type=device.info.type),
         verification=verification,
+        printed=report.printed,
+        dropped_bytes=report.dropped_bytes,
     )

@@ -97,9 +97,20 @@ class Types:
             # Met again inside itself, which takes a pointer.
             return Type("record", name, space, size, holds_pointer=True)
         self._open_records.add(key)
-        fields = [self.convert(field.type) for field in clang.get_fields()]
+        members = tuple((field.get_field_offsetof() // 8, self.convert(field.type)) for field in clang.get_fields())
+        fields = [kind for _, kind in members]
         self._open_records.remove(key)
         holds_pointer = any(field.holds_pointer for field in fields)
-        overlaid = declaration.kind == CursorKind.UNION_DECL and any(field.form != "pointer" for field in fields)
+        is_union = declaration.kind == CursorKind.UNION_DECL
+        overlaid = is_union and any(field.form != "pointer" for field in fields)
         puns = (holds_pointer and overlaid) or any(field.puns_pointer for field in fields)
-        return Type("record", name, space, size, holds_pointer=holds_pointer, puns_pointer=puns)
+        return Type(
+            "record",
+            name,
+            space,
+            size,
+            holds_pointer=holds_pointer,
+            puns_pointer=puns,
+            members=members,
+            is_union=is_union,
+        )
