@@ -51,6 +51,14 @@ def closing(tokens: Sequence[Token], opening: int) -> int:
     return len(tokens) - 1
 
 
+def item_end(tokens: Sequence[Token], first: int) -> int:
+    """The index of the last token of the argument or initialiser that starts at `first`."""
+    index = first
+    while index < len(tokens) and tokens[index].text not in (",", ";", ")", "]", "}"):
+        index = closing(tokens, index) + 1
+    return index - 1
+
+
 def attributes(tokens: Sequence[Token], indices: range) -> Iterator[tuple[str, range]]:
     """Each attribute's name, and the tokens that it takes up with its arguments."""
     for start in indices:

@@ -12,6 +12,7 @@ from clang.cindex import CursorKind as C
 
 from app.checker import hygiene
 from app.checker.frontend import libclang
+from app.checker.frontend.samplers import Samplers
 from app.checker.frontend.source import Source
 from app.checker.frontend.types import VOID, Types
 from app.checker.preprocessor.tokens import spell
@@ -63,6 +64,14 @@ def identity(cursor: Any) -> int:
     return int(cursor.canonical.data[0])
 
 
+def _initialiser(variable: Any) -> Any:
+    initialiser = cindex.conf.lib.clang_Cursor_getVarDeclInitializer(variable)
+    if initialiser.is_null():
+        return None
+    initialiser._tu = variable.translation_unit
+    return initialiser
+
+
 class TreeBuilder:
     def __init__(self, source: Source, types: Types, callee: Callable[[Any, int], Function | None]) -> None:
         self._source = source
@@ -70,7 +79,15 @@ class TreeBuilder:
         self._types = types
         self._callee = callee
         self._variables: dict[int, Variable] = {}
+        self._samplers = Samplers(source.tokens)
         self.obstacles: list[Uncheckable] = []
+        for cursor in source.cursors:
+            if cursor.kind == C.VAR_DECL:
+                self._note_sampler(cursor)
+
+    def _note_sampler(self, cursor: Any) -> None:
+        if cursor.type.get_canonical().kind == cindex.TypeKind.OCLSAMPLER and (given := _initialiser(cursor)):
+            self._samplers.declare(self.variable(cursor), self.span(given)[0])
 
     def span(self, cursor: Any) -> tuple[int, int]:
         lib, extent, offset = cindex.conf.lib, cursor.extent, ctypes.c_uint()
@@ -90,7 +107,7 @@ class TreeBuilder:
             self._variables[key] = Variable(
                 name=cursor.spelling,
                 type=kind,
-                token=self._source.token_at(cursor.location.offset),
+                token=self._source.token_at((cursor if definition is None else definition).location.offset),
                 automatic=not static and kind.space == "private",
                 defined=definition is not None or cursor.storage_class != cindex.StorageClass.EXTERN,
             )
@@ -158,11 +175,18 @@ class TreeBuilder:
         elif kind == C.CALL_EXPR:
             node.kind, node.word = Kind.CALL, cursor.spelling or self._callee_of(node, below[0]).spelling
             node.function = self._callee(self._callee_of(node, below[0]), node.first)
-            node.children = [self.build(child) for child in below[1:]]
+            node.children = self._arguments(self.span(below[0])[1] + 1, below[1:])
         elif kind.is_expression():
             self._operator(node, kind, [self.build(child) for child in below])
         else:
             self._statement(node, kind, below)
+
+    def _arguments(self, opening: int, cursors: list[Any]) -> list[Node]:
+        arguments: list[Node] = []
+        for cursor in cursors:
+            first = arguments[-1].last + 2 if arguments else opening + 1
+            arguments.append(self._samplers.restore(self.build(cursor), first))
+        return arguments
 
     def _callee_of(self, node: Node, callee: Any) -> Any:
         while callee.kind in (C.UNEXPOSED_EXPR, C.PAREN_EXPR) and (inner := list(callee.get_children())):
@@ -246,10 +270,12 @@ class TreeBuilder:
     def _declaration(self, cursor: Any) -> Node:
         variable = self.variable(cursor)
         node = Node(Kind.DECLARATION, variable.type, variable.token, variable.token, variable=variable)
-        initialiser = cindex.conf.lib.clang_Cursor_getVarDeclInitializer(cursor)
-        if not initialiser.is_null():
-            initialiser._tu = cursor.translation_unit
+        if initialiser := _initialiser(cursor):
             node.children = [self.build(initialiser)]
+            if variable.type.is_sampler:
+                equals = next(i for i in itertools.count(variable.token) if self._tokens[i].text == "=")
+                node.children = [self._samplers.restore(node.children[0], equals + 1)]
+                self._note_sampler(cursor)
             node.last = node.children[0].last
         return node
 
