@@ -1,23 +1,34 @@
-"""The `fencepost` command."""
+"""The `fencepost` command. Each subcommand imports what it needs itself, since imports are most of its start-up."""
 
 import contextlib
 import logging
 import socket
-from typing import Annotated, Any, NoReturn
+from collections.abc import Iterator
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
-import uvicorn
 from pydantic import ValidationError
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
 
-from app.device import pocl
-from app.device.discovery import discover
-from app.device.pool import Devices
-from app.main import create_app
+from app.device import pocl, process
 from app.settings import Settings, is_loopback
 from schemas.errors import Refusal
+
+if TYPE_CHECKING:
+    from app.check.backend import Backend
+
+Level = StrEnum("Level", ["off", "bounds", "full"])
+Severity = StrEnum("Severity", ["error", "warning"])
+Format = StrEnum("Format", ["text", "json", "sarif", "junit"])
+Server = Annotated[
+    str | None,
+    typer.Option(metavar="URL", envvar="FENCEPOST_SERVER", help="Use this server, and not this machine's devices."),
+]
+ApiKey = Annotated[str | None, typer.Option(metavar="KEY", envvar="FENCEPOST_API_KEY", help="The server's key.")]
+Device = Annotated[
+    str | None, typer.Option(help="gpu, cpu, an id, or part of a name.", show_default="the best that works")
+]
 
 main = typer.Typer(
     help="Runs OpenCL kernels on a real device and says exactly what they did wrong with memory.",
@@ -73,6 +84,11 @@ def serve(
     verbose: Annotated[bool, typer.Option("--verbose", help="Show what workers and drivers print.")] = False,
 ) -> None:
     """Serve the REST API. Each option but --verbose is also a FENCEPOST_* variable."""
+    import uvicorn
+
+    from app.device.pool import Devices
+    from app.main import create_app
+
     settings = _settings(host=host, port=port, device=device, insecure_no_key=insecure_no_key or None)
     logging.getLogger("fencepost").setLevel(logging.DEBUG if verbose else logging.INFO)
     listener = _listen(settings)
@@ -93,6 +109,12 @@ def serve(
 @main.command()
 def devices() -> None:
     """List the OpenCL devices, with why any is unusable."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    from app.device.discovery import discover
+
     settings = _settings().model_copy(update={"device": None})
     found = discover(settings, may_fetch=False)
     table = Table("id", "name", "type", "platform", "state", box=None)
@@ -113,3 +135,81 @@ def devices() -> None:
         fetching = "; `fencepost serve` will fetch PoCL, or you can" if settings.fetch_pocl else ";"
         typer.echo(f"No OpenCL device works{fetching} {pocl.INSTALL_ADVICE}.")
         raise typer.Exit(1)
+
+
+@contextlib.contextmanager
+def _backend(server: str | None, api_key: str | None, device: str | None) -> Iterator["Backend"]:
+    backend: Backend
+    try:
+        if server is not None:
+            from app.check.remote import Remote
+
+            backend = Remote(server, api_key)
+        else:
+            settings = _settings(device=device)
+            if settings.device == "none":
+                _fail("the device is none, but a kernel needs one; name another with --device, or use --server")
+            # First, so that they start while the rest is imported.
+            scouts = process.scouts(settings)
+            from app.check.local import Local
+
+            backend = Local(settings, scouts)
+        with contextlib.closing(backend):
+            yield backend
+    except Refusal as refusal:
+        from app.check.formats.text import inert
+
+        _fail(inert(str(refusal)))
+
+
+@main.command()
+def check(
+    files: Annotated[
+        list[Path], typer.Argument(help="Requests (.json) or Oclgrind launch files (.sim).", readable=False)
+    ],
+    server: Server = None,
+    api_key: ApiKey = None,
+    device: Device = None,
+    checks: Annotated[Level | None, typer.Option(help="The level.", show_default="each file's own, or full")] = None,
+    fail_on: Annotated[Severity, typer.Option(help="The least severity that exits with 1.")] = Severity.error,
+    form: Annotated[Format, typer.Option("--format", help="The report's format.")] = Format.text,
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="Write the report here, and text to stdout.", show_default=False)
+    ] = Path("-"),
+) -> None:
+    """Run kernels and report their memory faults. Exit: 0 clean, 1 faults, 2 could not run, 3 incomplete."""
+    overrides = {key: str(value) for key, value in {"checks": checks, "device": device}.items() if value is not None}
+    with _backend(server, api_key, device) as backend:
+        from app.check import commands
+        from app.check.runner import Checker
+
+        checker = Checker(backend, overrides, fail_on == Severity.warning, keeps_json=form == Format.json)
+        raise typer.Exit(commands.check(checker, files, form, output))
+
+
+@main.command()
+def init(
+    file: Annotated[Path, typer.Argument(help="OpenCL C.", readable=False)],
+    kernel: Annotated[str | None, typer.Option(help="Only this kernel.", show_default="a case for each")] = None,
+    define: Annotated[list[str] | None, typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro.")] = None,
+    include: Annotated[list[Path] | None, typer.Option("-I", metavar="DIR", help="Look for headers here.")] = None,
+    option: Annotated[list[str] | None, typer.Option(help="Another build option, such as -cl-std=CL3.0.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="The file to write; - is stdout.", show_default="FILE.json")
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace the file if it exists.")] = False,
+    server: Server = None,
+    api_key: ApiKey = None,
+    device: Device = None,
+) -> None:
+    """Write a request file for `fencepost check`, from the signatures of a file's kernels."""
+    options = [*(f"-D{macro}" for macro in define or ()), *(option or ())]
+    with _backend(server, api_key, device) as backend:
+        from app.check import commands
+        from app.check.runner import Checker
+
+        checker = Checker(backend, {"device": device} if device else {})
+        code = commands.init(
+            checker, file, kernel=kernel, options=options, include_dirs=include or [], output=output, force=force
+        )
+        raise typer.Exit(code)

@@ -25,6 +25,7 @@ Code = Literal[
     "kernel_crashed",
     "overloaded",
     "no_device",
+    "no_server",
     "internal_error",
 ]
 Loc = tuple[str | int, ...]

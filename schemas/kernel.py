@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, WithJsonSchema, model_validator
+from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, ValidationInfo, WithJsonSchema, model_validator
 
 from schemas import values
-from schemas.base import reject, suggestion
+from schemas.base import Strict, reject, suggestion
 from schemas.build_options import BuildOptions
 from schemas.diagnostics import Checks
 from schemas.image import Image, Sampler
@@ -20,6 +20,8 @@ from schemas.view import View
 
 Role = Literal["input", "output", "inout", "scratch"]
 MAIN_FILE = "source"
+# What `fencepost check` resolves in a request file before it sends anything.
+FILE_KEYS = ("source_file", "include_dirs", "cases")
 
 
 def _header_name(name: str) -> str:
@@ -53,13 +55,19 @@ class Argument(Tensor):
 
     @model_validator(mode="before")
     @classmethod
-    def _expect_own_dtype(cls, body: Any) -> Any:
+    def _expect_own_dtype(cls, body: Any, info: ValidationInfo) -> Any:
         """An expected tensor has the buffer's dtype and shape unless it says otherwise."""
         expect = body.get("expect") if isinstance(body, dict) else None
         if not isinstance(expect, dict) or "file" in expect:
             return body
-        inherited = {"dtype": body["dtype"]} if "dtype" in body else {}
-        holder = body["view"] if isinstance(body.get("view"), dict) else body
+        own, files = body, info.context or {}
+        if isinstance(file := body.get("file"), str) and file in files:
+            array = values.from_npy(files[file], file)
+            own = {"dtype": array.dtype.name, "shape": list(array.shape)} | body
+        elif "shape" not in body and body.get("data") is not None and "data" not in expect:
+            own = {"shape": values.nested_shape(body["data"])} | body
+        inherited = {"dtype": own["dtype"]} if "dtype" in own else {}
+        holder = body["view"] if isinstance(body.get("view"), dict) else own
         if "data" not in expect and "shape" in holder:
             inherited["shape"] = holder["shape"]
         return body | {"expect": inherited | expect}
@@ -133,15 +141,28 @@ class Argument(Tensor):
 Range = Annotated[list[int], Field(min_length=1, max_length=3)]
 
 
-class KernelRequest(RunOptions):
-    """Runs one kernel of the caller's OpenCL C."""
-
+class KernelSource(Strict):
     source: str
     kernel: str | None = Field(None, description="Optional where the source has one kernel.")
     options: BuildOptions = Field([], description="Build options, such as `-DTILE=16`.")
     headers: dict[Annotated[str, AfterValidator(_header_name)], str] = Field(
         {}, description="By name: all that `#include` can reach."
     )
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _open_no_path(cls, body: Any, handler: ModelWrapValidatorHandler[Self]) -> Self:
+        if isinstance(body, dict) and (keys := [key for key in FILE_KEYS if key in body]):
+            raise ValueError(
+                f"only `fencepost check` reads {' and '.join(keys)}, since a server never opens a caller's path; "
+                "run `fencepost check FILE --server URL`, or send one case with its source and headers as text"
+            )
+        return handler(body)
+
+
+class KernelRequest(RunOptions, KernelSource):
+    """Runs one kernel of the caller's OpenCL C."""
+
     global_size: Range
     local_size: Range | None = Field(None, description="By default the driver chooses.")
     global_offset: Range | None = None
@@ -153,6 +174,14 @@ class KernelRequest(RunOptions):
         for name, count in Counter(argument.name for argument in self.args).items():
             if count > 1:
                 raise reject(f"args has {count} arguments named {name!r}", "argument_mismatch")
+        return self
+
+    @model_validator(mode="after")
+    def _expected_buffers_are_read_back(self) -> Self:
+        written = {each.same_as for each in self.args if each.role not in (None, "input")}
+        for each in self.args:
+            if each.expect is not None and each.role == "input" and each.name not in written:
+                raise reject(f"{each.name} has expect, but an input is never read back; make it inout")
         return self
 
     @model_validator(mode="after")

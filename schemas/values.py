@@ -49,6 +49,15 @@ def from_json(data: object, dtype: str) -> Array:
     return convert(level, types, dtype).reshape(shape)
 
 
+def nested_shape(data: object) -> list[int]:
+    """The shape that `data` has if it is not ragged."""
+    shape = []
+    while isinstance(data, list):
+        shape.append(len(data))
+        data = data[0] if data else None
+    return shape
+
+
 def _cannot_hold(dtype: str, value: object, position: int, size: int) -> Exception:
     where = f" (element {position})" if size > 1 else ""
     return reject(f"{dtype} cannot hold {reprlib.repr(value)}{where}")

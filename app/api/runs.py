@@ -9,20 +9,24 @@ import anyio.to_thread
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from app.api import bodies, openapi, replies
+from app.api import bodies, openapi
 from app.api.bodies import Body
+from app.service import replies
 from app.service.runs import Outcome, Service
 from app.service.validation import validate_op
 from kernels.caller import EXAMPLES
 from kernels.op import Op
 from kernels.registry import OPS
+from schemas.base import Strict
 from schemas.errors import Refusal, UnusableTensor
 from schemas.kernel import KernelRequest
 from schemas.options import RunOptions
 from schemas.reply import Reply, Validation
+from schemas.signature import SignatureRequest, Signatures
 
-BODIES: list[type[RunOptions]] = [KernelRequest, *(op.request for op in OPS.values())]
-_RUN_RESPONSES = {200: {"model": Reply, "content": {replies.NPZ: {}}}, **openapi.ERRORS}
+NPZ = "application/x-npz"
+BODIES: list[type[Strict]] = [KernelRequest, SignatureRequest, *(op.request for op in OPS.values())]
+_RUN_RESPONSES = {200: {"model": Reply, "content": {NPZ: {}}}, **openapi.ERRORS}
 
 
 class RunRoutes:
@@ -34,6 +38,7 @@ class RunRoutes:
         for op in OPS.values():
             self._add_op(op)
         self._add_run("/kernels/run", "run_kernel", "kernels", KernelRequest, EXAMPLES, service.run_kernel)
+        self._add_signature()
 
     async def _work(self, request: Request, work: Callable[[Body], Response]) -> Response:
         limits = self._service.limits
@@ -57,12 +62,14 @@ class RunRoutes:
         run: Callable[[Any, bool], Outcome],
     ) -> None:
         async def route(request: Request) -> Response:
-            started, as_npz = time.perf_counter(), replies.NPZ in request.headers.get("accept", "").lower()
+            started, as_npz = time.perf_counter(), NPZ in request.headers.get("accept", "").lower()
 
             def work(body: Body) -> Response:
                 parsed = body.parse(model)
                 outcome = run(parsed, parsed.returns == "data" and not as_npz)
-                return replies.respond(outcome, parsed.returns, as_npz, started)
+                if as_npz:
+                    return Response(replies.as_npz(outcome, parsed.returns, started), media_type=NPZ)
+                return Response(replies.as_json(outcome, parsed.returns, started), media_type="application/json")
 
             return await self._work(request, work)
 
@@ -74,6 +81,24 @@ class RunRoutes:
             description=model.__doc__,
             responses=_RUN_RESPONSES,
             openapi_extra=openapi.request_body(model, examples),
+        )(route)
+
+    def _add_signature(self) -> None:
+        def describe(body: Body) -> Response:
+            signatures = self._service.describe(body.parse(SignatureRequest))
+            return Response(signatures.model_dump_json(exclude_none=True), media_type="application/json")
+
+        async def route(request: Request) -> Response:
+            return await self._work(request, describe)
+
+        self.router.post(
+            "/kernels/signature",
+            name="kernel_signature",
+            operation_id="kernel_signature",
+            tags=["kernels"],
+            description=SignatureRequest.__doc__,
+            responses={200: {"model": Signatures}, **openapi.ERRORS},
+            openapi_extra=openapi.request_body(SignatureRequest, {"scale": {"source": EXAMPLES["fixed"]["source"]}}),
         )(route)
 
     def _add_op(self, op: Op[Any]) -> None:

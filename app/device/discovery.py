@@ -1,7 +1,7 @@
 """Finds the devices that really work. Each is tried in a process of its own, since a driver may crash."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from pydantic import BaseModel, Field
@@ -45,21 +45,33 @@ class DeviceInfo(DeviceFacts, frozen=True):
         return wanted == str(self.id) if wanted.isdecimal() else wanted in self.name.lower()
 
 
+def _listings(worker: Worker) -> list[Listing]:
+    listings = worker.ask(ListDevices(), Devices, _PATIENCE_S, _PATIENCE_S).listings
+    return sorted(listings, key=lambda listing: get_args(DeviceType).index(listing.type))
+
+
+def _untried(listing: Listing, environment: Mapping[str, str], device_id: int) -> DeviceInfo:
+    return DeviceInfo(**listing.model_dump(), id=device_id, environment=dict(environment), usable=False)
+
+
+def _tested(info: DeviceInfo, worker: Worker) -> DeviceInfo:
+    try:
+        working = worker.ask(SelfTest(index=info.index), Working, _PATIENCE_S, _PATIENCE_S)
+    except Refusal as refusal:
+        return info.model_copy(update={"problem": f"the test kernel failed: {refusal}"})
+    return info.model_copy(update={"usable": True, "traits": working.traits, "extensions": working.extensions})
+
+
 def _try(listing: Listing, environment: Mapping[str, str], device_id: int) -> DeviceInfo:
-    known = {**listing.model_dump(), "id": device_id, "environment": environment}
-    with contextlib.closing(Worker(environment, listing.index)) as worker:
-        try:
-            working = worker.ask(SelfTest(), Working, _PATIENCE_S, _PATIENCE_S)
-        except Refusal as refusal:
-            return DeviceInfo(**known, usable=False, problem=f"the test kernel failed: {refusal}")
-    return DeviceInfo(**known, usable=True, traits=working.traits, extensions=working.extensions)
+    with contextlib.closing(Worker(environment, None)) as worker:
+        return _tested(_untried(listing, environment, device_id), worker)
 
 
 def survey(environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo]:
     """The devices that a worker sees in `environment`, GPUs first."""
     with contextlib.closing(Worker(environment, None)) as worker:
         try:
-            listings = worker.ask(ListDevices(), Devices, _PATIENCE_S, _PATIENCE_S).listings
+            listings = _listings(worker)
         except Refusal as refusal:
             problem = f"the OpenCL drivers could not be listed: {refusal}"
             unknown = {"name": "unknown", "platform": "unknown", "version": "", "index": 0, "environment": {}}
@@ -68,7 +80,6 @@ def survey(environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo
                     {**unknown, "id": first_id, "type": "other", "usable": False, "problem": problem}
                 )
             ]
-    listings.sort(key=lambda listing: get_args(DeviceType).index(listing.type))
     return [_try(listing, environment, device_id) for device_id, listing in enumerate(listings, first_id)]
 
 
@@ -86,6 +97,26 @@ def discover(settings: Settings, may_fetch: bool) -> list[DeviceInfo]:
     if pocl.is_fetched(settings.cache_dir):
         found += survey(pocl.environment(settings.cache_dir), len(found))
     return found
+
+
+def first_choice(selector: str | None, scouts: Sequence[Worker]) -> tuple[DeviceInfo, Worker] | None:
+    """The device that `discover` would put first, and the scout that tested it; the other scouts are closed.
+
+    None if that device fails or there is none, which leaves the search, and the explanation, to `discover`.
+    """
+    chosen, first_id = None, 0
+    with contextlib.suppress(Refusal):
+        for scout in scouts:
+            listed = [_untried(each, scout.environment, i) for i, each in enumerate(_listings(scout), first_id)]
+            if info := next((info for info in listed if info.answers_to(selector)), None):
+                info = _tested(info, scout)
+                chosen = (info, scout) if info.usable else None
+                break
+            first_id += len(listed)
+    for scout in scouts:
+        if chosen is None or scout is not chosen[1]:
+            scout.close()
+    return chosen
 
 
 def none_answers(devices: list[DeviceInfo], selector: str | None) -> str:

@@ -3,15 +3,17 @@
 import contextlib
 import os
 import queue
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from app.device import arena, pocl
-from app.device.discovery import NO_DEVICE, DeviceInfo, discover, none_answers
+from app.device.discovery import NO_DEVICE, DeviceInfo, discover, first_choice, none_answers
 from app.device.process import Worker
-from app.device.protocol import Done, Job
+from app.device.protocol import Describe, Described, Done, Job
 from app.settings import Settings
 from kernels.plan import DeviceTraits
 from schemas.errors import Refusal
+from schemas.signature import Signature
 from schemas.values import Array
 
 
@@ -33,6 +35,10 @@ class _Seat:
     @property
     def worker(self) -> Worker:
         return self._worker if self._worker and self._worker.alive else self.renew()
+
+    def adopt(self, worker: Worker) -> None:
+        self.close()
+        self._worker = worker
 
     def renew(self) -> Worker:
         self.close()
@@ -60,11 +66,26 @@ class Device:
                 self._free[trusted].put(seat)
         self._closed = False
 
+    def adopt(self, worker: Worker) -> None:
+        """Gives the next caller's kernel a worker that has this device open and has served no one."""
+        self._seats[False][-1].adopt(worker)
+
     def run(self, job: Job, timeout_s: float) -> Result:
-        free = self._free[job.plan.trusted]
+        with self._seat(job.plan.trusted) as seat:
+            return self._execute(seat, job, timeout_s) if job.plan.trusted else self._run_callers(seat, job, timeout_s)
+
+    def describe(self, order: Describe) -> list[Signature]:
+        with self._seat(trusted=False) as seat:
+            worker = seat.worker
+            worker.has_served = True
+            return worker.ask(order, Described, self._build_s, self._build_s).kernels
+
+    @contextlib.contextmanager
+    def _seat(self, trusted: bool) -> Iterator[_Seat]:
+        free = self._free[trusted]
         seat = free.get()
         try:
-            return self._execute(seat, job, timeout_s) if job.plan.trusted else self._run_callers(seat, job, timeout_s)
+            yield seat
         finally:
             # A replacement loads its driver while this reply is on its way, or else the next job starts one.
             if not self._closed:
@@ -111,14 +132,22 @@ class Device:
 
 
 class Devices:
-    def __init__(self, settings: Settings) -> None:
-        """Raises a Refusal where no device will do, unless the settings ask for none."""
+    def __init__(self, settings: Settings, scouts: Sequence[Worker] = ()) -> None:
+        """Raises a Refusal where no device will do, unless the settings ask for none.
+
+        `scouts` are for a command that soon ends: only its first choice is tested, and no worker starts unneeded.
+        """
+        if choice := first_choice(settings.device, scouts):
+            self.found = [choice[0]]
+            self.served = [Device(choice[0], settings, start=False)]
+            self.served[0].adopt(choice[1])
+            return
         self.found = discover(settings, may_fetch=True)
         served = [info for info in self.found if info.usable and info.answers_to(settings.device)]
         if not served and settings.device != NO_DEVICE:
             advice = f"; {pocl.INSTALL_ADVICE}" if settings.device in (None, "cpu") else ""
             raise Refusal.of("no_device", none_answers(self.found, settings.device) + advice)
-        self.served = [Device(info, settings, start=info is served[0]) for info in served]
+        self.served = [Device(info, settings, start=info is served[0] and not scouts) for info in served]
 
     def pick(self, selector: str | None) -> Device:
         for device in self.served:

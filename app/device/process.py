@@ -1,4 +1,8 @@
-"""The server's handle on one worker process."""
+"""The server's handle on one worker process.
+
+The protocol takes as long to import as a worker takes to start, so it is imported only once there is something
+to say, and a command can do both at once.
+"""
 
 import contextlib
 import logging
@@ -10,14 +14,18 @@ import sys
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import ValidationError
 
-from app.device.protocol import ANSWER, Answer, Channel, Order, Phase, Refused
+from app.device import pocl
+from app.settings import Settings
 from schemas.errors import Refusal
 
-Expected = TypeVar("Expected", bound=Answer)
+if TYPE_CHECKING:
+    from app.device.protocol import Answer, Order
+
+Expected = TypeVar("Expected", bound="Answer")
 
 _log = logging.getLogger("fencepost")
 _PACKAGE_ROOT = str(Path(__file__).parents[2])
@@ -58,7 +66,8 @@ class Worker:
                 env={**inherited, **environment, **_FIXED_ENVIRONMENT, "PYTHONPATH": path},
                 start_new_session=True,
             )
-        self._channel = Channel(ours)
+        self._socket = ours
+        self.environment = environment
         self.has_served = False
 
     @property
@@ -67,19 +76,22 @@ class Worker:
 
     def ask(
         self,
-        order: Order,
+        order: "Order",
         expected: type[Expected],
         build_s: float,
         run_s: float,
         descriptor: int | None = None,
     ) -> Expected:
         """Raises a Refusal. After a crash or a time-out, the worker is dead."""
+        from app.device.protocol import ANSWER, Channel, Phase, Refused
+
+        channel = Channel(self._socket)
         left, phase = {"build": build_s, "run": run_s}, "build"
         try:
-            self._channel.send(order, descriptor, timeout=build_s)
+            channel.send(order, descriptor, timeout=build_s)
             while True:
                 started = time.monotonic()
-                answer = ANSWER.validate_json(self._channel.receive(started + left[phase]))
+                answer = ANSWER.validate_json(channel.receive(started + left[phase]))
                 left[phase] -= time.monotonic() - started
                 if not isinstance(answer, Phase):
                     break
@@ -122,6 +134,13 @@ class Worker:
         # A process that is stuck in its driver may take a long time to go, and nothing need wait for it.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(5)
-        self._channel.close()
+        self._socket.close()
         if self._process.stdin:
             self._process.stdin.close()
+
+
+def scouts(settings: Settings) -> list[Worker]:
+    """Workers with no device yet: one that sees the system's drivers, and one for the fetched PoCL if it may serve."""
+    may_use_fetched = settings.device != "gpu" and pocl.is_fetched(settings.cache_dir)
+    environments = [{}, pocl.environment(settings.cache_dir)] if may_use_fetched else [{}]
+    return [Worker(environment, None) for environment in environments]

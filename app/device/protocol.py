@@ -9,10 +9,11 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
-from kernels.plan import DeviceTraits, Plan
+from kernels.plan import DeviceTraits, Plan, Program
 from schemas.diagnostics import Checks, Coverage, Finding, NotChecked, Unreached
 from schemas.errors import Problem
 from schemas.reply import DeviceType
+from schemas.signature import Signature
 
 _LENGTH = struct.Struct("<Q")
 _MAX_MESSAGE_BYTES = 2**28
@@ -32,6 +33,14 @@ class ListDevices(BaseModel):
 
 class SelfTest(BaseModel):
     kind: Literal["self_test"] = "self_test"
+    # The worker opens this device, and keeps it for later orders.
+    index: int
+
+
+class Describe(BaseModel):
+    kind: Literal["describe"] = "describe"
+    program: Program
+    kernel: str | None
 
 
 class Job(BaseModel):
@@ -52,6 +61,11 @@ class Working(BaseModel):
     kind: Literal["working"] = "working"
     traits: DeviceTraits
     extensions: list[str]
+
+
+class Described(BaseModel):
+    kind: Literal["described"] = "described"
+    kernels: list[Signature]
 
 
 class Phase(BaseModel):
@@ -80,8 +94,8 @@ class Refused(BaseModel):
     problems: list[Problem] = Field(min_length=1)
 
 
-Order = ListDevices | SelfTest | Job
-Answer = Devices | Working | Phase | Done | Refused
+Order = ListDevices | SelfTest | Describe | Job
+Answer = Devices | Working | Described | Phase | Done | Refused
 ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
 

@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 from app.device.pool import Device, Devices, Result
-from app.device.protocol import Job
+from app.device.protocol import Describe, Job
+from app.service.expectations import mismatch
 from app.service.validation import enforce_limits, validate_op
 from app.service.verification import compare
 from app.settings import Limits
 from kernels.caller import plan_kernel, returned_buffers
 from kernels.op import Op
-from kernels.plan import DeviceTraits, Plan
+from kernels.plan import DeviceTraits, Plan, Program
 from schemas.diagnostics import Diagnostics, Finding, NotChecked, status_of
-from schemas.errors import Refusal
-from schemas.kernel import KernelRequest
+from schemas.errors import Loc, Refusal
+from schemas.kernel import KernelRequest, KernelSource
 from schemas.op import OpRequest
 from schemas.options import RunOptions
 from schemas.reply import DeviceLabel, Verification
+from schemas.signature import SignatureRequest, Signatures
 from schemas.tensor import TensorSpec, spell_shape
 from schemas.values import Array
 
@@ -57,15 +59,25 @@ class Service:
         return _outcome(device, request, result, outputs, findings, verification)
 
     def run_kernel(self, request: KernelRequest, as_lists: bool = False) -> Outcome:
-        size = sum(len(text.encode()) for text in (request.source, *request.headers.values(), *request.options))
-        self.limits.enforce("max_source_bytes", size, "the size in bytes of the source and headers", ("source",))
+        self._limit_source(request)
         plan = plan_kernel(request)
-        enforce_limits(self.limits, request, {buffer.loc: buffer for buffer in plan.buffers})
+        enforce_limits(self.limits, request, {buffer.loc: buffer for buffer in plan.buffers} | _expected(request))
         device = self.devices.pick(request.device)
         returned = returned_buffers(plan)
         result = self._run(device, plan, request, returned, as_lists)
         outputs = {name: result.arrays[buffer.name] for name, buffer in returned.items()}
-        return _outcome(device, request, result, outputs, [], None)
+        compared = (mismatch(each, result.arrays[each.name], request.kernel) for each in request.args if each.expect)
+        return _outcome(device, request, result, outputs, [finding for finding in compared if finding], None)
+
+    def describe(self, request: SignatureRequest) -> Signatures:
+        self._limit_source(request)
+        program = Program(source=request.source, headers=tuple(request.headers.items()), options=tuple(request.options))
+        order = Describe(program=program, kernel=request.kernel)
+        return Signatures(kernels=self.devices.pick(request.device).describe(order))
+
+    def _limit_source(self, request: KernelSource) -> None:
+        size = sum(len(text.encode()) for text in (request.source, *request.headers.values(), *request.options))
+        self.limits.enforce("max_source_bytes", size, "the size in bytes of the source and headers", ("source",))
 
     def _run(
         self,
@@ -82,6 +94,10 @@ class Service:
             self.limits.enforce("max_data_elements", elements, "the number of output elements", ("returns",), advice)
         job = Job(plan=plan, checks=options.checks, repeat=options.repeat)
         return device.run(job, options.timeout_s or self.limits.timeout_s)
+
+
+def _expected(request: KernelRequest) -> dict[Loc, TensorSpec]:
+    return {("args", index, "expect"): each.expect.spec for index, each in enumerate(request.args) if each.expect}
 
 
 def _require_room(plan: Plan, device: DeviceTraits) -> None:

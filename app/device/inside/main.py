@@ -11,11 +11,12 @@ import warnings
 
 import pyopencl as cl
 
+from app.checker import signature
 from app.device import arena
 from app.device.inside import driver
 from app.device.inside.runner import Runner
-from app.device.protocol import ORDER, Answer, Channel, Devices, Job, Order, Refused, SelfTest
-from schemas.build_options import Options
+from app.device.protocol import ORDER, Answer, Channel, Describe, Described, Devices, Job, Order, Refused, SelfTest
+from schemas.build_options import Options, read_options
 from schemas.errors import Refusal
 
 # The checker recurses as deep as an expression is long.
@@ -28,6 +29,9 @@ def _carry_out(order: Order, descriptor: int | None, runner: Runner | None) -> A
         return Devices(listings=driver.listings())
     if isinstance(order, SelfTest):
         return runner.driver.self_test()
+    if isinstance(order, Describe):
+        dialect = runner.driver.dialect(read_options(order.program.options))
+        return Described(kernels=signature.describe(order.program, order.kernel, dialect))
     assert isinstance(order, Job)
     return runner.run(order, {} if descriptor is None else arena.views(descriptor, order.plan.buffers))
 
@@ -58,7 +62,10 @@ def _serve(channel: Channel, device_index: int | None) -> None:
         try:
             if broken:
                 raise broken
-            answer = _carry_out(ORDER.validate_json(body), descriptor, runner)
+            order = ORDER.validate_json(body)
+            if isinstance(order, SelfTest):
+                runner = Runner(driver.Driver(order.index), channel.send)
+            answer = _carry_out(order, descriptor, runner)
         except Exception as error:
             answer = Refused(problems=_as_refusal(error).problems)
         if descriptor is not None:

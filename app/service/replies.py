@@ -7,7 +7,6 @@ import zipfile
 
 import numpy as np
 import orjson
-from fastapi.responses import Response
 
 from app.service.runs import Outcome
 from app.service.verification import spell_value
@@ -15,7 +14,6 @@ from schemas.options import Returns
 from schemas.reply import OutputTensor, Reply, Summary, Timing
 from schemas.values import Array
 
-NPZ = "application/x-npz"
 _JSON_MEMBER = "reply.json"
 
 
@@ -72,13 +70,16 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
     return orjson.dumps(reply)
 
 
-def respond(outcome: Outcome, returns: Returns, as_npz: bool, started: float) -> Response:
-    if not as_npz:
-        return Response(_json(outcome, returns, False, started), media_type="application/json")
+def as_json(outcome: Outcome, returns: Returns, started: float) -> bytes:
+    """`started` is when the request arrived, by `time.perf_counter`."""
+    return _json(outcome, returns, False, started)
+
+
+def as_npz(outcome: Outcome, returns: Returns, started: float) -> memoryview:
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, array in outcome.outputs.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
         archive.writestr(_JSON_MEMBER, _json(outcome, returns, True, started))
-    return Response(stream.getbuffer(), media_type=NPZ)
+    return stream.getbuffer()

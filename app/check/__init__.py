@@ -1,0 +1,1 @@
+"""`fencepost check` and `fencepost init`: files on disk in, requests to a backend, reports out."""

@@ -1,0 +1,114 @@
+"""Reads a user's files, however an editor saved them."""
+
+import codecs
+import json
+import os
+import re
+import stat
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from schemas.errors import Code, Problem, Refusal
+
+# UTF-32's little-endian mark begins with UTF-16's.
+_MARKS = {"utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
+# A byte that is not UTF-8 becomes the one character that Windows' Latin-1 means by it, so columns hold.
+_LEGACY = {0xDC00 + byte: bytes([byte]).decode("cp1252", "replace") for byte in range(0x80, 0x100)}
+_JSON_ADVICE = (
+    (r"-?(NaN|Infinity)", 'write "NaN", "Infinity" and "-Infinity" in quotes'),
+    (r"//|/\*|#", "JSON has no comments"),
+    (r"['\u201c\u201d]", 'JSON takes only plain double quotes (")'),
+)
+
+
+def fault(
+    path: Path, message: str, line: int | None = None, column: int | None = None, code: Code = "invalid_request"
+) -> Refusal:
+    """A refusal that is placed in a file on disk, and spelled as a build error is."""
+    place = ":".join(str(part) for part in (shown(path), line, column) if part is not None)
+    return Refusal([Problem(code=code, message=f"{place}: {message}", file=shown(path), line=line, column=column)])
+
+
+def from_here(path: Path) -> Path:
+    """Relative to the working directory if the file is below it, and absolute if not."""
+    if "\0" in str(path):
+        return path
+    real, here = Path(os.path.realpath(path.parent)) / path.name, Path.cwd()
+    return real.relative_to(here) if real.is_relative_to(here) else real
+
+
+def shown(path: Path) -> str:
+    """Always valid Unicode, which a file's name need not be."""
+    return os.fsencode(from_here(path)).decode(errors="replace")
+
+
+def beside(file: Path, written: str) -> Path:
+    """A path that `file` names, which may have been typed on Windows."""
+    return file.parent / written.replace("\\", "/")
+
+
+def is_file(path: Path) -> bool:
+    """`Path.is_file` raises for a name that is too long, or a folder that may not be searched."""
+    return os.path.isfile(path)  # noqa: PTH113
+
+
+def is_folder(path: Path) -> bool:
+    return os.path.isdir(path)  # noqa: PTH112
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        # A device or a pipe may never end.
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise fault(path, "this is a folder, not a file" if path.is_dir() else "this is not a regular file")
+        return path.read_bytes()
+    except OSError as error:
+        raise fault(path, f"cannot be read: {error.strerror}", code="not_found") from None
+    except ValueError:
+        raise fault(path, "no file can have this name", code="not_found") from None
+
+
+def read_text(path: Path) -> str:
+    """With no byte order mark, and with every line ended as on Unix."""
+    raw = read_bytes(path)
+    if encoding := next((name for name, marks in _MARKS.items() if raw.startswith(marks)), None):
+        text = raw.decode(encoding, "replace")
+    else:
+        text = raw.decode("utf-8-sig", "surrogateescape")
+        text = text if text.isascii() else text.translate(_LEGACY)
+    text = text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+    if "\0" in text:
+        message = "has a NUL byte, so it is binary, or UTF-16 with no byte order mark; save it as UTF-8 text"
+        raise fault(path, message, text.count("\n", 0, text.index("\0")) + 1, code="malformed_request")
+    return text
+
+
+def parse_json(path: Path, text: str) -> Any:
+    def refuse_repeats(pairs: list[tuple[str, Any]]) -> None:
+        for key, count in Counter(key for key, _ in pairs).items():
+            if count > 1:
+                raise fault(path, f"one object has the key {key!r} {count} times; keep one", code="malformed_request")
+
+    if not text.strip():
+        raise fault(path, "the file is empty; it must hold a JSON object", code="malformed_request")
+    try:
+        decoded = orjson.loads(text)
+        # orjson keeps the last of a repeated key in silence, and cannot write all the nesting that it reads.
+        json.loads(text, object_pairs_hook=refuse_repeats, parse_float=len, parse_int=len)
+        orjson.dumps(decoded)
+    except json.JSONDecodeError as error:
+        advice = next((f"; {said}" for start, said in _JSON_ADVICE if re.match(start, text[error.pos :])), "")
+        message = f"not valid JSON: {error.msg}{advice}"
+        raise fault(path, message, error.lineno, error.colno, "malformed_request") from None
+    except (RecursionError, orjson.JSONEncodeError):
+        raise fault(path, "the JSON is nested too deeply", code="malformed_request") from None
+    return decoded
+
+
+def line_with(text: str, string: str) -> int | None:
+    """The first line of a JSON text that has this string."""
+    position = text.find(orjson.dumps(string).decode())
+    return None if position < 0 else text.count("\n", 0, position) + 1

@@ -1,0 +1,1 @@
+"""The reports of `fencepost check`: a module for each format."""

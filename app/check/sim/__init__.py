@@ -1,0 +1,1 @@
+"""Oclgrind's launch files (`.sim`)."""
