@@ -104,6 +104,7 @@ class Coverage(BaseModel):
     elements: int
     read_elements: int
     written_elements: int
+    shadow_bytes: int = Field(description="The device memory that it took to watch this buffer.")
     map: BufferMap
 
 

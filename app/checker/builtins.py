@@ -19,13 +19,19 @@ class Effect:
     # The argument that counts strides from the pointer.
     offset: int | None = None
     stride: int = 1
+    atomic: bool = False
 
 
 _VECTOR = re.compile(r"v(load|store)(a?)(_half)?(2|3|4|8|16)?(?:_rt[ezpn])?")
 _ATOMIC = re.compile(
     r"atom(?:ic)?_(?:add|sub|xchg|inc|dec|cmpxchg|min|max|and|or|xor)"
-    r"|atomic_(?:exchange|fetch_\w+?|flag_test_and_set|flag_clear|store|init)(?:_explicit)?"
+    r"|atomic_(?:exchange|fetch_\w+?|flag_test_and_set)(?:_explicit)?"
 )
+_ATOMIC_STORE = re.compile(r"atomic_(?:flag_clear|store)(?:_explicit)?")
+# Where its result is not used, it is how OpenCL C 1.2 spells an atomic store.
+EXCHANGE = re.compile(r"atom(?:ic)?_xchg|atomic_exchange(?:_explicit)?")
+IMAGE_ACCESS = re.compile(r"(?:read|write)_image(?:f|h|i|ui)")
+BARRIERS = ("barrier", "work_group_barrier")
 # They return one result and store another.
 SECOND_RESULT = {"fract": 1, "frexp": 1, "lgamma_r": 1, "modf": 1, "sincos": 1, "remquo": 2}
 ASYNC_COPIES = ("async_work_group_copy", "async_work_group_strided_copy")
@@ -51,11 +57,13 @@ def effects(name: str) -> list[Effect] | None:
         pointer, mode = (1, "read") if verb == "load" else (2, "write")
         return [Effect(pointer, mode, lanes, stride if aligned else 1, pointer - 1, stride)]  # type: ignore[arg-type]
     if _ATOMIC.fullmatch(name):
-        return [Effect(0, "update")]
+        return [Effect(0, "update", atomic=True)]
+    if _ATOMIC_STORE.fullmatch(name) or name == "atomic_init":
+        return [Effect(0, "write", atomic=name != "atomic_init")]
     if name.startswith("atomic_load"):
-        return [Effect(0, "read")]
+        return [Effect(0, "read", atomic=True)]
     if name.startswith("atomic_compare_exchange_"):
-        return [Effect(0, "update"), Effect(1, "update")]
+        return [Effect(0, "update", atomic=True), Effect(1, "update")]
     if name in SECOND_RESULT:
         return [Effect(SECOND_RESULT[name], "write")]
     return None

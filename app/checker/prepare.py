@@ -2,27 +2,39 @@
 
 import contextlib
 import re
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
-from importlib.resources import files
+from enum import Enum, auto
+from functools import cached_property, lru_cache, partial
 
 from app.checker import builtins, hygiene, records, uniformity
 from app.checker.dialect import Dialect
 from app.checker.frontend import source as frontend
 from app.checker.frontend.unit import select
-from app.checker.preprocessor.directives import Preprocessor
 from app.checker.preprocessor.tokens import Location, build_problem, split_lines
 from app.checker.rewrite import program as rewrite
 from app.checker.rewrite.predication import Unpredicable
 from app.checker.rewrite.program import Instrumented
-from app.checker.syntax import Kind, Node, Uncheckable, Unit
+from app.checker.runtime import library
+from app.checker.syntax import Node, Uncheckable, Unit
 from kernels.plan import Program
 from schemas.build_options import read_options
 from schemas.diagnostics import NotChecked
 from schemas.errors import Problem, Refusal
 
 _DRIVER_ERROR = re.compile(r":(\d+):\d+:? *(?:error: )?(.*)")
+
+
+_SOURCE_LINE_LENGTH = 300
+
+
+class Variant(Enum):
+    """The builds of one kernel. The later ones are made only when the first has found something."""
+
+    # With `bounds`, a fault only raises a flag. With `full`, it is counted, and a race only marked.
+    FIRST = auto()
+    EXPLAIN = auto()
+    TRACE = auto()
 
 
 @dataclass(frozen=True)
@@ -42,6 +54,14 @@ class Prepared:
         return self.unit.kernel.name
 
     @property
+    def is_full(self) -> bool:
+        return self.instrumented is not None and self.instrumented.full
+
+    @property
+    def is_blind(self) -> bool:
+        return self.instrumented is None or self.instrumented.blind
+
+    @property
     def contained(self) -> bool:
         """Whether a run can neither damage its process nor see what earlier runs left in it."""
         return self.instrumented is not None and not self.not_checked and not self.instrumented.unwiped
@@ -56,40 +76,58 @@ class Prepared:
     @property
     def _synchronises(self) -> bool:
         """Local memory counts, since wiping it takes a barrier."""
-        targets = (parameter.type.element for parameter in self.unit.kernel.parameters)
-        if self.unit.declared_bytes["local"] or any(target and target.space == "local" for target in targets):
-            return True
-        nodes = (node for function in self.unit.reached for node in function.body.walk())
-        return any(node.kind is Kind.CALL and builtins.is_collective(node.word) for node in nodes)
+        return self.unit.has_local_memory or any(map(builtins.is_collective, self.unit.built_ins))
+
+    @property
+    def has_copies(self) -> bool:
+        return self.unit.calls(*builtins.ASYNC_COPIES, builtins.WAIT)
 
     @property
     def _files(self) -> dict[str, str]:
         return {self.program.name: self.program.source, **dict(self.program.headers)}
 
-    def source_line(self, at: Location) -> str:
-        return split_lines(self._files[at.file])[at.line - 1].strip()
+    @cached_property
+    def _lines(self) -> dict[str, list[str]]:
+        return {name: split_lines(text) for name, text in self._files.items()}
 
-    def text(self, explain: bool) -> str:
+    def source_line(self, at: Location) -> str:
+        return self._lines[at.file][at.line - 1].strip()[:_SOURCE_LINE_LENGTH]
+
+    def text(self, variant: Variant) -> str:
         # OpenCL C 1.1 has no static functions.
         common: dict[str, object] = {"static": ""} if self.dialect.standard == "CL1.1" else {}
-        mark = _library("mark.cl", tuple(common.items()))
         if self.instrumented is None:
-            text = mark + rewrite.plain(self.unit)
+            text = library.mark(common) + rewrite.plain(self.unit)
         else:
-            ids = self.instrumented.table.next_id
-            macros = {
-                **common,
-                "EXPLAIN": int(explain),
-                "WIDE_ATOMICS": int(self.dialect.wide_atomics),
-                "OBJECTS": ids if self.instrumented.needs_objects else 0,
-                "RECORDS": records.CAPACITY,
-                "ID_LIMIT": f"{ids}u",
-                "PROBLEM_LIMIT": records.PROBLEM_LIMIT,
-            }
-            library = mark + _library("runtime.cl", tuple(macros.items()))
-            text = f"{library}enum {{ __fp_OBJECTS = {macros['OBJECTS'] or 1} }};\n{self.instrumented.text}"
+            text = self._checked_text(self.instrumented, variant, common)
         hygiene.screen_text(text)
         return text
+
+    def _checked_text(self, checked: Instrumented, variant: Variant, common: dict[str, object]) -> str:
+        unit, table = self.unit, checked.table
+        variables = (variable for function in unit.reached for variable in function.parameters)
+        switches = {
+            "EXPLAIN": variant is not Variant.FIRST or checked.full,
+            "FULL": checked.full,
+            "TRACE": variant is Variant.TRACE,
+            "WIDE_ATOMICS": self.dialect.wide_atomics,
+            "OBJECTS": checked.needs_objects,
+            "PREDICATED": checked.predicated,
+            "COPIES": self.has_copies,
+            "IMAGES": any(each.type.is_image for each in variables) or "__fp_sampler" in checked.text,
+            "LOCAL_MEMORY": checked.full and (unit.has_local_memory or self.has_copies),
+            "PRIVATE_MEMORY": table.private_words > 0,
+            "SUB_GROUPS": unit.calls("sub_group_barrier"),
+        }
+        sizes = {
+            "IDS": table.next_id,
+            "OBJECTS": table.next_id if checked.needs_objects else 1,
+            "SITES": len(table.sites) or 1,
+            "PRIVATE_WORDS": table.private_words or 1,
+        }
+        enumerators = ", ".join(f"__fp_{name} = {size}" for name, size in sizes.items())
+        macros = common | {name: int(value) for name, value in switches.items()}
+        return f"enum {{ {enumerators} }};\n{library.checks(macros)}{checked.text}"
 
     def note(self, reason: str, at: Location | None = None) -> NotChecked:
         """By default on the kernel's own first line."""
@@ -99,22 +137,18 @@ class Prepared:
     def unchecked(self, reason: str, at: Location | None = None) -> "Prepared":
         return replace(self, instrumented=None, not_checked=(self.note(f"no access was checked: {reason}", at),))
 
+    def without_full(self, reason: str) -> "Prepared":
+        return replace(self, not_checked=(*self.not_checked, self.note(f"only the checks of bounds ran: {reason}")))
+
     def refusal(self, log: str) -> Refusal:
         """A driver's build log for the unchecked text, on the caller's own lines."""
-        text, problems = self.text(explain=False), []
+        text, problems = self.text(Variant.FIRST), []
         for line in log.splitlines():
             match = _DRIVER_ERROR.search(line) if "error: " in line and self.instrumented is None else None
             if match and (at := rewrite.locate(self.unit, text, int(match[1]))):
                 problems.append(build_problem(match[2], at))
         message = f"the driver could not build {self.name}: {log.strip()[:2000]}"
         return Refusal(problems or [Problem(code="build_failed", loc=("source",), message=message)])
-
-
-@lru_cache(maxsize=64)
-def _library(name: str, macros: tuple[tuple[str, object], ...]) -> str:
-    definitions = "".join(f"#define {macro} {value}\n" for macro, value in macros)
-    tokens = Preprocessor({}, {}).run(definitions + files("app.checker").joinpath(name).read_text("utf-8"), name)
-    return " ".join(f"\n{token.text}\n" if token.kind == "pragma" else token.text for token in tokens) + "\n"
 
 
 @lru_cache(maxsize=8)
@@ -131,29 +165,23 @@ def parse(program: Program, kernel: str | None, dialect: Dialect) -> Prepared:
         raise Refusal.of("build_failed", "the source is nested too deeply to be read", ("source",)) from None
 
 
-def _instrument(kernel: Prepared, read_only: set[str]) -> tuple[Instrumented, list[Node]]:
+def _instrument(kernel: Prepared, read_only: Collection[str], full: bool) -> tuple[Instrumented, list[Node]]:
     """Also gives the collective calls that are neither proved uniform nor checked as they run."""
-    instrument = partial(rewrite.instrument, kernel.unit, kernel.dialect, read_only, not kernel.program.trusted)
-    unpredicated = instrument(predicated=False)
-    unproved = uniformity.unproved(kernel.unit, read_only)
-    # Who arrives can be counted on the device; whether all pass the same flags cannot.
-    fixed_flags = all(
-        part.kind is not Kind.VARIABLE and part.kind is not Kind.CALL
-        for call in unproved
-        for flags in call.children
-        for part in flags.walk()
-    )
-    if unproved and fixed_flags:
+    unit = kernel.unit
+    if unit.obstacle is not None:
+        raise unit.obstacle
+    instrument = partial(rewrite.instrument, unit, kernel.dialect, read_only, not kernel.program.trusted, full)
+    synchronises = any(map(builtins.is_collective, unit.built_ins))
+    if unproved := uniformity.unproved(unit, read_only) if synchronises else []:
         with contextlib.suppress(Unpredicable):
             return instrument(predicated=True), []
-    return unpredicated, unproved
+    return instrument(predicated=False), unproved
 
 
-def check(kernel: Prepared, roles: Mapping[str, str]) -> Prepared:
-    """The kernel at level `bounds`. `roles` has the role of each parameter that is given a buffer."""
-    read_only = {name for name, role in roles.items() if role == "input"}
+def check(kernel: Prepared, read_only: Collection[str], full: bool = False) -> Prepared:
+    """The kernel at level `bounds` or `full`. `read_only` names the parameters that are given an input."""
     try:
-        instrumented, unproved = _instrument(kernel, read_only)
+        instrumented, unproved = _instrument(kernel, read_only, full and kernel.dialect.wide_atomics)
     except Uncheckable as obstacle:
         return kernel.unchecked(f"the checker cannot follow {obstacle}", obstacle.at)
     except RecursionError:
@@ -164,6 +192,9 @@ def check(kernel: Prepared, roles: Mapping[str, str]) -> Prepared:
     for call in unproved:
         reason = f"could not prove that every work-item of a group reaches this {call.word} alike"
         notes.append(kernel.note(reason, kernel.unit.at(call)))
-    return replace(
+    checked = replace(
         kernel, instrumented=instrumented, not_checked=tuple(dict.fromkeys(notes)), may_diverge=bool(unproved)
     )
+    if full and not instrumented.full:
+        return checked.without_full("the device lacks cl_khr_int64_base_atomics or cl_khr_int64_extended_atomics")
+    return checked

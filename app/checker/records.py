@@ -1,15 +1,17 @@
-"""The layout of what the device writes. `mark.cl` and `runtime.cl` are the other half of this file."""
+"""The layout of what the device writes. `mark.cl` and `context.cl` are the other half of this file."""
 
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 
 import numpy as np
 
 from schemas.values import Array
 
 CAPACITY = 4096
-PROBLEM_LIMIT = 16
+PROBLEM_LIMIT = 32
 MARK_WORDS = 8
+# A rival in a race is its group's number, shifted by this, and its place in the group.
+GROUP_BITS = 16
 
 
 class Problem(IntEnum):
@@ -19,21 +21,42 @@ class Problem(IntEnum):
     EXPIRED = 3
     UNTRACED = 4
     DIVERGED = 5
-    OUTSIDE_MEMBER = 6
-    FIRST_DIMENSION = 7
+    DISAGREED = 6
+    OUTSIDE_VIEW = 7
+    UNWRITTEN = 8
+    UNWAITED = 9
+    RACE = 10
+    SAME_STORE = 11
+    RACE_WITH_COPY = 12
+    # Of an image: x, y and z.
+    FIRST_AXIS = 13
+    OUTSIDE_MEMBER = 16
+    FIRST_DIMENSION = 17
+
+
+class Trait(IntFlag):
+    # An access began inside its object and ended outside.
+    HANGS_OVER = 1
+
+
+class Flag(IntFlag):
+    FAULTED = 1
+    OUT_OF_RECORDS = 2
+    RACED = 4
+    OUT_OF_EPOCHS = 8
+    OUT_OF_COPIES = 16
 
 
 @dataclass(frozen=True)
 class Mark:
     ran: bool
-    faulted: bool
-    out_of_records: bool
+    flags: Flag
     local_size: tuple[int, ...]
 
     @classmethod
     def read(cls, words: Array) -> "Mark":
         ran, flags, *local_size = words[:5].tolist()
-        return cls(ran == 1, bool(flags & 1), bool(flags & 2), tuple(local_size))
+        return cls(ran == 1, Flag(flags), tuple(local_size))
 
 
 @dataclass(frozen=True)
@@ -42,27 +65,48 @@ class Record:
     object_id: int
     problem: int
     count: int
-    # Offsets in bytes from the start of the object, or of its member; for a dimension, indices;
+    # Offsets in bytes from the start of the object, or of its member; for a dimension or an axis, indices;
     # for a barrier, how many work-items reached it.
     first: int
     last: int
     # The lowest work-item, counted along x first, from the launch's offset.
     item: int
     member_bytes: int
+    traits: Trait
+    # Of a race: the other site, a work-item at this one, and if it is known, that work-item's rival at the other.
+    other_site: int | None
+    racer: int
+    rival: int | None
 
 
 def empty_table(wide_atomics: bool) -> Array:
     word = np.uint64 if wide_atomics else np.uint32
-    counts = [(name, np.uint32) for name in ("key", "count_low", "count_high", "member_bytes")]
-    return np.zeros(CAPACITY, [*counts, *((name, word) for name in ("not_first", "last", "not_item"))])
+    words = [(name, word) for name in ("key", "not_first", "last", "not_item", "racer", "rival")]
+    counts = [(name, np.uint32) for name in ("count_low", "count_high", "member_bytes", "traits")]
+    return np.zeros(CAPACITY, [*words, *counts])
 
 
 def read_table(table: Array, ids: int) -> list[Record]:
     top = 2 ** (8 * table.dtype["last"].itemsize)
     found = []
-    for key, low, high, member_bytes, not_first, last, not_item in table[table["key"] != 0].tolist():
-        rest, problem = divmod(key - 1, PROBLEM_LIMIT)
+    for key, not_first, last, not_item, racer, rival, low, high, member, traits in table[table["key"] != 0].tolist():
+        other, own = divmod(key, 2**32)
+        rest, problem = divmod(own - 1, PROBLEM_LIMIT)
         site, object_id = divmod(rest, ids)
-        first, item = top - 1 - not_first - top // 2, top - 1 - not_item
-        found.append(Record(site, object_id, problem, high << 32 | low, first, last - top // 2, item, member_bytes))
+        found.append(
+            Record(
+                site=site,
+                object_id=object_id,
+                problem=problem,
+                count=high << 32 | low,
+                first=top - 1 - not_first - top // 2,
+                last=last - top // 2,
+                item=top - 1 - not_item,
+                member_bytes=member,
+                traits=Trait(traits),
+                other_site=other - 1 if other else None,
+                racer=racer - 1,
+                rival=rival - 1 if rival else None,
+            )
+        )
     return found

@@ -1,13 +1,33 @@
 """The table that goes with an instrumented kernel: what the numbers in its records stand for."""
 
 from dataclasses import dataclass, field
+from enum import IntFlag
 
 from app.checker.builtins import Mode
 from app.checker.preprocessor.tokens import Location
 from app.checker.syntax import Space, Type
 
-# These three are also in runtime.cl.
 NOTHING, ANYTHING, FIRST_OBJECT = 0, 1, 2
+
+
+class Access(IntFlag):
+    READ = 1
+    WRITE = 2
+    ATOMIC_READ = 4
+    ATOMIC_WRITE = 8
+    # Made by an async copy.
+    COPY = 16
+    # A store of a whole value, after which its padding counts as written too.
+    FILLS = 32
+
+    @classmethod
+    def of(cls, mode: Mode, atomic: bool = False) -> "Access":
+        read, write = (cls.ATOMIC_READ, cls.ATOMIC_WRITE) if atomic else (cls.READ, cls.WRITE)
+        return {"read": read, "write": write, "update": read | write}[mode]
+
+    @property
+    def writes(self) -> bool:
+        return bool(self & (Access.WRITE | Access.ATOMIC_WRITE))
 
 
 @dataclass(frozen=True)
@@ -25,6 +45,18 @@ class Site:
     what: str
     element_bytes: int
     dimensions: tuple[Dimension, ...] = ()
+    is_vector: bool = False
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What the shadow is told of a site."""
+
+    access: Access
+    # A 1 for each byte that the access means, or empty if it means them all.
+    mask: bytes = b""
+    # The size of a lane, where the mask leaves out some between others.
+    grain: int = 0
 
 
 @dataclass(frozen=True)
@@ -40,6 +72,10 @@ class MemoryObject:
 class SiteTable:
     sites: list[Site] = field(default_factory=list)
     objects: list[MemoryObject] = field(default_factory=list)
+    # These are for `full`: by site; and by id, where a private object's bits start among a work-item's words.
+    watches: dict[int, Watch] = field(default_factory=dict)
+    first_words: dict[int, int] = field(default_factory=dict)
+    private_words: int = 0
 
     def add_site(self, site: Site) -> int:
         self.sites.append(site)
@@ -48,6 +84,9 @@ class SiteTable:
     def add_object(self, memory: MemoryObject) -> int:
         self.objects.append(memory)
         return self.next_id - 1
+
+    def object(self, object_id: int) -> MemoryObject:
+        return self.objects[object_id - FIRST_OBJECT]
 
     @property
     def next_id(self) -> int:

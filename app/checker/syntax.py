@@ -44,6 +44,14 @@ class Type:
         return self.form == "opaque" and bool(re.search(r"\bimage[123]d\w*_t$", self.name))
 
     @property
+    def is_event(self) -> bool:
+        return self.form == "opaque" and self.name == "event_t"
+
+    @property
+    def has_origin(self) -> bool:
+        return self.form == "pointer" or self.is_image or self.is_sampler
+
+    @property
     def is_sampler(self) -> bool:
         return self.form == "opaque" and self.name == "sampler_t"
 
@@ -202,6 +210,19 @@ class Unit:
 
     def at(self, node: Node) -> Location:
         return self.tokens[node.first].at
+
+    @cached_property
+    def built_ins(self) -> set[str]:
+        nodes = (node for function in self.reached for node in function.body.walk())
+        return {node.word for node in nodes if node.kind is Kind.CALL and node.function is None}
+
+    def calls(self, *names: str) -> bool:
+        return not self.built_ins.isdisjoint(names)
+
+    @property
+    def has_local_memory(self) -> bool:
+        targets = (parameter.type.element for parameter in self.kernel.parameters if parameter.type.form == "pointer")
+        return bool(self.declared_bytes["local"]) or any(target and target.space == "local" for target in targets)
 
     @cached_property
     def declared_bytes(self) -> Counter[Space]:

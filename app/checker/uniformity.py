@@ -228,8 +228,8 @@ class _Frame:
             return self._analysis.call(node.function, arguments, self._divergent)
         name = node.word
         if builtins.is_collective(name):
-            # An event is not a value that work-items could disagree about.
-            agreed = arguments[:-1] if name in builtins.ASYNC_COPIES else arguments if name.endswith("barrier") else ()
+            # The arguments of async copies and waits are always compared as they run.
+            agreed = arguments if name.endswith("barrier") else ()
             if self._divergent or Level.VARYING in agreed:
                 self._analysis.unproved.add(node)
         if not builtins.is_same_in_group(name):

@@ -65,7 +65,7 @@ UNPROVED = [
     "if (me) goto end; B end:;",
     "switch (me) { case 0: B }",
     "barrier(me);",
-    "async_work_group_copy(t, in + me, 1, 0);",
+    "if (me) async_work_group_copy(t, in, 1, 0);",
 ]
 
 
@@ -100,12 +100,10 @@ def test_a_barrier_that_some_may_miss_is_not_proved(body):
         "if (me) goto end; B end:;",
         "switch (me) { case 0: B }",
         "me && (sync(), 1);",
-        "barrier(me);",
-        "async_work_group_copy(t, in + me, 1, 0);",
     ],
 )
 def test_a_barrier_that_cannot_be_checked_as_it_runs_is_listed(body):
-    (note,) = prepare.check(parsed(body), {"in": "input", "out": "inout"}).not_checked
+    (note,) = prepare.check(parsed(body), {"in"}).not_checked
     assert "every work-item of a group" in note.reason
 
 
@@ -166,3 +164,25 @@ def test_each_work_item_keeps_its_own_verdict_after_a_conditional_barrier(run_ke
     outcome = launch(run_kernel, body, 1, size=7)
     assert outcome.outputs["out"].tolist() == [9, 6, 0, 4, 0, 2, 0]
     assert [(f.count, f.work_item.local_id) for f in outcome.diagnostics.findings] == [(1, [7])]
+
+
+@pytest.mark.parametrize(
+    ("body", "count", "words"),
+    [
+        ("barrier(me < n ? CLK_LOCAL_MEM_FENCE : CLK_GLOBAL_MEM_FENCE);", 3, "other arguments"),
+        ("event_t e = async_work_group_copy(t, in + (me >= n), 4, 0); wait_group_events(1, &e);", 3, "other arguments"),
+        (
+            "event_t e[2]; e[0] = async_work_group_copy(t, in, 1, 0); e[1] = async_work_group_copy(t + 1, in, 1, 0);"
+            "wait_group_events(1, e + (me >= n));",
+            3,
+            "other arguments",
+        ),
+        ("event_t e = async_work_group_copy(t, in, 8, 0); if (me < n) wait_group_events(1, &e);", 3, "only 5"),
+        ("if (me < n) async_work_group_copy(t, in, 8, 0);", 3, "only 5"),
+    ],
+)
+def test_a_group_must_make_its_collective_calls_alike(run_kernel, body, count, words):
+    assert launch(run_kernel, body, 8).diagnostics.status == "clean"
+    (finding,) = launch(run_kernel, body, 5).diagnostics.findings
+    assert (finding.kind, finding.count, finding.work_item.local_id) == ("barrier_divergence", count, [5])
+    assert words in finding.message

@@ -27,13 +27,16 @@ def test_a_fault_of_bounds_is_found_on_its_line(service, name):
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_the_fixed_twin_is_clean(service, name):
-    diagnostics = diagnose(service, CASES[name]["fixed"], "bounds")
+def test_full_finds_every_fault_on_its_line(service, name):
+    diagnostics, expected = diagnose(service, CASES[name]["faulty"], "full"), CASES[name]["expect"]
+    assert (diagnostics.status, diagnostics.not_checked) == ("faults", [])
+    lines = expected["line"] if isinstance(expected["line"], list) else [expected["line"]]
+    places = {(f.kind, f.buffer, f.line) for f in diagnostics.findings}
+    assert places & {(expected["kind"], expected["buffer"], line) for line in lines}
+
+
+@pytest.mark.parametrize("checks", ["bounds", "full"])
+@pytest.mark.parametrize("name", CASES)
+def test_the_fixed_twin_is_clean(service, name, checks):
+    diagnostics = diagnose(service, CASES[name]["fixed"], checks)
     assert (diagnostics.status, diagnostics.findings, diagnostics.not_checked) == ("clean", [], [])
-
-
-@pytest.mark.parametrize("name", [name for name in CASES if name not in FOUND])
-def test_a_fault_that_needs_full_is_never_called_clean_under_full(service, name):
-    diagnostics = diagnose(service, CASES[name]["faulty"], "full")
-    assert diagnostics.status == "incomplete"
-    assert CASES[name]["expect"]["kind"] in diagnostics.not_checked[0].reason

@@ -31,6 +31,7 @@ def test_a_finding_has_every_field_of_the_interface(run_kernel):
     assert finding.model_dump(exclude_none=True) == {
         "kind": "out_of_bounds_read",
         "severity": "error",
+        "hint": "the range has 3072 work-items and only the first 2304 stay inside: is a guard missing?",
         "kernel": "swizzle",
         "buffer": "weights",
         "address_space": "global",

@@ -1,7 +1,8 @@
 """Reads and writes of memory. A bad read yields 0, and a bad write is dropped."""
 
 from app.checker.builtins import Mode
-from app.checker.rewrite.places import THROUGH_POINTER, Evaluator, Guard, guard, is_fixed, take_apart
+from app.checker.rewrite import unwritten
+from app.checker.rewrite.places import THROUGH_POINTER, Evaluator, Guard, guard, is_fixed, take_apart, touch
 from app.checker.rewrite.scope import ANY_ORIGIN, NO_ORIGIN, Traced, block
 from app.checker.syntax import Kind, Node, Type, Uncheckable
 
@@ -18,15 +19,18 @@ def _unguarded(evaluator: Evaluator, node: Node) -> str:
     return evaluator.scope.text.splice(node, [(root, evaluator.value(root))])
 
 
-def _locate(evaluator: Evaluator, node: Node, mode: Mode) -> tuple[str, Guard]:
+def _locate(evaluator: Evaluator, node: Node, mode: Mode, value: str | None = None) -> tuple[str, Guard]:
     scope = evaluator.scope
     if node.root.type.puns_pointer or node.type.puns_pointer or _passes_a_pun(node):
         raise Uncheckable("a union that holds a pointer beside other values", scope.unit.at(node))
-    if is_fixed(node):
+    variable = node.root.variable
+    shadowed = scope.full and variable is not None and (variable.type.space == "local" or scope.has_bits(variable))
+    if is_fixed(node) and not shadowed:
         return _unguarded(evaluator, node), Guard([], "", "")
     place = take_apart(evaluator, node)
     check = guard(scope, place, node.bare, mode)
-    return place.lvalue, Guard([*place.setup, *check.setup], check.allowed, check.report)
+    allowed = check.allowed + touch(scope, place, check, mode, value)
+    return place.lvalue, Guard([*place.setup, *check.setup], allowed, check.report)
 
 
 def _passes_a_pun(node: Node) -> bool:
@@ -46,9 +50,9 @@ def read(evaluator: Evaluator, node: Node) -> Traced:
     if raw and kind.form != "pointer":
         raise Uncheckable("a copy of a constant that holds pointers", scope.unit.at(node))
     if raw:
-        scope.give_up_on(node, "accesses through this pointer, which a constant holds, were not checked")
+        scope.lose_sight(node, "accesses through this pointer, which a constant holds, were not checked")
     if not check.allowed and (raw or kind.form != "pointer"):
-        return Traced(lvalue, ANY_ORIGIN if raw else NO_ORIGIN)
+        return Traced(unwritten.reading(scope, node, lvalue), ANY_ORIGIN if raw else NO_ORIGIN)
 
     type_name, value = scope.type_of(node), scope.name("v")
     if kind.form == "record":
@@ -69,7 +73,7 @@ def read(evaluator: Evaluator, node: Node) -> Traced:
     if kind.form == "pointer" and not raw:
         origin = scope.new_origin()
         statements.append(scope.unpack(value, origin, kind))
-    return Traced(block(*statements, f"{value};"), origin)
+    return Traced(unwritten.reading(scope, node, block(*statements, f"{value};")), origin)
 
 
 def _is_static(node: Node) -> bool:
@@ -80,8 +84,9 @@ def _is_static(node: Node) -> bool:
 def write(evaluator: Evaluator, node: Node) -> Traced:
     """An assignment, plain or compound, or `++` or `--`, to anything but a variable with a companion."""
     scope, target = evaluator.scope, node.children[0]
-    lvalue, check = _locate(evaluator, target, "write" if node.word == "=" else "update")
-    kind = target.type
+    kind, value, plain = target.type, scope.name("v"), node.word == "="
+    stored = value if plain and kind.form != "pointer" else None
+    lvalue, check = _locate(evaluator, target, "write" if plain else "update", stored)
     if kind.holds_pointer and kind.space != "private":
         _note_shared_pointer(evaluator, node, kind)
     if kind.form == "pointer":
@@ -90,10 +95,10 @@ def write(evaluator: Evaluator, node: Node) -> Traced:
     if not check.allowed:
         return Traced(scope.text.splice(node, [(target, lvalue), *operands]))
 
-    type_name, value = scope.type_of(target), scope.name("v")
-    if node.word == "=":
-        stored = _either(check, f"{lvalue} = {value};")
-        return Traced(block(*check.setup, f"{type_name} {value} = {operands[0][1]};", stored, f"{value};"))
+    type_name = scope.type_of(target)
+    if plain:
+        store = _either(check, f"{lvalue} = {value};")
+        return Traced(block(*check.setup, f"{type_name} {value} = {operands[0][1]};", store, f"{value};"))
     setup, blank = list(check.setup), scope.name("z")
     for position, (operand, text) in enumerate(operands):
         operands[position] = (operand, name := scope.name("w"))
@@ -108,7 +113,7 @@ def _note_shared_pointer(evaluator: Evaluator, node: Node, kind: Type) -> None:
     if _is_static(node.children[0]):
         raise Uncheckable("a pointer in a program-scope variable", evaluator.scope.unit.at(node))
     if kind.form == "pointer" and kind.target.space == "private":
-        evaluator.scope.give_up_on(node, "a pointer to private memory is stored where other work-items can read it")
+        evaluator.scope.lose_sight(node, "a pointer to private memory is stored where other work-items can read it")
 
 
 def _write_pointer(evaluator: Evaluator, node: Node, lvalue: str, check: Guard) -> Traced:

@@ -1,17 +1,18 @@
 """Calls of the program's own functions, and of the built-ins that take pointers."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 from app.checker import builtins
-from app.checker.builtins import Effect, Mode
+from app.checker.builtins import Effect
+from app.checker.rewrite import groups, images
 from app.checker.rewrite.accesses import zero
-from app.checker.rewrite.places import Evaluator, capture, guard, scaled, take_apart
+from app.checker.rewrite.arguments import Arguments
+from app.checker.rewrite.places import Evaluator
 from app.checker.rewrite.scope import ANY_ORIGIN, NO_ORIGIN, Scope, Traced, block
-from app.checker.sites import Site
 from app.checker.syntax import Kind, Node
 
 # What every helper gains in front of its own parameters. Slot 0 of the array takes the origin of the
-# result, and the origins of the pointer arguments follow.
+# result, and the origins of the pointer, image and sampler arguments follow.
 HELPER_PARAMETERS = "__private __fp_context *__fp_c, __private __fp_object *__fp_passed"
 
 
@@ -21,16 +22,23 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
     scope, name = evaluator.scope, node.word
     pointers = [argument for argument in node.children if argument.type.form == "pointer"]
     if pointers and name in builtins.ASYNC_COPIES:
-        return Traced(_async_copy(evaluator, node))
+        return Traced(groups.async_copy(evaluator, node))
     if pointers and name == builtins.WAIT:
-        return Traced(_wait(evaluator, node))
+        return Traced(groups.wait(evaluator, node))
+    if name in builtins.BARRIERS:
+        return Traced(groups.barrier(evaluator, node))
+    if builtins.IMAGE_ACCESS.fullmatch(name) and (checked := images.access(evaluator, node)):
+        return Traced(checked)
+    if scope.full and name == "sub_group_barrier":
+        scope.give_up_on(node, "races within a sub-group were not looked for, since this barrier may order them")
     effects = builtins.effects(name)
     if effects and pointers == [node.children[effect.pointer] for effect in effects]:
         return Traced(_guarded(evaluator, node, effects))
     if name == "printf":
         return Traced(_printf(evaluator, node))
-    if (pointers and name not in builtins.NO_ACCESS) or node.type.holds_pointer or "_image" in name:
-        scope.give_up_on(node, f"the checker does not know what {name} does with memory")
+    handles = any(argument.type.form == "opaque" for argument in node.children) and not name.startswith("get_image_")
+    if (pointers and name not in builtins.NO_ACCESS) or node.type.holds_pointer or handles:
+        scope.lose_sight(node, f"the checker does not know what {name} does with memory")
     texts = [(argument, evaluator.value(argument)) for argument in node.children]
     return Traced(scope.text.splice(node, texts), ANY_ORIGIN if node.type.holds_pointer else NO_ORIGIN)
 
@@ -62,6 +70,11 @@ def _helper(evaluator: Evaluator, node: Node) -> Traced:
     scope = evaluator.scope
     passed, setup, arguments, slots = scope.name("s"), [], [], 1
     for argument in node.children:
+        if argument.type.is_image or argument.type.is_sampler:
+            setup.append(f"{passed}[{slots}] = {images.origin(scope, argument)};")
+            arguments.append(scope.text.of(argument))
+            slots += 1
+            continue
         if argument.type.form != "pointer":
             arguments.append(evaluator.value(argument))
             continue
@@ -83,89 +96,13 @@ def _helper(evaluator: Evaluator, node: Node) -> Traced:
     return Traced(block(*setup, *returned), origin)
 
 
-class _Arguments:
-    """A built-in's arguments, each evaluated once into a variable of its own type."""
-
-    def __init__(self, evaluator: Evaluator, node: Node, count: int, effects: Sequence[Effect] = ()) -> None:
-        self.scope: Scope = evaluator.scope
-        self.node = node
-        self.setup: list[str] = []
-        self.names: list[str] = []
-        self.origins: dict[int, str] = {}
-        # For a pointer that is an element's address: whether each subscript is in its dimension.
-        self._in_dimensions: dict[int, str] = {}
-        # A vector load or store may walk a whole tile; the others touch just the element that they are given.
-        single = {effect.pointer: effect.mode for effect in effects if effect.offset is None}
-        for position, argument in enumerate(node.children[:count]):
-            if position in single and (element := _subscripted(argument)):
-                name = self._point_at(evaluator, position, element, single[position])
-            elif argument.type.form == "pointer":
-                name, self.origins[position], setup = capture(evaluator, argument)
-                self.setup += setup
-            else:
-                name = self.scope.name("w")
-                self.setup.append(f"{self.scope.type_of(argument)} {name} = {evaluator.value(argument)};")
-            self.names.append(name)
-
-    def _point_at(self, evaluator: Evaluator, position: int, element: Node, mode: Mode) -> str:
-        scope, argument = self.scope, self.node.children[position]
-        place = take_apart(evaluator, element)
-        check, name, verdict = guard(scope, place, self.node, mode), scope.name("p"), scope.name("k")
-        self.setup += [
-            *place.setup,
-            *check.setup,
-            f"const bool {verdict} = {check.allowed}; if (!{verdict}) {check.report}",
-            f"{scope.type_of(argument)} {name} = {scope.text.splice(argument, [(element, place.lvalue)])};",
-        ]
-        self.origins[position], self._in_dimensions[position] = place.origin, verdict
-        return name
-
-    def site(self, position: int, mode: Mode) -> int:
-        target = self.node.children[position].type.target
-        return self.scope.table.add_site(
-            Site(self.scope.unit.at(self.node), mode, target.space, self.node.word, target.size)
-        )
-
-    def offset(self, position: int) -> str:
-        space = self.node.children[position].type.target.space
-        return f"(long)({self.scope.address(self.names[position], space)} - {self.origins[position]}.base)"
-
-    def element(self, position: int) -> int:
-        return self.node.children[position].type.target.size
-
-    def check(self, effect: Effect, size: str | None = None) -> str:
-        """Adds the statements that check an access and report it, and gives their verdict."""
-        origin, element = self.origins[effect.pointer], self.element(effect.pointer)
-        offset, allowed, start = self.scope.name("a"), self.scope.name("k"), self.offset(effect.pointer)
-        askew = f"__fp_askew({origin}, {start}, {element * effect.alignment})"
-        if effect.offset is not None:
-            given = self.node.children[effect.offset].written
-            start += " + " + scaled(f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride))
-        access = f"{origin}, {offset}, {size or element * effect.elements}, {askew}"
-        so_far, site = self._in_dimensions.get(effect.pointer, "1"), self.site(effect.pointer, effect.mode)
-        self.setup += [
-            f"const long {offset} = {start};",
-            f"const bool {allowed} = __builtin_expect(__fp_allows({access}, {int(effect.mode != 'read')}), 1);",
-            f"if ({so_far} && !{allowed}) __fp_fault(__fp_c, {site}, {access}, 0, 0);",
-        ]
-        return f"({so_far} & {allowed})"
-
-    def invocation(self, names: list[str] | None = None) -> str:
-        return f"{self.node.word}({', '.join(names or self.names)})"
-
-
-def _subscripted(pointer: Node) -> Node | None:
-    """The element of a declared array, if the pointer is just its address, as in `&bins[row][column]`."""
-    while pointer.kind in (Kind.PARENS, Kind.CAST):
-        pointer = pointer.children[0]
-    element = pointer.children[0].bare if pointer.kind is Kind.ADDRESS else None
-    return element if element and element.kind is Kind.SUBSCRIPT and element.container else None
-
-
 def _guarded(evaluator: Evaluator, node: Node, effects: list[Effect]) -> str:
     scope = evaluator.scope
-    arguments = _Arguments(evaluator, node, len(node.children), effects)
-    allowed = " & ".join([arguments.check(effect) for effect in effects])
+    if node in scope.discarded and builtins.EXCHANGE.fullmatch(node.word):
+        effects = [replace(effect, mode="write") for effect in effects]
+    arguments = Arguments(evaluator, node, effects)
+    stored = _stored(arguments)
+    allowed = " & ".join([arguments.check(effect, value=stored) for effect in effects])
     if node.type.form == "void":
         return block(*arguments.setup, f"if ({allowed}) {arguments.invocation()};", "(void)0;")
     type_name, value = node.type.name, scope.name("v")
@@ -179,31 +116,14 @@ def _guarded(evaluator: Evaluator, node: Node, effects: list[Effect]) -> str:
     return block(*arguments.setup, f"{type_name} {value};", choice, f"{value};")
 
 
-def _async_copy(evaluator: Evaluator, node: Node) -> str:
-    """A bad copy still happens, of no elements, since the whole group has to reach it."""
-    scope = evaluator.scope
-    arguments = _Arguments(evaluator, node, len(node.children) - 1)
-    target, _, count, *stride = arguments.names
-    strides = [stride[0] if stride and node.children[side].type.target.space == "global" else "1" for side in (0, 1)]
-    verdicts = [scope.name("k"), scope.name("k")]
-    modes: tuple[Mode, Mode] = ("write", "read")
-    for side, mode in enumerate(modes):
-        arguments.setup.append(
-            f"const bool {verdicts[side]} = __fp_allows_copy(__fp_c, {arguments.site(side, mode)}, "
-            f"{arguments.origins[side]}, {arguments.offset(side)}, {count}, {strides[side]}, "
-            f"{arguments.element(side)}, {int(mode == 'write')});"
-        )
-    i = scope.name("i")
-    zeros = (
-        f"if ({verdicts[0]} && !{verdicts[1]} && __fp_leads_group()) "
-        f"for (size_t {i} = 0; {i} < {count}; {i}++) {target}[{i} * {strides[0]}] = 0;"
-    )
-    names = [*arguments.names[:2], f"(size_t)({' & '.join(verdicts)} ? {count} : 0)", *stride]
-    return block(*arguments.setup, zeros, f"{arguments.invocation([*names, evaluator.value(node.children[-1])])};")
-
-
-def _wait(evaluator: Evaluator, node: Node) -> str:
-    arguments = _Arguments(evaluator, node, 2)
-    count, events = arguments.names
-    allowed = arguments.check(Effect(1, "read"), size=f"(ulong)(uint){count} * sizeof(*{events})")
-    return block(*arguments.setup, f"{arguments.invocation([f'{allowed} ? {count} : 0', events])};")
+def _stored(arguments: Arguments) -> str | None:
+    """For `full`: a variable with the bytes that a `vstore` stores."""
+    scope, node = arguments.scope, arguments.node
+    if not (scope.full and node.word.startswith("vstore")):
+        return None
+    value, data = scope.name("v"), arguments.names[0]
+    if "_half" in node.word:
+        arguments.setup.append(f"ushort16 {value}; {arguments.invocation([data, '0', f'(__private half *)&{value}'])};")
+    else:
+        arguments.setup.append(f"const {node.children[0].type.name} {value} = {data};")
+    return value

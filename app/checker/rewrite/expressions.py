@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from app.checker.rewrite import accesses, calls
+from app.checker.rewrite import accesses, calls, unwritten
 from app.checker.rewrite.places import THROUGH_POINTER
 from app.checker.rewrite.scope import NO_ORIGIN, Scope, Traced, block
 from app.checker.sites import Site
@@ -46,11 +46,13 @@ class Expressions:
             case Kind.CONSTANT | Kind.STRING:
                 return Traced(self._text.of(node), is_null=node.type.form == "pointer")
             case Kind.VARIABLE if node.variable in self.scope.companions:
-                return Traced(self._text.of(node), self.scope.companions[node.variable])
+                text = unwritten.reading(self.scope, node, self._text.of(node))
+                return Traced(text, self.scope.companions[node.variable])
             case Kind.VARIABLE | Kind.SUBSCRIPT | Kind.MEMBER | Kind.DEREFERENCE if node.type.form != "array":
                 return accesses.read(self, node)
             case Kind.ASSIGN | Kind.STEP:
-                return self._assign(node)
+                assigned = self._assign(node)
+                return assigned._replace(text=unwritten.assigning(self.scope, node, assigned.text))
             case Kind.CALL:
                 return calls.call(self, node)
             case Kind.PARENS:
@@ -149,6 +151,11 @@ class Expressions:
         if operand.type.form == "array" and wanted.form != "array":
             lvalue = self._address(operand)
             return Traced(self._around(node, lvalue.text), lvalue.origin)
+        if wanted.form == "void":
+            self.scope.discarded.add(operand.written.bare)
+            # The usual way to say that a variable is unused.
+            if (variable := operand.written.bare.variable) is not None and variable.automatic:
+                return Traced("((void)0)")
         traced = self.traced(operand)
         text = self._around(node, traced.text)
         if wanted.form != "pointer":

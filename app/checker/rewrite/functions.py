@@ -2,10 +2,11 @@
 
 from collections.abc import Collection
 
-from app.checker import hygiene
+from app.checker import builtins, hygiene
+from app.checker.rewrite import images, unwritten
 from app.checker.rewrite.expressions import Expressions
-from app.checker.rewrite.scope import NO_ORIGIN, Scope
-from app.checker.sites import MemoryObject
+from app.checker.rewrite.scope import NO_ORIGIN, Scope, block
+from app.checker.sites import NOTHING, MemoryObject
 from app.checker.syntax import Function, Kind, Node, Uncheckable, Variable
 
 _STATEMENTS = (Kind.BLOCK, Kind.IF, Kind.LOOP, Kind.SWITCH, Kind.LABEL, Kind.JUMP, Kind.EMPTY)
@@ -31,12 +32,15 @@ class FunctionRewriter:
             scope.companions[variable] = scope.new_origin()
         own_ids = [scope.id_of(variable) for variable in variables if variable.automatic and variable.addressed]
         self._own_objects = f"{own_ids[0]}, {len(own_ids)}" if own_ids else None
+        self._lane_masks = unwritten.start_function(scope, self._nodes)
+        self._loop_starts = {node.children[0] for node in self._nodes if node.kind is Kind.LOOP}
+        self._last_statements = {node.children[0].children[-1] for node in self._nodes if _has_value(node)}
 
     def _carriers(self, variables: list[Variable]) -> list[Variable]:
-        """The variables that have a companion: pointers, and integers that are given an address."""
+        """The variables that have a companion: pointers, images, samplers, and integers that are given an address."""
         plain = [variable for variable in variables if variable.automatic and not variable.addressed]
         braced = {node.variable for node in self._nodes if node.children and node.children[0].kind is Kind.LIST}
-        carriers = {variable for variable in plain if variable.type.form == "pointer"} - braced
+        carriers = {variable for variable in plain if variable.type.has_origin} - braced
         width = self._scope.dialect.address_bits // 8
         integers = {variable for variable in plain if variable.type.form == "integer" and variable.type.size >= width}
         assignments = [
@@ -57,7 +61,7 @@ class FunctionRewriter:
         entry = self._enter_kernel() if self._is_entry else self._enter_helper()
         statements = self._contents()
         origins = [f"__fp_object {origin} = {NO_ORIGIN};" for origin in self._scope.origins]
-        return " ".join(["{", *origins, *entry, statements, self._last_words(), "}\n"])
+        return " ".join(["{", *origins, *entry, *self._lane_masks, statements, self._last_words(), "}\n"])
 
     def _contents(self) -> str:
         return self._statement(self._function.body)[1:-1]
@@ -74,7 +78,7 @@ class FunctionRewriter:
         return f"*(__typeof__(((void)0, {parameter.name})) __private *)(size_t)&{parameter.name} = {packed};"
 
     def _enter_helper(self) -> list[str]:
-        pointers = [parameter for parameter in self._function.parameters if parameter.type.form == "pointer"]
+        pointers = [parameter for parameter in self._function.parameters if parameter.type.has_origin]
         return [self._receive(parameter, f"__fp_passed[{slot}]") for slot, parameter in enumerate(pointers, start=1)]
 
     def _enter_kernel(self) -> list[str]:
@@ -83,12 +87,24 @@ class FunctionRewriter:
             "__fp_object __fp_objects[__fp_OBJECTS];",
             "__fp_context __fp_state = {(__global __fp_record *)__fp_records, __fp_objects, __fp_zero, 0};",
             "__private __fp_context *const __fp_c = &__fp_state;",
+            "__fp_start(__fp_c);",
             "__fp_start_table(__fp_c);",
         ]
-        if scope.predicated:
-            statements += ["__local uint __fp_tally;", "__fp_c->tally = &__fp_tally;"]
+        if scope.predicated or scope.unit.calls(*builtins.ASYNC_COPIES, builtins.WAIT):
+            statements += ["__local ulong __fp_tally;", "__fp_c->tally = &__fp_tally;"]
+        if scope.full:
+            statements += [
+                "ulong __fp_written[__fp_PRIVATE_WORDS];",
+                "__fp_open(__fp_c, __fp_books, __fp_cells, __fp_rows, __fp_written);",
+            ]
         wipes = []
         for position, parameter in enumerate(self._function.parameters):
+            if parameter.type.is_image or parameter.type.is_sampler:
+                image = MemoryObject(parameter.name, "global", parameter.type, None)
+                object_id = scope.table.add_object(image) if parameter.type.is_image else NOTHING
+                statements.append(
+                    self._receive(parameter, f"__fp_describe(0, __fp_size{position}, 0, {object_id}, 128)")
+                )
             if parameter.type.form != "pointer":
                 continue
             target, size, origin = parameter.type.target, f"__fp_size{position}", scope.name("f")
@@ -109,7 +125,7 @@ class FunctionRewriter:
 
     def _leave(self) -> str:
         if self._is_entry:
-            return "__fp_finish(__fp_c, __fp_marks + __fp_slot);"
+            return "__fp_close(__fp_c); " * self._scope.full + "__fp_finish(__fp_c, __fp_marks + __fp_slot);"
         outlets = [self._function.returns, *(p.type.element or p.type for p in self._function.parameters)]
         can_leak = self._own_objects and any(kind.holds_pointer for kind in outlets)
         return f"__fp_expire(__fp_c, {self._own_objects});" if can_leak else ""
@@ -117,6 +133,7 @@ class FunctionRewriter:
     def _statement(self, node: Node) -> str:
         text = self._scope.text
         if node.kind in _STATEMENTS:
+            self._scope.discarded.update(_bodies(node) - self._last_statements)
             return text.splice(node, [(child, self._statement(child)) for child in node.children if child.last >= 0])
         if node.kind is Kind.DECLARATIONS:
             return self._declarations(node)
@@ -143,18 +160,38 @@ class FunctionRewriter:
         return f"do {{ {scope.type_of(value)} {result} = ({traced.text}); {leave} return {result}; }} while (0)"
 
     def _declarations(self, node: Node) -> str:
-        scope, replaced, after = self._scope, [], []
+        scope, replaced = self._scope, []
+        before: list[str] = []
+        after: list[str] = []
         for declaration in node.children:
             variable = declaration.variable
             assert variable is not None
             if variable.type.space == "local":
                 after += self._local(declaration, variable)
-            elif variable.automatic and declaration.children:
-                replaced.append((declaration.children[0], self._initialiser(variable, declaration.children[0])))
+            elif variable.type.is_sampler:
+                if variable in scope.companions and declaration.children:
+                    after.append(f"{scope.companions[variable]} = {images.origin(scope, declaration.children[0])};")
             elif variable.automatic:
-                replaced += self._blank(variable)
+                replaced += self._private(declaration, variable, before, after)
+        if node in self._loop_starts and any([*before, *after]):
+            raise Uncheckable("an array, struct or sampler that is declared in a loop's head", scope.unit.at(node))
         barrier = [_BARRIER] if any(statement.startswith("__fp_wipe") for statement in after) else []
-        return " ".join([scope.text.splice(node, replaced), *after, *barrier])
+        return " ".join([*before, scope.text.splice(node, replaced), *after, *barrier])
+
+    def _private(self, node: Node, variable: Variable, before: list[str], after: list[str]) -> list[tuple[Node, str]]:
+        """A scalar is declared to the shadow in its own initialiser, which works in a loop's head too."""
+        unset, done = (unwritten.declare(self._scope, variable, initialised) for initialised in (False, True))
+        braced = bool(node.children) and node.children[0].kind is Kind.LIST
+        if unset and (braced or variable.type.form in ("array", "record")):
+            before.append(unset)
+            after += [done] if node.children else []
+            unset = ""
+        if not node.children:
+            return self._blank(variable, unset)
+        text, value = self._initialiser(variable, node.children[0]), self._scope.name("v")
+        if unset:
+            text = block(unset, f"__typeof__(((void)0, {variable.name})) {value} = {text};", done, f"{value};")
+        return [(node.children[0], text)]
 
     def _initialiser(self, variable: Variable, node: Node) -> str:
         if variable in self._scope.companions:
@@ -162,10 +199,11 @@ class FunctionRewriter:
             return self._expressions.into(self._expressions.traced(node), type_name, self._scope.companions[variable])
         return self._expressions.stored(node)
 
-    def _blank(self, variable: Variable) -> list[tuple[Node, str]]:
+    def _blank(self, variable: Variable, first: str) -> list[tuple[Node, str]]:
         """Gives an initialiser to a variable with none. An undefined index could differ between check and use."""
         kind, tokens = variable.type, self._scope.unit.tokens
-        if kind.innermost.form == "opaque" or not (self._wipe or kind.form in ("integer", "pointer")):
+        opaque = kind.innermost.form == "opaque" and not kind.innermost.is_event
+        if opaque or not (self._wipe or self._scope.full or kind.form in ("integer", "pointer")):
             return []
         end = variable.token
         while tokens[end].text not in (",", ";"):
@@ -174,6 +212,7 @@ class FunctionRewriter:
             blank = f"({self._scope.companions[variable]} = {NO_ORIGIN}, (__typeof__(((void)0, {variable.name})))0)"
         else:
             blank = "{}" if kind.form in ("array", "record") else "0"
+        blank = block(first, f"{blank};") if first else blank
         return [(Node(Kind.EMPTY, kind, end, end), f"= {blank} {tokens[end].text}")]
 
     def _local(self, declaration: Node, variable: Variable) -> list[str]:
@@ -196,4 +235,19 @@ def _mentions_address(value: Node, addresses: set[Variable]) -> bool:
         node.variable in addresses
         or (node.kind is Kind.CAST and node.type.form == "integer" and node.children[0].type.form == "pointer")
         for node in value.walk()
+    )
+
+
+def _has_value(node: Node) -> bool:
+    return node.kind is Kind.STATEMENTS and bool(node.children[0].children)
+
+
+def _bodies(node: Node) -> set[Node]:
+    """The children of a statement that are statements themselves, and not conditions."""
+    return set(
+        node.children
+        if node.kind is Kind.BLOCK
+        else node.children[-1:]
+        if node.kind is not Kind.IF
+        else node.children[1:]
     )

@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from app.checker import padding
 from app.checker.builtins import Mode
 from app.checker.records import PROBLEM_LIMIT, Problem
+from app.checker.rewrite import lanes
 from app.checker.rewrite.scope import Scope, Traced
-from app.checker.sites import Dimension, Site
+from app.checker.sites import Access, Dimension, Site, Watch
 from app.checker.syntax import Kind, Node, Space, Type, Uncheckable
 
 MAX_DIMENSIONS = PROBLEM_LIMIT - Problem.FIRST_DIMENSION
@@ -26,6 +28,8 @@ class Guard:
     setup: list[str]
     allowed: str
     report: str
+    site: int = 0
+    offset: str = ""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,9 @@ class Place:
     aligned_as: str = ""
     in_member: bool = False
     in_vector: bool = False
+    # In a vector: the lanes that are named, and the subscript that picks one of them.
+    lanes: list[int] = field(default_factory=list)
+    lane_index: str | None = None
 
 
 def scaled(index: str, kind: Type, stride: str) -> str:
@@ -91,6 +98,8 @@ def take_apart(evaluator: Evaluator, node: Node) -> Place:
         place.lvalue += f".{node.word}"
         if not place.in_vector:
             place.span, place.span_type = f"{place.span}.{node.word}", node.type
+        else:
+            place.lanes = lanes.pick(place.lanes or list(range(place.span_type.length)), node.word)
     return place
 
 
@@ -150,7 +159,9 @@ def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> N
     kind = container.type
     place.lvalue += f"[{index}]"
     place.in_vector |= kind.form == "vector"
-    if not place.in_vector:
+    if place.in_vector:
+        place.lane_index = index
+    else:
         place.span, place.span_type = f"{place.span}[0]", kind.target
         if subscript is not None:
             place.steps.append(scaled(index, subscript.type, f"sizeof({place.span})"))
@@ -165,8 +176,9 @@ def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> N
 def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
     kind = place.span_type
     dimensions = tuple(bound.dimension for bound in place.bounds)
+    what = place.aligned_as or kind.name
     site = scope.table.add_site(
-        Site(scope.unit.at(node), mode, place.space, place.aligned_as or kind.name, kind.size, dimensions)
+        Site(scope.unit.at(node), mode, place.space, what, kind.size, dimensions, kind.form == "vector")
     )
     origin, offset, size, askew = place.origin, scope.name("a"), f"sizeof({place.span})", "0"
     start = f"(long)({scope.address(f'&{place.span}', place.space)} - {origin}.base)"
@@ -185,4 +197,31 @@ def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
         setup=[f"const long {offset} = {' + '.join([start, *place.steps])};"],
         allowed=f"__builtin_expect({' & '.join(conditions) or '1'}, 1)",
         report=f"__fp_fault(__fp_c, {site}, {origin}, {offset}, {size}, {askew}, {dimension}, {index});",
+        site=site,
+        offset=offset,
+    )
+
+
+def touch(scope: Scope, place: Place, check: Guard, mode: Mode, value: str | None) -> str:
+    """The shadow sees just the lanes that are named, so that work-items may share a vector."""
+    if not scope.full:
+        return ""
+    kind, access = place.span_type, Access.of(mode)
+    if not place.in_vector:
+        watch = Watch(access | Access.FILLS, padding.of_object(kind)) if mode == "write" else None
+        watch = watch or Watch(access, padding.of_copy(kind))
+        return scope.touch(check.site, watch, place.origin, check.offset, f"sizeof({place.span})", value)
+    width, named = kind.target.size, place.lanes or list(range(kind.length))
+    if place.lane_index is not None:
+        lane = place.lane_index
+        if named != list(range(len(named))):
+            lane = f"({sum(each << 4 * at for at, each in enumerate(named))}ul >> 4 * {lane} & 15)"
+        return scope.touch(
+            check.site, Watch(access), place.origin, f"{check.offset} + {width} * {lane}", str(width), value
+        )
+    run = list(range(min(named), max(named) + 1))
+    mask = b"" if set(named) == set(run) else bytes(lane in named for lane in run for _ in range(width))
+    offset, size = f"{check.offset} + {width * run[0]}", str(width * len(run))
+    return scope.touch(
+        check.site, Watch(access, mask, width), place.origin, offset, size, value if named == run else None
     )

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from app.checker import builtins
+from app.checker.rewrite import groups
 from app.checker.rewrite.functions import FunctionRewriter
 from app.checker.rewrite.scope import Scope, Traced, block
-from app.checker.sites import Site
 from app.checker.syntax import Function, Kind, Node, Type, Unit, Variable
 
 _WAITING = "__fp_c->waiting"
@@ -36,7 +36,7 @@ def synchronising_nodes(unit: Unit) -> set[Node]:
     def visit(node: Node) -> bool:
         below = [visit(child) for child in node.children]
         if node.kind is Kind.CALL and node.function is None and builtins.is_collective(node.word):
-            if node.word != "barrier":
+            if not groups.is_rewritten(node):
                 raise Unpredicable
             below.append(True)
         if any(below) or (node.function is not None and holds_barrier(node.function)):
@@ -177,39 +177,35 @@ class PredicatedRewriter(FunctionRewriter):
         while node.kind is not Kind.CALL or any(child in self._synchronising for child in node.children):
             inner = [child for child in node.children if child in self._synchronising]
             ordered = node.kind in (Kind.CONDITIONAL, Kind.DECLARATIONS) or node.word in _SEQUENCING
-            calls_too = node.kind is Kind.CALL and (node.word == "barrier" or self._synchronises(node))
+            calls_too = node.kind is Kind.CALL and (groups.is_rewritten(node) or self._synchronises(node))
             if len(inner) > 1 or calls_too or node.kind is Kind.STATEMENTS or (ordered and inner != node.children[:1]):
                 raise Unpredicable
             (node,) = inner
-        return self._meet(node) if node.function is None else self._call(node)
+        return self._call(node)
 
     def _synchronises(self, call: Node) -> bool:
         return call.function is not None and call.function.body in self._synchronising
-
-    def _meet(self, barrier: Node) -> str:
-        scope = self._scope
-        site = scope.table.add_site(Site(scope.unit.at(barrier), "read", "local", barrier.word, 0))
-        self._expressions.stand_ins[barrier] = Traced(f"((void)({self._expressions.value(barrier.children[0])}))")
-        return f"__fp_meet(__fp_c, {site});"
 
     def _call(self, node: Node) -> str:
         scope, expressions, statements = self._scope, self._expressions, []
         for argument in node.children:
             traced = expressions.traced(argument)
-            if not traced.is_null:
+            if not (traced.is_null or _is_constant(argument)):
                 name, origin, type_name = scope.name("w"), scope.new_origin(), scope.type_of(argument)
                 value = expressions.into(traced, type_name, origin) if argument.type.form == "pointer" else traced.text
                 statements.append(f"{type_name} {name} = {self._or_blank(value, argument.written.type, type_name)};")
                 expressions.stand_ins[argument] = Traced(name, origin)
         result = "((void)0)" if node.type.form == "void" else scope.name("r")
-        declared = "" if node.type.form == "void" else f"{node.type.name} {result} ="
+        declared = (
+            "" if node.type.form == "void" else f"{'__fp_event' if node.type.is_event else node.type.name} {result} ="
+        )
         statements.append(f"{declared} {expressions.value(node)};")
         expressions.stand_ins[node] = Traced(result)
         return " ".join(statements)
 
     def _or_blank(self, text: str, kind: Type, type_name: str) -> str:
         """A value that is worked out only by running work-items."""
-        if kind.form == "opaque":
+        if kind.form == "opaque" and not kind.is_event:
             raise Unpredicable
         value = self._scope.name("v")
         blank = block(f"{type_name} {value} = {'{}' if kind.form == 'record' else '0'};", f"{value};")
@@ -229,6 +225,11 @@ class PredicatedRewriter(FunctionRewriter):
         if node.type.form == "array" or node.written.kind is Kind.CONSTANT:
             return stored
         return self._or_blank(stored, node.written.type, self._scope.type_of(node))
+
+
+def _is_constant(node: Node) -> bool:
+    fixed = (Kind.CONSTANT, Kind.CAST, Kind.PARENS, Kind.BINARY)
+    return node.type.is_image or node.type.is_sampler or all(part.kind in fixed for part in node.walk())
 
 
 def _leaving_jumps(node: Node, breakable: bool = False, in_loop: bool = False) -> Iterator[Node]:

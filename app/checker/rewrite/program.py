@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from app.checker import hygiene
+from app.checker import builtins, hygiene
 from app.checker.dialect import Dialect
 from app.checker.preprocessor.tokens import Location
 from app.checker.rewrite.calls import HELPER_PARAMETERS
@@ -19,6 +19,7 @@ from schemas.diagnostics import NotChecked
 
 _MARK_PARAMETERS = ["__global uint *__fp_marks", "const uint __fp_slot"]
 _CHECK_PARAMETERS = ["__global uint *__fp_records", "const uint __fp_zero"]
+_SHADOW_PARAMETERS = [f"__global ulong *__fp_{name}" for name in ("books", "cells", "rows")]
 _MARKER = re.compile(r"^/\*(\d+)\*/", re.MULTILINE)
 _INLINE = ("inline", "__inline", "__inline__")
 _KERNEL_ATTRIBUTES = (
@@ -39,6 +40,10 @@ class Instrumented:
     not_checked: list[NotChecked]
     # Some memory may still hold what an earlier kernel left there.
     unwiped: bool
+    predicated: bool
+    full: bool
+    # Some access may go unseen, so that nothing can be said to be unwritten.
+    blind: bool
 
 
 def plain(unit: Unit) -> str:
@@ -62,17 +67,21 @@ def locate(unit: Unit, text: str, line: int) -> Location | None:
     return unit.tokens[int(markers[-1])].at if markers else None
 
 
-def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool, predicated: bool) -> Instrumented:
+def instrument(
+    unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool, full: bool, predicated: bool
+) -> Instrumented:
     """Raises Uncheckable, or if `predicated`, Unpredicable."""
-    if unit.obstacle is not None:
-        raise unit.obstacle
     text = Text(unit)
-    scope = Scope(unit, dialect, text, predicated)
+    scope = Scope(unit, dialect, text, predicated, full)
+    if unit.calls(*builtins.ASYNC_COPIES, builtins.WAIT):
+        for index, token in enumerate(unit.tokens):
+            if token.text == "event_t" and text.piece(index) == token.text:
+                text.replace(index, index, "__fp_event")
     synchronising = synchronising_nodes(unit) if predicated else set()
     places = itertools.count(1)
     _drop_attributes(unit, text, range(len(unit.tokens)), ("const", "pure"))
-    sizes = [f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.form == "pointer"]
-    _extend_kernel(unit, text, [*_MARK_PARAMETERS, *_CHECK_PARAMETERS, *sizes])
+    sizes = [f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.has_origin]
+    _extend_kernel(unit, text, [*_MARK_PARAMETERS, *_CHECK_PARAMETERS, *_SHADOW_PARAMETERS * full, *sizes])
     for function in unit.reached:
         _keep_calls_well_formed(unit, text, function)
         if function is not unit.kernel:
@@ -89,7 +98,9 @@ def instrument(unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: b
         unwiped |= rewriter.left_unwiped
     for function, body in zip(unit.reached, bodies, strict=True):
         text.replace(function.body.first, function.body.last, body)
-    return Instrumented(text.whole(), scope.table, scope.needs_objects, scope.not_checked, unwiped)
+    return Instrumented(
+        text.whole(), scope.table, scope.needs_objects, scope.not_checked, unwiped, predicated, full, scope.blind
+    )
 
 
 def _has_mutable_globals(scope: Scope) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from app.checker.dialect import Dialect
 from app.checker.rewrite.text import Text
-from app.checker.sites import MemoryObject, Site, SiteTable
+from app.checker.sites import MemoryObject, Site, SiteTable, Watch
 from app.checker.syntax import Node, Space, Type, Unit, Variable
 from schemas.diagnostics import NotChecked
 
@@ -33,13 +33,19 @@ class Scope:
     dialect: Dialect
     text: Text
     predicated: bool
+    full: bool
     table: SiteTable = field(default_factory=SiteTable)
     not_checked: list[NotChecked] = field(default_factory=list)
     # Whether pointers are kept in memory, so that the kernel needs a table of objects.
     needs_objects: bool = False
+    # Whether some access may go unseen, so that nothing can be said to be unwritten.
+    blind: bool = False
+    # Calls whose result is not used.
+    discarded: set[Node] = field(default_factory=set)
     # Of the function being rewritten: its `__fp_object` variables, and whose companion each is.
     origins: list[str] = field(default_factory=list)
     companions: dict[Variable, str] = field(default_factory=dict)
+    lane_masks: dict[Variable, str] = field(default_factory=dict)
     _ids: dict[Variable, int] = field(default_factory=dict)
     _numbers: "itertools.count[int]" = field(default_factory=itertools.count)
 
@@ -53,6 +59,21 @@ class Scope:
     def give_up_on(self, node: Node, reason: str) -> None:
         at = self.unit.at(node)
         self.not_checked.append(NotChecked(reason=reason, kernel=self.unit.kernel.name, file=at.file, line=at.line))
+
+    def lose_sight(self, node: Node, reason: str) -> None:
+        self.blind = True
+        self.give_up_on(node, reason)
+
+    def has_bits(self, variable: Variable) -> bool:
+        """Whether the shadow follows which bytes of a private variable have been written."""
+        return self._ids.get(variable) in self.table.first_words
+
+    def touch(self, site: int, watch: Watch, origin: str, offset: str, size: str, value: str | None = None) -> str:
+        """What `full` adds to the condition of an access. `value` is the variable that a plain store stores."""
+        if not self.full:
+            return ""
+        self.table.watches[site] = watch
+        return f" && __fp_touch(__fp_c, {site}, {origin}.id, {offset}, {size}, {f'&{value}' if value else 0})"
 
     def type_of(self, node: Node) -> str:
         """The type of the node's value, with no address space or qualifier, and an array as a pointer."""

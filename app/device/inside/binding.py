@@ -15,22 +15,25 @@ from kernels.plan import (
     DeviceTraits,
     Launch,
     LocalArgument,
+    NullArgument,
+    SamplerArgument,
     ScalarArgument,
     StructArgument,
 )
 from schemas import values
 from schemas.base import suggestion
 from schemas.errors import Problem, Refusal
+from schemas.image import Sampler
 
-# For each parameter in order: its buffer, its bytes of local memory, or its value.
-Bound = list[Buffer | int | bytes]
+# A parameter's buffer or image, its sampler, its bytes of local memory, its value, or a null pointer.
+Bound = Buffer | Sampler | int | bytes | None
 
 
 class _Mismatch(Exception):
     pass
 
 
-def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device: DeviceTraits) -> Bound:
+def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device: DeviceTraits) -> list[Bound]:
     names, positions = (
         [parameter.name for parameter in kernel.parameters],
         {n: i for i, n in enumerate(launch.arguments)},
@@ -43,12 +46,12 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
         for name in launch.arguments
         if name not in names
     ]
-    bound: Bound = []
+    bound: list[Bound] = []
     for parameter in kernel.parameters:
         try:
             bound.append(_bind_one(parameter, launch.arguments.get(parameter.name), buffers))
             # Our own kernels may move a tensor in whatever units suit them.
-            if isinstance(buffer := bound[-1], Buffer) and not launch.program.trusted:
+            if isinstance(buffer := bound[-1], Buffer) and buffer.image is None and not launch.program.trusted:
                 _check_buffer(parameter.type.target, buffer, device)
         except _Mismatch as mismatch:
             faults.append((parameter.name, f"the parameter {parameter.name} ({parameter.type.name}) {mismatch}"))
@@ -66,19 +69,31 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
     return bound
 
 
-def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[str, Buffer]) -> Buffer | int | bytes:
+def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[str, Buffer]) -> Bound:
     kind = parameter.type
-    if kind.form == "opaque":
-        raise _Mismatch("is of a kind that cannot be passed: images, samplers and pipes are not supported")
+    if kind.form == "opaque" and not (kind.is_sampler or kind.name.endswith(("image2d_t", "image3d_t"))):
+        raise _Mismatch("cannot be passed: of OpenCL's own objects, only 2D and 3D images and samplers can")
     if argument is None:
         raise _Mismatch("has no argument in args")
+    if kind.is_sampler:
+        if not isinstance(argument, SamplerArgument):
+            raise _Mismatch("needs a sampler: {normalized, addressing, filter}")
+        return argument.sampler
+    if kind.is_image:
+        return _image(kind, buffers[argument.buffer] if isinstance(argument, BufferArgument) else None)
     if kind.form == "pointer" and kind.target.space == "local":
         if not isinstance(argument, LocalArgument):
             raise _Mismatch("needs local_bytes")
         return argument.nbytes
     if kind.form == "pointer":
+        if isinstance(argument, NullArgument):
+            return None
         if not isinstance(argument, BufferArgument):
             raise _Mismatch("needs a buffer, with a role and a shape")
+        if buffers[argument.buffer].image is not None:
+            raise _Mismatch("is a pointer, so its argument cannot be an image")
+        if kind.target.space == "constant" and not argument.read_only:
+            raise _Mismatch(f"cannot be written, so its role must be input, not {buffers[argument.buffer].role}")
         return buffers[argument.buffer]
     if isinstance(argument, StructArgument):
         raw = base64.b64decode(argument.base64)
@@ -88,6 +103,19 @@ def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[s
     if kind.dtype is None or not isinstance(argument, ScalarArgument):
         raise _Mismatch("needs a value" if kind.dtype else f"needs its {kind.size} bytes as base64")
     return _scalar(kind, kind.dtype, argument)
+
+
+def _image(kind: Type, buffer: Buffer | None) -> Buffer:
+    if buffer is None or buffer.image is None:
+        raise _Mismatch("needs a buffer with a role, a shape and image: {order, type}")
+    axes = ["depth"] * kind.name.endswith("3d_t") + ["height", "width", "channels"]
+    if len(buffer.shape) != len(axes):
+        raise _Mismatch(f"needs the shape [{', '.join(axes)}], not {list(buffer.shape)}")
+    if "read_only" in kind.name and buffer.role != "input":
+        raise _Mismatch(f"cannot be written, so its role must be input, not {buffer.role}")
+    if "read_only" not in kind.name and buffer.role == "input":
+        raise _Mismatch("can be written, so its role must be output or inout, not input")
+    return buffer
 
 
 def _interchangeable(one: str, other: str) -> bool:
@@ -105,8 +133,6 @@ def _check_buffer(target: Type, buffer: Buffer, device: DeviceTraits) -> None:
         raise _Mismatch(
             f"points to {dtype}, but its buffer is {buffer.dtype}; give it dtype {dtype}, or uint8 for raw bytes"
         )
-    if target.space == "constant" and buffer.role != "input":
-        raise _Mismatch(f"cannot be written, so its role must be input, not {buffer.role}")
     if target.space == "constant" and buffer.nbytes > device.max_constant_bytes:
         raise _Mismatch(f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}")
 

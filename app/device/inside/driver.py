@@ -119,11 +119,16 @@ class Driver:
             max_constant_bytes=device.max_constant_buffer_size,
             address_bits=device.address_bits,
         )
+        pocl = re.search(r"PoCL (\d+)\.", device.platform.version, re.IGNORECASE)
+        self._pocl_version = int(pocl[1]) if pocl else None
         self._dialects: dict[tuple[str, ...], Dialect] = {}
 
     def build(self, text: str, kernel: str, options: Sequence[str]) -> cl.Kernel:
         # The bare binding, since `cl.Program` adds an include path and options from the environment.
         program = cl._cl._Program(self.context, text)
+        if self._pocl_version and self.device.image_support and "_image" in text and "-cl-std=CL3.0" not in options:
+            # Without it, PoCL 7 declares the built-ins for images only in OpenCL C 3.0.
+            options = [*options, "-D__opencl_c_images=1"]
         try:
             program._build(" ".join(options).encode(), None)
         except cl.Error as error:
@@ -155,8 +160,7 @@ class Driver:
         key = tuple(options.for_compiler)
         if key not in self._dialects:
             macros = self._predefined_macros(options)
-            pocl = re.search(r"PoCL (\d+)\.", self.device.platform.version, re.IGNORECASE)
-            fragile = pocl is not None and int(pocl[1]) < 7
+            fragile = self._pocl_version is not None and self._pocl_version < 7
             self._dialects[key] = Dialect(options.standard, options.flags, self.traits.address_bits, macros, fragile)
         return self._dialects[key]
 

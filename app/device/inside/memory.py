@@ -69,11 +69,11 @@ class Transfers:
         if nbytes:
             cl.enqueue_fill_buffer(self._queue, buffer, np.zeros(width, np.uint8), 0, ceil_div(nbytes, width) * width)
 
-    def upload(self, buffer: cl.Buffer, array: Array) -> None:
+    def upload(self, buffer: cl.Buffer, array: Array, offset: int = 0) -> None:
         source = array.reshape(-1).view(np.uint8)
         if not self._stages or source.size < _STAGED_FROM:
             if source.size:
-                cl.enqueue_copy(self._queue, buffer, source)
+                cl.enqueue_copy(self._queue, buffer, source, dst_offset=offset)
             return
         travelling: list[cl.Event] = []
         for start, stage in zip(range(0, source.size, STAGE_BYTES), itertools.cycle(self._stages)):
@@ -82,16 +82,16 @@ class Transfers:
             piece = source[start : start + STAGE_BYTES]
             stage[: piece.size] = piece
             travelling.append(
-                cl.enqueue_copy(self._queue, buffer, stage[: piece.size], dst_offset=start, is_blocking=False)
+                cl.enqueue_copy(self._queue, buffer, stage[: piece.size], dst_offset=offset + start, is_blocking=False)
             )
             self._queue.flush()
         cl.wait_for_events(travelling)
 
-    def download(self, array: Array, buffer: cl.Buffer) -> None:
+    def download(self, array: Array, buffer: cl.Buffer, offset: int = 0) -> None:
         target = array.reshape(-1).view(np.uint8)
         if not self._stages or target.size < _STAGED_FROM:
             if target.size:
-                cl.enqueue_copy(self._queue, target, buffer)
+                cl.enqueue_copy(self._queue, target, buffer, src_offset=offset)
             return
         travelling: list[tuple[cl.Event, Array, Array]] = []
 
@@ -104,7 +104,9 @@ class Transfers:
             if len(travelling) == len(self._stages):
                 land()
             piece = target[start : start + STAGE_BYTES]
-            event = cl.enqueue_copy(self._queue, stage[: piece.size], buffer, src_offset=start, is_blocking=False)
+            event = cl.enqueue_copy(
+                self._queue, stage[: piece.size], buffer, src_offset=offset + start, is_blocking=False
+            )
             travelling.append((event, piece, stage[: piece.size]))
             self._queue.flush()
         while travelling:

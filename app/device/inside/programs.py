@@ -1,17 +1,19 @@
 """The cache of checked and built kernels."""
 
+import contextlib
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import pyopencl as cl
 
 from app.checker import prepare
-from app.checker.prepare import Prepared
+from app.checker.prepare import Prepared, Variant
 from app.device.inside.driver import BuildError, Driver
-from kernels.plan import Launch, Program
+from kernels.plan import BufferArgument, Launch, Program
 from schemas.build_options import read_options
+from schemas.diagnostics import Checks
 
 _CAPACITY = 128
 
@@ -19,15 +21,15 @@ _CAPACITY = 128
 @dataclass
 class Compiled:
     prepared: Prepared
-    # By whether they explain faults, and by any options added for this device.
-    variants: dict[tuple[bool, tuple[str, ...]], cl.Kernel] = field(default_factory=dict)
+    # The options are those added for this device.
+    variants: dict[tuple[Variant, tuple[str, ...]], cl.Kernel] = field(default_factory=dict)
     extra_options: tuple[str, ...] = ()
 
 
 class ProgramCache:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
-        self._compiled: OrderedDict[tuple[Program, str | None, object], Compiled] = OrderedDict()
+        self._compiled: OrderedDict[tuple[Program, str | None, Checks, object], Compiled] = OrderedDict()
         self._spent = 0.0
 
     def take_build_ms(self) -> float:
@@ -35,40 +37,49 @@ class ProgramCache:
         spent, self._spent = self._spent, 0.0
         return spent * 1000
 
-    def get(self, launch: Launch, roles: Mapping[str, str] | None, admit: Callable[[Prepared], object]) -> Compiled:
-        """`roles` is None with checks off. `admit` may refuse a new kernel before a build is spent on it."""
-        key = (launch.program, launch.kernel, None if roles is None else frozenset(roles.items()))
+    def get(self, launch: Launch, checks: Checks, admit: Callable[[Prepared], object]) -> Compiled:
+        """`admit` may refuse a new kernel before a build is spent on it."""
+        arguments = launch.arguments.items()
+        read_only = frozenset(name for name, each in arguments if isinstance(each, BufferArgument) and each.read_only)
+        key = (launch.program, launch.kernel, checks, None if checks == "off" else read_only)
         if key not in self._compiled:
-            started = time.perf_counter()
-            dialect = self._driver.dialect(read_options(launch.program.options))
-            prepared = prepare.parse(launch.program, launch.kernel, dialect)
-            admit(prepared)
-            compiled = Compiled(prepared if roles is None else prepare.check(prepared, roles))
-            self._spent += time.perf_counter() - started
-            self._build_or_fall_back(compiled)
+            with self._timed():
+                dialect = self._driver.dialect(read_options(launch.program.options))
+                plain = prepare.parse(launch.program, launch.kernel, dialect)
+                admit(plain)
+                compiled = Compiled(plain if checks == "off" else prepare.check(plain, read_only, checks == "full"))
+            self._build_or_fall_back(compiled, lambda: prepare.check(plain, read_only))
             self._compiled[key] = compiled
             if len(self._compiled) > _CAPACITY:
                 self._compiled.popitem(last=False)
         self._compiled.move_to_end(key)
         return self._compiled[key]
 
-    def _build_or_fall_back(self, compiled: Compiled) -> None:
-        """If the checked text fails to build, the plain one tells whether the fault is the caller's or ours."""
+    def _build_or_fall_back(self, compiled: Compiled, with_bounds: Callable[[], Prepared]) -> None:
+        """If a checked text fails to build, the plain one tells whether the fault is the caller's or ours."""
         try:
-            self.kernel(compiled, explain=False)
+            self.kernel(compiled, Variant.FIRST)
         except BuildError as error:
-            if compiled.prepared.instrumented is None:
-                raise compiled.prepared.refusal(str(error)) from None
+            failed = compiled.prepared
+            if failed.instrumented is None:
+                raise failed.refusal(str(error)) from None
             cause = next((line for line in str(error).splitlines() if "error" in line), str(error))
             reason = f"the driver could not build the checked kernel ({cause[:200]})"
-            compiled.prepared = compiled.prepared.unchecked(reason)
-            self._build_or_fall_back(compiled)
+            compiled.prepared = with_bounds().without_full(reason) if failed.is_full else failed.unchecked(reason)
+            self._build_or_fall_back(compiled, with_bounds)
 
-    def kernel(self, compiled: Compiled, explain: bool) -> cl.Kernel:
-        key, prepared = (explain, compiled.extra_options), compiled.prepared
+    def kernel(self, compiled: Compiled, variant: Variant) -> cl.Kernel:
+        key, prepared = (variant, compiled.extra_options), compiled.prepared
         if key not in compiled.variants:
-            started = time.perf_counter()
-            options = [*prepared.options, *compiled.extra_options]
-            compiled.variants[key] = self._driver.build(prepared.text(explain), prepared.name, options)
-            self._spent += time.perf_counter() - started
+            with self._timed():
+                options = [*prepared.options, *compiled.extra_options]
+                compiled.variants[key] = self._driver.build(prepared.text(variant), prepared.name, options)
         return compiled.variants[key]
+
+    @contextlib.contextmanager
+    def _timed(self) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._spent += time.perf_counter() - started

@@ -1,17 +1,22 @@
 """One launch of a plan, built and bound, which can be enqueued any number of times."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
 
-from app.checker.prepare import Prepared
-from app.checker.records import MARK_WORDS
-from app.device.inside import binding
+from app.checker import samplers
+from app.checker.prepare import Prepared, Variant
+from app.checker.records import MARK_WORDS, Mark
+from app.checker.report.scene import Scene
+from app.checker.sites import SiteTable
+from app.device.inside import binding, images
 from app.device.inside.driver import THREAD_STACK_BYTES, Driver
 from app.device.inside.programs import ProgramCache
 from kernels.plan import Buffer, BufferArgument, Launch
+from schemas.diagnostics import Checks
+from schemas.image import Sampler
 
 _NVIDIA_REGISTERS = 65536
 
@@ -23,7 +28,7 @@ class Step:
         programs: ProgramCache,
         launch: Launch,
         buffers: Mapping[str, Buffer],
-        checked: bool,
+        checks: Checks,
     ) -> None:
         self._driver = driver
         self._programs = programs
@@ -34,14 +39,13 @@ class Step:
             if isinstance(argument, BufferArgument)
         }
 
-        def bind(prepared: Prepared) -> binding.Bound:
+        def bind(prepared: Prepared) -> list[binding.Bound]:
             return binding.bind(prepared.unit.kernel, launch, buffers, driver.traits)
 
-        roles = {name: buffer.role for name, buffer in self.buffers.items()} if checked else None
-        self._compiled = programs.get(launch, roles, admit=bind)
+        self._compiled = programs.get(launch, checks, admit=bind)
         self.prepared = self._compiled.prepared
         self._bound = bind(self.prepared)
-        self.launch = self._with_required_size(launch, programs.kernel(self._compiled, explain=False))
+        self.launch = self._with_required_size(launch, programs.kernel(self._compiled, Variant.FIRST))
         self._check_memory()
 
     def _with_required_size(self, launch: Launch, kernel: cl.Kernel) -> Launch:
@@ -75,31 +79,41 @@ class Step:
             )
             raise binding.invalid_launch("local_size", message)
 
-    def build_explanation(self) -> None:
-        self._programs.kernel(self._compiled, explain=True)
+    @property
+    def table(self) -> SiteTable:
+        assert self.prepared.instrumented is not None
+        return self.prepared.instrumented.table
+
+    def scene(self, mark: Mark) -> Scene:
+        # A group that a divergent barrier stopped has left no mark.
+        local_size = mark.local_size if mark.ran else self.launch.local_size or (1, 1, 1)
+        return Scene(self.prepared, self.launch, self.buffers, local_size)
+
+    def build(self, variant: Variant) -> None:
+        self._programs.kernel(self._compiled, variant)
+
+    def _argument(self, bound: binding.Bound, memory: Mapping[str, cl.Buffer | cl.Image]) -> object:
+        if isinstance(bound, Buffer):
+            return memory[bound.name]
+        if isinstance(bound, Sampler):
+            return images.sampler(self._driver, bound)
+        return cl.LocalMemory(bound) if isinstance(bound, int) else bound
 
     def enqueue(
-        self, memory: Mapping[str, cl.Buffer], marks: cl.Buffer, slot: int, records: cl.Buffer | None
+        self,
+        memory: Mapping[str, cl.Buffer | cl.Image],
+        marks: cl.Buffer,
+        slot: int,
+        variant: Variant,
+        checker: Sequence[cl.Buffer | None],
     ) -> cl.Event:
-        """With `records`, faults are counted there; without, they only raise the mark's flag."""
-        arguments: list[object] = [
-            memory[bound.name]
-            if isinstance(bound, Buffer)
-            else cl.LocalMemory(bound)
-            if isinstance(bound, int)
-            else bound
-            for bound in self._bound
-        ]
-        arguments += [marks, np.uint32(slot * MARK_WORDS)]
+        """`checker` is the table of records, and with `full` the ledger, the cells and the rows."""
+        arguments = [*(self._argument(bound, memory) for bound in self._bound), marks, np.uint32(slot * MARK_WORDS)]
         if self.prepared.instrumented is not None:
-            sizes = [
-                bound.nbytes if isinstance(bound, Buffer) else bound
-                for bound in self._bound
-                if not isinstance(bound, bytes)
-            ]
-            arguments += [records, np.uint32(0), *map(np.uint64, sizes)]
+            sizes = [_size(bound) for bound in self._bound if not isinstance(bound, bytes)]
+            arguments += [checker[0], np.uint32(0), *checker[1:], *map(np.uint64, sizes)]
         while True:
-            kernel = self._programs.kernel(self._compiled, explain=records is not None)
+            kernel = self._programs.kernel(self._compiled, variant)
             try:
                 for position, argument in enumerate(arguments):
                     kernel.set_arg(position, argument)  # type: ignore[arg-type]
@@ -122,3 +136,10 @@ class Step:
         each = _NVIDIA_REGISTERS // (1 << (items - 1).bit_length())
         self._compiled.extra_options = (f"-cl-nv-maxrregcount={min(each, 255)}",)
         return True
+
+
+def _size(bound: Buffer | Sampler | int | None) -> int:
+    """What the checker is told beside an argument."""
+    if isinstance(bound, Sampler):
+        return samplers.mode(bound)
+    return bound.nbytes if isinstance(bound, Buffer) else bound or 0

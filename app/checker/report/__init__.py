@@ -1,0 +1,1 @@
+"""From what the device recorded to what the reply says."""

@@ -1,0 +1,148 @@
+"""Turns a launch's records into findings: one for each kind, place in the source and buffer."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import groupby
+
+from app.checker.preprocessor.tokens import Location
+from app.checker.records import Problem, Record
+from app.checker.report import hints, races
+from app.checker.report.scene import Scene, Target
+from app.checker.report.words import C_NAMES, plural, span
+from app.checker.sites import Dimension, Site
+from schemas.diagnostics import Finding, Kind, NotChecked
+
+_KINDS: dict[int, Kind] = {
+    Problem.DIVERGED: "barrier_divergence",
+    Problem.DISAGREED: "barrier_divergence",
+    Problem.MISALIGNED: "misaligned_access",
+    Problem.READ_ONLY: "write_to_input",
+    Problem.UNWRITTEN: "uninitialized_read",
+    Problem.UNWAITED: "unwaited_copy",
+}
+
+
+@dataclass(frozen=True)
+class _Description:
+    message: str
+    first: int
+    last: int
+    dimension: int | None = None
+
+
+def explain(scene: Scene, records: list[Record]) -> tuple[list[Finding], list[NotChecked]]:
+    groups: dict[tuple[Location, Kind, str], list[Record]] = defaultdict(list)
+    untraced, raced = [], [record for record in records if record.other_site is not None]
+    for record in sorted(records, key=lambda record: (record.problem, record.site, record.object_id)):
+        site = scene.table.sites[record.site]
+        if record.problem == Problem.UNTRACED:
+            reason = "this pointer could not be traced to the object that it came from"
+            untraced.append(scene.kernel.note(reason, site.at))
+        elif record.other_site is None and not races.accounts_for(scene, raced, record):
+            groups[site.at, _kind(record, site), scene.target(record).name or ""].append(record)
+    findings = [_finding(scene, at, kind, group) for (at, kind, _), group in sorted(groups.items())]
+    findings += races.explain(scene, raced)
+    findings.sort(key=lambda finding: (finding.file, finding.line, finding.column))
+    return findings, list(dict.fromkeys(untraced))
+
+
+def _kind(record: Record, site: Site) -> Kind:
+    return _KINDS.get(record.problem, "out_of_bounds_read" if site.mode == "read" else "out_of_bounds_write")
+
+
+def _finding(scene: Scene, at: Location, kind: Kind, group: list[Record]) -> Finding:
+    """Where a place has several problems of one kind, the message has them all, and the indices the first."""
+    count = sum(record.count for record in group)
+    place = {
+        "kind": kind,
+        "kernel": scene.kernel.name,
+        **scene.place(at),
+        "count": count,
+        "work_item": scene.work_item(min(record.item for record in group)),
+    }
+    alike = [list(records) for _, records in groupby(group, lambda record: record.problem)]
+    if kind == "barrier_divergence":
+        return Finding(**place, message="; and ".join(_divergence(scene, records) for records in alike))
+    target = scene.target(group[0])
+    place |= {"buffer": target.name, "address_space": target.space, "buffer_elements": target.elements}
+    if kind == "unwaited_copy":
+        message = f"{plural(count, 'copy')} into {target} had not been waited for when the kernel ended"
+        return Finding(**place, message=message, hint="pass its event to wait_group_events")
+    parts = [_describe(scene, records) for records in alike]
+    only_padding = kind == "out_of_bounds_read" and all(record.problem == Problem.OUTSIDE_VIEW for record in group)
+    return Finding(
+        **place,
+        severity="warning" if only_padding else "error",
+        first_index=parts[0].first,
+        last_index=parts[0].last,
+        dimension=parts[0].dimension,
+        message="; and ".join(part.message for part in parts),
+        hint=hints.explain(scene, alike[0], parts[0].first, parts[0].last, parts[0].dimension),
+    )
+
+
+def _divergence(scene: Scene, alike: list[Record]) -> str:
+    call, times = scene.table.sites[alike[0].site].what, plural(sum(record.count for record in alike), "time")
+    if alike[0].problem == Problem.DISAGREED:
+        return f"a work-item gave this {call} other arguments than the first of its group did, {times}"
+    present = min(record.first for record in alike)
+    return f"only {present} of a group's {scene.group_size} work-items reached this {call}; it was missed {times}"
+
+
+def _describe(scene: Scene, alike: list[Record]) -> _Description:
+    """Of records with one problem."""
+    lead = alike[0]
+    site, target = scene.table.sites[lead.site], scene.target(lead)
+    first, last = min(record.first for record in alike), max(record.last for record in alike)
+    reads = site.mode == "read" or lead.problem == Problem.UNWRITTEN
+    accesses = plural(sum(record.count for record in alike), "read" if reads else "write")
+    if lead.problem < Problem.FIRST_AXIS:
+        return _Description(_message(lead.problem, accesses, site, target, first, last), *target.reached(first, last))
+    if lead.problem < Problem.OUTSIDE_MEMBER:
+        assert target.buffer is not None
+        axis = lead.problem - Problem.FIRST_AXIS
+        extent, measure = target.buffer.shape[-2 - axis], ("wide", "high", "deep")[axis]
+        coordinates = f"{'xyz'[axis]} = {first}" + (f" to {last}" if last != first else "")
+        message = f"{accesses} outside the image {target.name}, which is {plural(extent, 'pixel')} {measure}"
+        return _Description(f"{message}: {coordinates}", first, last, extent)
+    if lead.problem == Problem.OUTSIDE_MEMBER:
+        unit = site.element_bytes or 1
+        array = Dimension(lead.member_bytes // unit, f"the array in {target.name} that the pointer came from")
+        first, last = first // unit, last // unit
+    else:
+        array = site.dimensions[lead.problem - Problem.FIRST_DIMENSION]
+    message = f"{accesses} outside {array.of}, which has {plural(array.extent, 'element')}"
+    return _Description(f"{message}: {span('index', first, last)}", first, last, array.extent)
+
+
+def _message(problem: int, accesses: str, site: Site, target: Target, first_byte: int, last_byte: int) -> str:
+    first, last = target.reached(first_byte, last_byte)
+    elements = span("element", first, last)
+    if target.is_null:
+        pointer = f"{target.name}, which is null" if target.name else "a pointer that is null or points to no object"
+        return f"{accesses} through {pointer}"
+    if problem == Problem.UNWRITTEN:
+        return _unwritten(accesses, target, first_byte, last_byte)
+    if problem == Problem.OUTSIDE_VIEW:
+        return f"{accesses} of {target} outside its view: {elements}"
+    if problem == Problem.EXPIRED:
+        return f"{accesses} of {target.name} after the function that declares it has returned"
+    if problem == Problem.MISALIGNED:
+        return f"{accesses} not aligned as {site.what} demands, in {target}: {span('byte', first_byte, last_byte)}"
+    if problem == Problem.READ_ONLY:
+        return f"{accesses} to {target}, whose role is input: {elements}"
+    if first < 0 <= last:
+        return (
+            f"{accesses} before the start and past the end of {target}: as low as element {first} and as high as {last}"
+        )
+    return f"{accesses} {'before the start' if first < 0 else 'past the end'} of {target}: {elements}"
+
+
+def _unwritten(accesses: str, target: Target, first_byte: int, last_byte: int) -> str:
+    if target.elements > 1:
+        part = span("lane" if target.element_name == "lane" else "element", *target.reached(first_byte, last_byte))
+    elif target.element_name in ("lane", *C_NAMES.values()):
+        return f"{accesses} of {target.name} before anything was written to it"
+    else:
+        part = span("byte", first_byte, last_byte)
+    return f"{accesses} of {target} where nothing had been written: {part}"

@@ -1,0 +1,96 @@
+"""The usual causes of a fault, each offered only where the records bear it out."""
+
+import math
+
+from app.checker.records import Problem, Record, Trait
+from app.checker.report.scene import Scene, Target
+from app.checker.sites import Site
+from kernels.plan import ScalarArgument
+from schemas.diagnostics import Finding
+
+# How near to a power of two an index must be, at the least, to have wrapped.
+_NEAR = 2**16
+
+
+def explain(scene: Scene, alike: list[Record], first: int, last: int, dimension: int | None) -> str | None:
+    """For records with one problem. `first` and `last` are the finding's indices."""
+    lead = alike[0]
+    site, target = scene.table.sites[lead.site], scene.target(lead)
+    if lead.problem == Problem.UNWRITTEN and target.buffer is not None and target.buffer.role == "output":
+        return f"{target.name} is an output; if the kernel is meant to read what it holds, give it the role inout"
+    if target.is_null or (lead.problem != Problem.OUTSIDE and dimension is None):
+        return None
+    end = target.elements if dimension is None else dimension
+    # A subscript counts in the site's own elements, and the finding in the buffer's.
+    widths = {1} if dimension is not None else {1, max(site.element_bytes // target.unit, 1)}
+    if wrapped := _wrapped(first, last, end, widths):
+        return wrapped
+    found = []
+    if first == end and (target.space in ("global", "constant")):
+        found.append(_rounded_up(scene, target, alike, last, dimension))
+    if site.is_vector and any(record.traits & Trait.HANGS_OVER for record in alike):
+        found.append(_hanging(site))
+    elif first == end and last < end + max(widths):
+        found.append("the index reaches exactly one past the end: is there a <= for a <, or a + 1 with no guard?")
+    if first < 0:
+        found.append(f"the index goes negative, as low as {first}: is a guard for the lower border missing?")
+    return " Or ".join(filter(None, found)) or None
+
+
+def blame_dropped_writes(scene: Scene, records: list[Record], findings: list[Finding]) -> None:
+    """Memory may be unwritten only because a write that was partly inside it was dropped whole."""
+    for record in sorted(records, key=lambda record: -record.site):
+        site = scene.table.sites[record.site]
+        partly = record.traits & Trait.HANGS_OVER or record.problem in (Problem.MISALIGNED, Problem.OUTSIDE_VIEW)
+        for finding in findings if partly and site.mode != "read" else ():
+            if (
+                finding.kind in ("uninitialized_read", "unwritten_output")
+                and finding.buffer == scene.target(record).name
+            ):
+                finding.hint = f"the bad write on line {site.at.line} was dropped whole, so mend that first"
+
+
+def _hanging(site: Site) -> str:
+    return f"this {site.what} starts inside and hangs over the end: does the tail need a narrower access, or padding?"
+
+
+def _wrapped(first: int, last: int, end: int, widths: set[int]) -> str | None:
+    near = max(end, _NEAR)
+    for index in (first, last):
+        if -near <= index <= end + near:
+            continue
+        for width in widths:
+            if 0 < 2**32 - index // width <= near:
+                below = index // width - 2**32
+                return f"the index is {below} as a 32-bit int: an unsigned value went below zero and wrapped"
+            if any(abs(abs(index // width) - 2**bits) <= near for bits in (31, 32)):
+                return "the index is off by about 2^31 or 2^32: it wrapped at 32 bits; work it out as a long or size_t"
+    return None
+
+
+def _rounded_up(scene: Scene, target: Target, alike: list[Record], last: int, dimension: int | None) -> str | None:
+    sizes, lowest = scene.launch.global_size, min(record.item for record in alike)
+    total = math.prod(sizes)
+    if dimension is None and max(sizes) == total:
+        # All the work-items from the lowest on are at fault, and the index grows in step with their ids.
+        in_step = lowest > 0 and (last + 1) * lowest == target.elements * total
+        if in_step and sum(record.count for record in alike) % (total - lowest) == 0:
+            return f"the range has {total} work-items and only the first {lowest} stay inside: is a guard missing?"
+        return None
+    for axis, position in enumerate(scene.position(lowest)):
+        if position in _extents(scene, target) and 0 < sizes[axis] - position < scene.local_size[axis]:
+            return (
+                f"the range is rounded up from {position} to {sizes[axis]} along axis {axis}, and the faults "
+                f"begin at {position}: is a guard missing?"
+            )
+    return None
+
+
+def _extents(scene: Scene, target: Target) -> set[int]:
+    """The lengths that an axis of the tensor may have. Of a flat buffer, only the scalars can tell."""
+    if target.buffer is None:
+        return set()
+    if len(target.buffer.shape) > 1:
+        return set(target.buffer.shape)
+    scalars = [each.value for each in scene.launch.arguments.values() if isinstance(each, ScalarArgument)]
+    return {value for value in scalars if isinstance(value, int) and value > 1 and target.elements % value == 0}

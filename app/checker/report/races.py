@@ -1,0 +1,121 @@
+"""Findings of races. Each stands on a store, the earlier in the source if both sides store, and names the other."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from app.checker.preprocessor.tokens import Location
+from app.checker.records import Problem, Record
+from app.checker.report.scene import Scene, Target
+from app.checker.report.words import listed, plural, span
+from app.checker.sites import Access
+from schemas.diagnostics import Finding, OtherAccess, WorkItem
+
+_MOST_NAMED = 5
+
+
+@dataclass(frozen=True, order=True)
+class _Side:
+    only_reads: bool
+    at: Location
+    access: Access
+
+    @property
+    def noun(self) -> str:
+        if self.access & Access.COPY:
+            return "async copy"
+        atomic = "atomic " if self.access & (Access.ATOMIC_READ | Access.ATOMIC_WRITE) else ""
+        return atomic + ("read" if self.only_reads else "update" if self.access & Access.READ else "write")
+
+
+def _side(scene: Scene, site: int | None) -> _Side:
+    assert site is not None
+    access = scene.table.watches[site].access
+    return _Side(not access.writes, scene.table.sites[site].at, access)
+
+
+def _sides(scene: Scene, record: Record) -> list[_Side]:
+    return sorted([_side(scene, record.site), _side(scene, record.other_site)])
+
+
+def _memory(target: Target) -> str:
+    """A buffer that is passed twice has one name here, whichever access came second."""
+    return target.buffer.name if target.buffer else target.name or ""
+
+
+def accounts_for(scene: Scene, raced: list[Record], record: Record) -> bool:
+    """Whether a read of unwritten memory races with a write, so that it was the schedule that put it first."""
+    if record.problem != Problem.UNWRITTEN:
+        return False
+    at, memory = scene.table.sites[record.site].at, _memory(scene.target(record))
+    its_own = [
+        race
+        for race in raced
+        if race.problem != Problem.SAME_STORE
+        and _memory(scene.target(race)) == memory
+        and any(side.at == at for side in _sides(scene, race))
+    ]
+    return (
+        bool(its_own) and min(r.first for r in its_own) <= record.first and record.last <= max(r.last for r in its_own)
+    )
+
+
+def explain(scene: Scene, records: list[Record]) -> list[Finding]:
+    groups: dict[tuple[Location, str], list[Record]] = defaultdict(list)
+    for record in records:
+        groups[_sides(scene, record)[0].at, _memory(scene.target(record))].append(record)
+    return [_finding(scene, memory, group) for (_, memory), group in sorted(groups.items())]
+
+
+def _finding(scene: Scene, memory: str, group: list[Record]) -> Finding:
+    harmful = [record for record in group if record.problem != Problem.SAME_STORE]
+    group = harmful or group
+    # Another line says more than this one racing with itself.
+    group.sort(key=lambda record: (len({side.at for side in _sides(scene, record)}) == 1, _sides(scene, record)[1].at))
+    lead, target = group[0], scene.target(group[0])
+    own, other = _sides(scene, lead)
+    first, last = target.reached(min(record.first for record in group), max(record.last for record in group))
+    items: list[WorkItem | None] = [
+        scene.work_item(lead.racer),
+        None if lead.rival is None else scene.rival(lead.rival),
+    ]
+    if _side(scene, lead.site) != own:
+        items = [items[1] or (None if own.access & Access.COPY else items[0]), items[0] if items[1] else None]
+
+    rivals = list(dict.fromkeys(_spell(_sides(scene, record)[1], own) for record in group))
+    rivals[_MOST_NAMED:] = [plural(len(rivals) - _MOST_NAMED, "other")] if len(rivals) > _MOST_NAMED else []
+    where = f"{memory} ({plural(target.elements, target.element_name)}): {span('element', first, last)}"
+    message = f"this {own.noun} on line {own.at.line} races with {listed(rivals)}, in {where}"
+    return Finding(
+        kind="data_race",
+        severity="error" if harmful else "warning",
+        kernel=scene.kernel.name,
+        buffer=memory,
+        address_space=target.space,
+        **scene.place(own.at),
+        # Of a race with a copy on a vector's later element, only the place is recorded.
+        count=max(sum(record.count for record in group), 1),
+        first_index=first,
+        last_index=last,
+        buffer_elements=target.elements,
+        work_item=items[0] or scene.work_item(lead.racer),
+        other=OtherAccess(access="read" if other.only_reads else "write", **scene.place(other.at), work_item=items[1]),
+        message=message if harmful else f"{message}; all store the same value",
+        hint=_hint(lead, own, other, target) if harmful else None,
+    )
+
+
+def _spell(side: _Side, own: _Side) -> str:
+    if side == own:
+        return "itself in another work-item"
+    file = "" if side.at.file == own.at.file else f" of {side.at.file}"
+    return f"the {side.noun} on line {side.at.line}{file}"
+
+
+def _hint(lead: Record, own: _Side, other: _Side, target: Target) -> str | None:
+    if lead.problem == Problem.RACE_WITH_COPY:
+        return "the copy had not been waited for: is a wait_group_events missing before this?"
+    if own == other and own.noun == "update":
+        return "several work-items update one element: use an atomic, or a reduction"
+    if own.at != other.at and target.space == "local":
+        return "is a barrier(CLK_LOCAL_MEM_FENCE) missing between them?"
+    return None

@@ -1,0 +1,35 @@
+"""Numbers and names, as messages spell them."""
+
+from collections.abc import Sequence
+
+C_NAMES = {
+    "bool": "bool",
+    "int8": "char",
+    "uint8": "uchar",
+    "int16": "short",
+    "uint16": "ushort",
+    "int32": "int",
+    "uint32": "uint",
+    "int64": "long",
+    "uint64": "ulong",
+    "float16": "half",
+    "float32": "float",
+    "float64": "double",
+}
+_IRREGULAR = {"half": "halves", "index": "indices", "copy": "copies", "access": "accesses"}
+
+
+def _several(noun: str) -> str:
+    return _IRREGULAR.get(noun, f"{noun}s")
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count} {noun if count == 1 else _several(noun)}"
+
+
+def span(noun: str, first: int, last: int) -> str:
+    return f"{noun} {first}" if first == last else f"{_several(noun)} {first} to {last}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"

@@ -1,0 +1,192 @@
+// Objects, and whether an access stays inside the one that its pointer came from.
+
+INLINE __fp_object __fp_describe(ulong base, ulong size, ulong writable_size, uint id, uint known_alignment)
+{
+    const __fp_object object = {base, size, 0, size, writable_size, id, (uint)base & 127 & -known_alignment};
+    return object;
+}
+
+INLINE __fp_object __fp_nothing(void) { return __fp_describe(0, 0, 0, NOTHING, 128); }
+INLINE __fp_object __fp_anything(void) { return __fp_describe(0, ~0ul, ~0ul, ANYTHING, 128); }
+
+// An index so large that its offset would wrap around to somewhere valid is held at 2^61 bytes.
+INLINE long __fp_limit(long index, ulong stride)
+{
+    const long most = (1l << 61) / (long)(stride ? stride : 1);
+    return index > most ? most : index < -most ? -most : index;
+}
+
+INLINE bool __fp_inside(long offset, ulong bytes, ulong size)
+{
+    return (ulong)offset < (size >= bytes ? size - bytes + 1 : 0);
+}
+
+// The low bits that make an offset misaligned.
+INLINE uint __fp_askew(__fp_object object, long offset, uint alignment)
+{
+    return ((uint)offset + object.skew) & (alignment - 1) & 127;
+}
+
+INLINE bool __fp_allows(__fp_object object, long offset, ulong bytes, uint askew, bool writes)
+{
+    return __fp_inside(offset - object.start, bytes, writes ? object.writable : object.readable) & !askew;
+}
+
+// For a pointer made from an array in a struct. Where the struct itself lies outside, the object says more.
+INLINE __fp_object __fp_narrow(__fp_object object, ulong address, ulong bytes)
+{
+    if (__fp_allows(object, address - object.base, bytes, 0, false)) {
+        object.start = address - object.base;
+        object.readable = bytes;
+        object.writable = object.writable ? bytes : 0;
+    }
+    return object;
+}
+
+#if EXPLAIN
+#define IS_ASKEW 1
+#define IS_EXPIRED 2
+#define IS_WRITABLE 4
+
+OUTLINE void __fp_explain(CONTEXT, uint site, uint id, ulong size, ulong start, ulong readable, uint state,
+                          long offset, ulong bytes, int dimension, long index)
+{
+    uint problem = state & IS_ASKEW ? PROBLEM_MISALIGNED : PROBLEM_READ_ONLY, member_bytes = 0, traits = 0;
+    long first = offset, last = offset + bytes - 1;
+    if (state & IS_EXPIRED) {
+        problem = PROBLEM_EXPIRED;
+    } else if (dimension < 0 || (dimension && __fp_inside(offset, bytes, size))) {
+        problem = PROBLEM_FIRST_DIMENSION + (dimension < 0 ? -dimension : dimension) - 1;
+        first = last = index;
+    } else if (!__fp_inside(offset - start, bytes, readable)) {
+        const bool by_member = readable != size;
+        const long end = readable;
+        problem = by_member ? PROBLEM_OUTSIDE_MEMBER : PROBLEM_OUTSIDE;
+        member_bytes = by_member ? end : 0;
+        first -= start;
+        last -= start;
+        traits = first >= 0 && first < end ? TRAIT_HANGS_OVER : 0;
+        first = first < 0 || first > end ? first : end;
+        last = last >= end || last < -1 ? last : -1;
+    } else if (state == IS_WRITABLE) {
+        return;  // It was the shadow that refused it, and has said why.
+    }
+    volatile __global __fp_record *record = __fp_count(c, __fp_key(site, id, problem), first, last, true);
+    if (record && record->member_bytes < member_bytes)
+        atomic_max(&record->member_bytes, member_bytes);
+    if (record && ~record->traits & traits)
+        atomic_or(&record->traits, traits);
+}
+#endif
+
+// `dimension` is 0, or 1 + the position of a subscript that left its declared extent with `index`.
+// It is negated where that says more than a place outside the whole object would.
+INLINE void __fp_fault(CONTEXT, uint site, __fp_object object, long offset, ulong bytes, uint askew,
+                       int dimension, long index)
+{
+#if EXPLAIN
+    const uint state =
+        (askew ? IS_ASKEW : 0) | (object.skew == 128 ? IS_EXPIRED : 0) | (object.writable ? IS_WRITABLE : 0);
+    __fp_explain(c, site, object.id, object.size, object.start, object.readable, state, offset, bytes, dimension, index);
+#else
+    c->flags = FLAG_FAULTED;
+#endif
+}
+
+INLINE void __fp_clear(CONTEXT, __private void *value, uint bytes)
+{
+    for (uint i = 0; i < bytes; i++)
+        ((__private uchar *)value)[i] = c->zero;
+}
+
+// Local memory keeps what an earlier kernel left in it. The caller follows this with a barrier.
+INLINE void __fp_wipe(__local void *memory, uint bytes)
+{
+    const uint items = __fp_group_size(), item = __fp_place_in_group();
+    typedef uint __attribute__((may_alias)) word;
+    const uint words = (size_t)memory % 4 ? 0 : bytes / 4;
+    for (uint i = item; i < words; i += items)
+        ((__local word *)memory)[i] = 0;
+    for (uint i = 4 * words + item; i < bytes; i += items)
+        ((__local uchar *)memory)[i] = 0;
+}
+
+// An object whose function has returned. No real skew is 128.
+INLINE __fp_object __fp_expired(__fp_object object, uint first_id, uint ids)
+{
+    if (object.id - first_id < ids) {
+        object.size = object.readable = object.writable = 0;
+        object.skew = 128;
+    }
+    return object;
+}
+
+#if OBJECTS
+// The table has one entry for an object, so it is the whole of it.
+INLINE void __fp_register(CONTEXT, __fp_object object)
+{
+    object.start = 0;
+    object.readable = object.size;
+    object.writable = object.writable ? object.size : 0;
+    c->objects[object.id] = object;
+}
+
+INLINE void __fp_start_table(CONTEXT)
+{
+    for (uint id = 0; id < __fp_IDS; id++)
+        c->objects[id] = __fp_nothing();
+    __fp_register(c, __fp_anything());
+}
+
+INLINE void __fp_expire(CONTEXT, uint first_id, uint ids)
+{
+    for (uint id = first_id; id < first_id + ids; id++)
+        c->objects[id] = __fp_expired(c->objects[id], first_id, ids);
+}
+
+// A pointer in memory has no room for an object beside it. It is stored as the object's id, in its top
+// bits, and a signed offset. Copies of the bytes then carry the origin along, and null stays 0.
+#define OFFSET_BITS(width) ((width) == 8 ? 48 : 24)
+
+INLINE long __fp_offset_in(ulong packed, uint width)
+{
+    return (long)(packed << (64 - OFFSET_BITS(width))) >> (64 - OFFSET_BITS(width));
+}
+
+INLINE ulong __fp_pack(CONTEXT, uint site, ulong address, __fp_object object, uint width)
+{
+    const ulong offset = address - object.base, bits = OFFSET_BITS(width);
+    if (__fp_offset_in(offset, width) != (long)offset || object.id >> (8 * width - bits)) {
+        __fp_note(c, site, NOTHING, PROBLEM_UNTRACED, 0, 0);
+        return 0;
+    }
+    __fp_register(c, object);
+    return (ulong)object.id << bits | (offset & ((1ul << bits) - 1));
+}
+
+INLINE ulong __fp_unpack(CONTEXT, ulong packed, uint width, __private __fp_object *origin)
+{
+    const ulong id = packed >> OFFSET_BITS(width);
+    *origin = c->objects[id < __fp_IDS ? id : NOTHING];
+    return origin->base + __fp_offset_in(packed, width);
+}
+
+// The origin of a pointer made from an integer. Where the integer has none, the run is not `clean`, and
+// the best guess is the argument that the address lies in.
+INLINE __fp_object __fp_recover(CONTEXT, uint site, ulong address, __fp_object origin, bool is_global)
+{
+    if (origin.id != NOTHING || !address)
+        return origin;
+    __fp_note(c, site, NOTHING, PROBLEM_UNTRACED, 0, 0);
+    if (!is_global)
+        return __fp_anything();
+    for (uint id = FIRST_OBJECT; id < __fp_IDS; id++)
+        if (address - c->objects[id].base < c->objects[id].size)
+            return c->objects[id];
+    return origin;
+}
+#else
+INLINE void __fp_register(CONTEXT, __fp_object object) {}
+INLINE void __fp_start_table(CONTEXT) {}
+INLINE void __fp_expire(CONTEXT, uint first_id, uint ids) {}
+#endif

@@ -1,0 +1,143 @@
+// Shadow memory, for `full`: its tables, and the word that is kept for each granule of shared memory.
+// ledger.py lays these out.
+//
+// A word has flags in its low bits, and above them the stamp of an access:
+//
+//   | launch | group | epoch | work-item | flags |
+//
+// An epoch counts the barriers that fence this address space. Two accesses are ordered if they are of one
+// work-item, of two epochs of one group, or of two launches. Until it has a race, all that a granule has met in an
+// epoch is either one work-item's, or of kinds that do not conflict, so one stamp and a few flags can stand for it all.
+
+typedef struct {
+    ulong start;
+    uint storage, shift;
+    // The offsets and sizes that were not multiples of the granule, all ORed together.
+    uint misfit;
+    ushort has_view, starts_unwritten;
+    // Where the mask of the bytes that are not padding starts, and after how many bytes it repeats.
+    uint mask, period;
+} __fp_layout;
+
+typedef struct {
+    uint access, mask, grain;
+    // The kinds of storage that it has touched.
+    uint seen;
+    // While races are traced: 1 + this site's column, and the site that stands for the column of this number.
+    uint column, of_column;
+} __fp_site;
+
+struct __fp_ledger {
+    ulong launch, launch_bits;
+    ulong local_races, first_slot, slots, slot_words, local_start;
+    ulong keys, global_keys, columns;
+    __fp_layout layouts[__fp_IDS];
+    __fp_site sites[__fp_SITES];
+    uchar masks[1];
+};
+
+#define EVER 4  // The kinds of access in this launch,
+#define NOW 8   // and in the stamp's epoch.
+#define KINDS 15
+#define SEVERAL_ITEMS (1 << 12)
+#define SEVERAL_GROUPS (1 << 13)
+#define STAMP_SHIFT 15
+#define LASTING (CELL_WRITTEN | CELL_READ | CELL_OUTSIDE | CELL_RACED)
+
+#define READS (ACCESS_READ | ACCESS_ATOMIC_READ)
+#define WRITES (ACCESS_WRITE | ACCESS_ATOMIC_WRITE)
+
+enum { __fp_ORDERED, __fp_WITHIN_GROUP, __fp_ACROSS_GROUPS };
+
+INLINE uint __fp_conflicts(uint access)
+{
+    return (access & ACCESS_WRITE ? KINDS : 0) | (access & ACCESS_READ ? WRITES : 0) |
+           (access & ACCESS_ATOMIC_READ ? ACCESS_WRITE : 0) |
+           (access & ACCESS_ATOMIC_WRITE ? ACCESS_READ | ACCESS_WRITE : 0);
+}
+
+// What a word says to this work-item. Groups take turns with the words of local memory, which are never cleared.
+INLINE ulong __fp_current(CONTEXT, ulong word, bool is_local)
+{
+    if (is_local)
+        return (word ^ c->stamp[1]) >> c->group_shift ? 0 : word;
+    return word < c->ledger->launch ? word & LASTING : word;
+}
+
+// An async copy is no work-item's, so not even this one's own accesses are ordered with it.
+INLINE uint __fp_clash(CONTEXT, ulong word, ulong stamp, uint access)
+{
+    const ulong apart = word ^ stamp;
+    if (word & SEVERAL_GROUPS || apart >> c->group_shift)
+        return word >> EVER & __fp_conflicts(access) ? __fp_ACROSS_GROUPS : __fp_ORDERED;
+    const bool others = word & SEVERAL_ITEMS || apart >> STAMP_SHIFT || access & ACCESS_COPY;
+    const bool unordered = others && !(apart >> c->epoch_shift);
+    return unordered && word >> NOW & __fp_conflicts(access) ? __fp_WITHIN_GROUP : __fp_ORDERED;
+}
+
+// A copy leaves nothing in NOW: until it is waited for, it is on the group's list.
+INLINE ulong __fp_join(CONTEXT, ulong word, ulong stamp, uint access)
+{
+    const ulong apart = word ^ stamp;
+    const uint kinds = (access & KINDS) << EVER | (access & ACCESS_COPY ? 0 : (access & KINDS) << NOW);
+    if (word >> EVER & KINDS && (word & SEVERAL_GROUPS || apart >> c->group_shift))
+        return word | SEVERAL_GROUPS | kinds;
+    if (!(word >> NOW & KINDS) || apart >> c->epoch_shift)
+        return (word & (LASTING | KINDS << EVER)) | stamp | kinds;
+    return word | kinds | (apart >> STAMP_SHIFT && !(access & ACCESS_COPY) ? SEVERAL_ITEMS : 0);
+}
+
+// Adds an access and `flags` to a word, and gives what the word said before.
+INLINE ulong __fp_enter(CONTEXT, volatile __global ulong *cell, bool is_local, uint access, uint flags)
+{
+    for (ulong old = *cell;;) {
+        const ulong word = __fp_current(c, old, is_local);
+        const ulong next = __fp_join(c, word, c->stamp[is_local], access) | flags;
+        const ulong seen = next == old ? old : atom_cmpxchg(cell, old, next);
+        if (seen == old)
+            return word;
+        old = seen;
+    }
+}
+
+INLINE uint __fp_bits_for(ulong count) { return 64 - clz(count - 1); }
+
+INLINE void __fp_open(CONTEXT, __global ulong *ledger, __global ulong *cells, __global ulong *rows,
+                      __private ulong *written)
+{
+    c->ledger = (__global struct __fp_ledger *)ledger;
+    c->cells = cells;
+    c->rows = rows;
+    c->written = written;
+    const ulong groups = (ulong)get_num_groups(0) * get_num_groups(1) * get_num_groups(2);
+    const ulong group = get_group_id(0) + get_num_groups(0) * (get_group_id(1) + get_num_groups(1) * (ulong)get_group_id(2));
+#if SUB_GROUPS
+    const ulong item = get_sub_group_id();
+#else
+    const ulong item = __fp_place_in_group();
+#endif
+    c->epoch_shift = STAMP_SHIFT + __fp_bits_for(__fp_group_size());
+    c->group_shift = 64 - c->ledger->launch_bits - __fp_bits_for(groups);
+    c->stamp[0] = c->stamp[1] = c->ledger->launch | group << c->group_shift | item << STAMP_SHIFT;
+#if LOCAL_MEMORY
+    // There is shadow for only so many groups' local memory. Each work-item leaves its slot by counting it down.
+    c->slot_number = group % c->ledger->slots;
+    c->slot = cells + c->ledger->first_slot + c->slot_number * c->ledger->slot_words;
+    if (__fp_leads_group()) {
+        while (groups > c->ledger->slots && atom_cmpxchg(c->slot + SLOT_USERS, 0, __fp_group_size()))
+            ;
+        c->slot[SLOT_COPIES] = 0;
+    }
+    barrier(BOTH_FENCES);
+#endif
+}
+
+// After a barrier.
+INLINE void __fp_advance(CONTEXT, uint flags)
+{
+    const ulong group = c->stamp[0] >> c->group_shift;
+    c->stamp[0] += (ulong)((flags & CLK_GLOBAL_MEM_FENCE) != 0) << c->epoch_shift;
+    c->stamp[1] += (ulong)((flags & CLK_LOCAL_MEM_FENCE) != 0) << c->epoch_shift;
+    if (c->stamp[0] >> c->group_shift != group || c->stamp[1] >> c->group_shift != group)
+        c->flags |= FLAG_OUT_OF_EPOCHS;
+}

@@ -1,0 +1,141 @@
+// What every check shares: a work-item's context, and the table in which faults are counted.
+//
+//   EXPLAIN        0: a fault only raises a flag. 1: it is counted in `records`.
+//   FULL           the level is `full`, which implies EXPLAIN and WIDE_ATOMICS
+//   WIDE_ATOMICS   the device has 64-bit atomics; without them, offsets saturate at 32 bits
+//   OBJECTS        pointers are kept in memory, so there is a table of objects
+//
+// Other names in capitals, such as PROBLEM_OUTSIDE, are the enumerations of records.py, sites.py and ledger.py.
+
+#define INLINE static inline __attribute__((always_inline))
+// Such a function asks for no work-item id, or PoCL would inline it all the same.
+#define OUTLINE static __attribute__((noinline))
+#define BOTH_FENCES (CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+
+#if WIDE_ATOMICS
+#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable
+#pragma OPENCL EXTENSION cl_khr_int64_extended_atomics : enable
+typedef ulong __fp_word;
+#define ATOMIC(verb) atom_##verb
+#else
+typedef uint __fp_word;
+#define ATOMIC(verb) atomic_##verb
+#endif
+
+// Every pointer in a variable has one of these beside it, which says where the pointer came from.
+// They are plain values, so the compiler folds them away wherever it can see the origin.
+typedef struct {
+    ulong base, size;
+    // The part that this pointer may reach: all of it, or one array inside a struct.
+    ulong start, readable, writable;
+    uint id;
+    // How far `base` is from a 128-byte boundary. It is apart from `base` so that it can be a constant.
+    uint skew;
+} __fp_object;
+
+// All zeros is an empty record: each minimum is kept as the maximum of the complements.
+typedef struct {
+    __fp_word key, not_first, last, not_item;
+    // Of a race: 1 + each of two work-items that met in it.
+    __fp_word racer, rival;
+    uint count_low, count_high, member_bytes, traits;
+} __fp_record;
+
+typedef struct {
+    __global __fp_record *records;
+    __private __fp_object *objects;
+    // What a bad read yields. The compiler must not know that it is 0: it would take a division by it
+    // as proof that the read cannot be bad, and drop the check.
+    uint zero;
+    uint flags;
+    // Only where barriers are predicated: where this work-item resumes, or 0 if it runs.
+    uint waiting;
+    // The last event that an async copy was given.
+    uint event;
+    // Where the group counts and compares.
+    volatile __local ulong *tally;
+    ulong item;
+#if FULL
+    __global struct __fp_ledger *ledger;
+    volatile __global ulong *cells, *rows, *slot;
+    // A bit for each byte of private memory that starts unwritten.
+    __private ulong *written;
+    // Who this is and when, for global memory and for local.
+    ulong stamp[2];
+    uint epoch_shift, group_shift, slot_number, copies;
+#endif
+} __fp_context;
+
+#define CONTEXT __private __fp_context *c
+
+INLINE uint __fp_group_size(void) { return get_local_size(0) * get_local_size(1) * get_local_size(2); }
+
+INLINE uint __fp_place_in_group(void)
+{
+    return get_local_id(0) + get_local_size(0) * (get_local_id(1) + get_local_size(1) * get_local_id(2));
+}
+
+INLINE bool __fp_leads_group(void) { return !(get_local_id(0) | get_local_id(1) | get_local_id(2)); }
+
+#if EXPLAIN
+INLINE void __fp_start(CONTEXT)
+{
+    const ulong x = get_global_id(0) - get_global_offset(0), y = get_global_id(1) - get_global_offset(1);
+    c->item = x + get_global_size(0) * (y + get_global_size(1) * (ulong)(get_global_id(2) - get_global_offset(2)));
+}
+
+INLINE __fp_word __fp_ordered(long value)
+{
+#if WIDE_ATOMICS
+    return (ulong)value ^ (1ul << 63);
+#else
+    return (uint)(value > INT_MAX ? INT_MAX : value < INT_MIN ? INT_MIN : value) ^ (1u << 31);
+#endif
+}
+
+OUTLINE void __fp_raise(volatile __global __fp_word *slot, __fp_word value)
+{
+    if (*slot < value)
+        ATOMIC(max)(slot, value);
+}
+
+INLINE uint __fp_key(uint site, uint id, uint problem) { return 1 + (site * __fp_IDS + id) * PROBLEM_LIMIT + problem; }
+
+// An open-addressed table, so that a million faults take no more room than one. Gives the record, if there was room.
+OUTLINE volatile __global __fp_record *__fp_count(CONTEXT, __fp_word key, long first, long last, bool counts)
+{
+    const uint hash = ((uint)key + (uint)((ulong)key >> 32) * 40503u) * 2654435761u >> 16;
+    c->flags |= FLAG_FAULTED;
+    for (uint probe = 0; probe < RECORDS; probe++) {
+        volatile __global __fp_record *record = c->records + (hash + probe) % RECORDS;
+        __fp_word owner = record->key;
+        if (!owner)
+            owner = ATOMIC(cmpxchg)(&record->key, 0, key);
+        if (owner && owner != key)
+            continue;
+        if (counts && atomic_inc(&record->count_low) == ~0u)
+            atomic_inc(&record->count_high);
+        __fp_raise(&record->not_first, ~__fp_ordered(first));
+        __fp_raise(&record->last, __fp_ordered(last));
+        __fp_raise(&record->not_item, ~(__fp_word)c->item);
+        return record;
+    }
+    c->flags |= FLAG_OUT_OF_RECORDS;
+    return 0;
+}
+
+INLINE void __fp_note(CONTEXT, uint site, uint id, uint problem, long first, long last)
+{
+    __fp_count(c, __fp_key(site, id, problem), first, last, true);
+}
+#else
+INLINE void __fp_start(CONTEXT) {}
+INLINE void __fp_note(CONTEXT, uint site, uint id, uint problem, long first, long last) { c->flags = FLAG_FAULTED; }
+#endif
+
+INLINE void __fp_finish(CONTEXT, __global uint *mark)
+{
+    if (c->flags)
+        atomic_or(mark + 1, c->flags);
+    __fp_mark(mark);
+}

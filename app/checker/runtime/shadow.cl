@@ -1,0 +1,164 @@
+// What `full` does for each access that is in bounds. It is one call, which keeps builds quick.
+
+#define MASK(start) ((const __global uchar *)(c->ledger->sites + __fp_SITES) + (start))
+
+INLINE bool __fp_any_set(const __global uchar *mask, ulong first, uint count, ulong period)
+{
+    for (uint i = 0; i < count; i++)
+        if (mask[(first + i) % period])
+            return true;
+    return false;
+}
+
+// Whether an access means these bytes of itself: they are among its lanes, and are not its type's padding.
+INLINE bool __fp_means(CONTEXT, const __global __fp_site *site, ulong first, uint count, ulong bytes)
+{
+    return !site->mask || __fp_any_set(MASK(site->mask), first, count, bytes);
+}
+
+OUTLINE bool __fp_is_padding(CONTEXT, const __global __fp_layout *layout, ulong offset, uint count)
+{
+    return layout->mask && !__fp_any_set(MASK(layout->mask), offset, count, layout->period);
+}
+
+#if PRIVATE_MEMORY
+// Where a variable is declared. Each starts on a word of its own.
+INLINE void __fp_declare(CONTEXT, uint first_word, uint words, bool initialised)
+{
+    for (uint i = 0; i < words; i++)
+        c->written[first_word + i] = initialised ? ~0ul : 0;
+}
+
+INLINE void __fp_touch_private(CONTEXT, uint number, uint id, ulong offset, ulong bytes)
+{
+    const __global __fp_site *site = c->ledger->sites + number;
+    const __global __fp_layout *layout = c->ledger->layouts + id;
+    __private ulong *words = c->written + layout->start;
+    if (!site->mask && offset % 64 + bytes <= 64) {
+        const ulong bits = ~0ul >> (64 - bytes) << offset % 64;
+        if (!(site->access & READS) || !(~words[offset / 64] & bits)) {
+            words[offset / 64] |= bits;
+            return;
+        }
+    }
+    long first = -1, last = -1;
+    for (ulong at = offset; at < offset + bytes; at++) {
+        const bool meant = __fp_means(c, site, at - offset, 1, bytes);
+        if (meant && site->access & READS && !(words[at / 64] >> at % 64 & 1) && !__fp_is_padding(c, layout, at, 1)) {
+            first = first < 0 ? at : first;
+            last = at;
+        }
+        if (site->access & WRITES && (meant || site->access & ACCESS_FILLS))
+            words[at / 64] |= 1ul << at % 64;
+    }
+    if (first >= 0)
+        __fp_note(c, number, id, PROBLEM_UNWRITTEN, first, last);
+}
+#endif
+
+// Of a variable with a mask of lanes.
+OUTLINE void __fp_note_unwritten(CONTEXT, uint site, uint first_lane, uint last_lane)
+{
+    __fp_note(c, site, NOTHING, PROBLEM_UNWRITTEN, first_lane, last_lane);
+}
+
+// Says whether the access may go ahead: a read outside a view does, and a write does not.
+OUTLINE bool __fp_heeds_view(CONTEXT, uint number, uint id, ulong offset, ulong bytes)
+{
+    const __global __fp_site *site = c->ledger->sites + number;
+    const __global __fp_layout *layout = c->ledger->layouts + id;
+    const uint granule = 1 << layout->shift;
+    long first = -1, last = -1;
+    for (ulong at = offset & -(ulong)granule; at < offset + bytes; at += granule) {
+        const ulong cell = layout->start + (at >> layout->shift);
+        const uint flags = layout->storage == STORAGE_INPUT ? ((__global uchar *)c->cells)[cell] : c->cells[cell];
+        if (flags & CELL_OUTSIDE && (at < offset || __fp_means(c, site, at - offset, granule, bytes))) {
+            first = first < 0 ? at : first;
+            last = at;
+        }
+    }
+    if (first >= 0)
+        __fp_note(c, number, id, PROBLEM_OUTSIDE_VIEW, first, last);
+    return first < 0 || !(site->access & WRITES);
+}
+
+// Nothing writes an input, so a byte for each element is enough to show where it was read.
+INLINE void __fp_touch_input(CONTEXT, const __global __fp_layout *layout, ulong offset, ulong bytes)
+{
+    volatile __global uchar *cells = (volatile __global uchar *)c->cells + layout->start;
+    for (ulong cell = offset >> layout->shift; cell <= (offset + bytes - 1) >> layout->shift; cell++)
+        if (!(cells[cell] & CELL_READ))
+            cells[cell] |= CELL_READ;
+}
+
+INLINE void __fp_touch_shared(CONTEXT, uint number, uint id, ulong offset, ulong bytes, const __private uchar *value)
+{
+    const __global __fp_site *site = c->ledger->sites + number;
+    const __global __fp_layout *layout = c->ledger->layouts + id;
+    const bool is_local = LOCAL_MEMORY && layout->storage == STORAGE_LOCAL;
+    const uint access = site->access, granule = 1 << layout->shift;
+    const ulong base = is_local ? c->slot - c->cells + c->ledger->local_start : 0;
+    long first = -1, last = -1;
+    bool counts = true;
+    for (ulong along = 0; along < bytes; along += granule) {
+        if (!(access & ACCESS_FILLS) && !__fp_means(c, site, along, granule, bytes))
+            continue;
+        const ulong cell = layout->start + ((offset + along) >> layout->shift);
+        const ulong key = is_local ? c->ledger->local_races + cell : cell;
+#if TRACE
+        if (c->cells[key] & CELL_RACED) {
+            uint stored = 0;
+            for (uint i = 0; value && i < granule; i++)
+                stored |= __fp_means(c, site, along + i, 1, bytes) ? (uint)value[along + i] << 8 * i : 0;
+            counts &= !__fp_trace(c, number, id, offset + along, key, value != 0, stored, counts);
+        }
+#else
+        const uint flags = (access & READS ? CELL_READ : 0) | (access & WRITES ? CELL_WRITTEN : 0);
+        const ulong word = __fp_enter(c, c->cells + base + cell, is_local, access, flags);
+        if (__fp_clash(c, word, c->stamp[is_local], access) != __fp_ORDERED) {
+            c->flags |= FLAG_RACED;
+            if (!(c->cells[key] & CELL_RACED))
+                atom_or(c->cells + key, CELL_RACED);
+        }
+        if (access & READS && !(word & (CELL_WRITTEN | CELL_OUTSIDE)) && layout->starts_unwritten &&
+            !__fp_is_padding(c, layout, offset + along, granule)) {
+            first = first < 0 ? offset + along : first;
+            last = offset + along;
+        }
+#if COPIES
+        if (c->copies)
+            __fp_compare_with_copies(c, number, id, offset + along, base + cell, !along);
+#endif
+#endif
+    }
+    if (first >= 0)
+        __fp_note(c, number, id, PROBLEM_UNWRITTEN, first, last);
+}
+
+// `value` is what a plain store stores, or null. Says whether the access may go ahead.
+OUTLINE bool __fp_touch(CONTEXT, uint number, uint id, ulong offset, ulong bytes, const __private void *value)
+{
+    __global __fp_site *site = c->ledger->sites + number;
+    __global __fp_layout *layout = c->ledger->layouts + id;
+    const uint storage = layout->storage;
+    if (!(site->seen & storage))
+        atomic_or(&site->seen, storage);
+    if (storage == STORAGE_UNWATCHED || !bytes)
+        return true;
+#if PRIVATE_MEMORY
+    if (storage == STORAGE_PRIVATE) {
+        __fp_touch_private(c, number, id, offset, bytes);
+        return true;
+    }
+#endif
+    if (layout->has_view && !__fp_heeds_view(c, number, id, offset, bytes))
+        return false;
+    const uint misfit = (offset | bytes | site->grain) & ((1 << layout->shift) - 1);
+    if (storage == STORAGE_INPUT)
+        __fp_touch_input(c, layout, offset, bytes);
+    else if (!misfit)
+        __fp_touch_shared(c, number, id, offset, bytes, value);
+    else if (~layout->misfit & misfit)
+        atomic_or(&layout->misfit, misfit);  // The host starts again, with finer granules.
+    return true;
+}

@@ -1,0 +1,110 @@
+"""Reads of memory that nothing has written. Each kernel is right when `bad` is 0."""
+
+import pytest
+
+HEAD = """typedef struct { char a; int b; short c[3]; } Padded;
+typedef union { char small; long large; } Either;
+void set(int *p, int really) { if (really) *p = 1; }
+int first(Padded p) { return p.a; }
+int fresh(int really) { int x[1]; if (really) x[0] = 1; return x[0]; }
+kernel void k(global int *out, global int *spare, local int *given, int bad) {
+"""
+FILLED = "Padded p; p.a = 1; p.c[0] = p.c[1] = p.c[2] = 2; if (!bad) p.b = 3;"
+
+# The body, and the object, the count, and the first and last index of the read that is at fault.
+READS = {
+    "accumulator": ("int sum; if (!bad) sum = 0; for (int i = 0; i < 3; i++) sum += i; *out = sum;", "sum", 1, 0, 0),
+    "loop counter": ("*out = 0; for (int i; bad ? i++ < 0 : (i = 0);) *out = 1;", "i", 1, 0, 0),
+    "own initialiser": ("int x = bad ? x : 1; *out = x;", "x", 1, 0, 0),
+    "each turn of a loop": ("for (int i = 0; i < 3; i++) { int x; if (!i || !bad) x = i; *out = x; }", "x", 2, 0, 0),
+    "jump past an initialiser": ("if (bad) goto use; int x = 1; use: *out = x;", "x", 1, 0, 0),
+    "case past an initialiser": ("switch (bad) { case 0:; int a[2] = {1, 2}; case 1: *out = a[1]; }", "a", 1, 1, 1),
+    "lane": ("int4 v; v.xw = 1; v.s1 = 2; if (!bad) v.hi.x = 3; *out = v.lo.y; *out = (v + 1).x;", "v", 1, 2, 2),
+    "subscripted lane": ("int3 v; for (int i = bad; i < 3; i++) v[i] = i; *out = (v * 2).z;", "v", 1, 0, 0),
+    "array": (
+        "int a[40]; for (int i = 0; i < 40 - bad; i++) a[i] = i; *out = 0; for (int i = 0; i < 40; i++) *out += a[i];",
+        "a",
+        1,
+        39,
+        39,
+    ),
+    "vector load": ("int a[4]; a[0] = a[1] = a[3] = 1; if (!bad) a[2] = 1; *out = vload4(0, a).x;", "a", 1, 2, 2),
+    "through a pointer": ("int x; set(&x, !bad); *out = x;", "x", 1, 0, 0),
+    "each call": ("*out = fresh(1); *out = fresh(!bad);", "x", 1, 0, 0),
+    "second result": ("float whole; if (!bad) fract(1.5f, &whole); *out = whole;", "whole", 1, 0, 0),
+    "struct by value": (f"{FILLED} *out = first(p);", "p", 1, 0, 0),
+    "struct byte by byte": (
+        f"{FILLED} *out = 0; for (int i = 0; i < sizeof p; i++) *out += ((char *)&p)[i];",
+        "p",
+        4,
+        0,
+        0,
+    ),
+    "union": ("Either e; if (!bad) e.small = 1; Either f = e; *out = f.small;", "e", 1, 0, 0),
+    "local scalar": ("local int x; if (!bad) x = 1; *out = x;", "x", 1, 0, 0),
+    "local struct": (
+        "local Padded p; p.a = p.c[0] = p.c[1] = p.c[2] = 1; if (!bad) p.b = 1; *out = first(p);",
+        "p",
+        1,
+        0,
+        0,
+    ),
+    "local argument": ("given[0] = 1; *out = given[2 * bad];", "given", 1, 2, 2),
+    "half a local word": (
+        "((local short *)given)[0] = 1; ((local short *)given)[1 + bad] = 1; *out = *given;",
+        "given",
+        1,
+        0,
+        0,
+    ),
+    "atomic": ("if (!bad) atomic_xchg(given, 0); atomic_inc(given); *out = 1;", "given", 1, 0, 0),
+    "exchange whose result is used": ("if (!bad) *given = 0; *out = atomic_xchg(given, 1);", "given", 1, 0, 0),
+    "output": ("if (!bad) *out = 0; *out += 1;", "out", 1, 0, 0),
+    "scratch": ("spare[1] = 1; *out = spare[1 + bad];", "spare", 1, 2, 2),
+    "source of a copy": (
+        "given[0] = given[1 + bad] = 1; barrier(CLK_LOCAL_MEM_FENCE);"
+        "event_t e = async_work_group_copy(spare, given, 2, 0);"
+        "wait_group_events(1, &e); *out = 1;",
+        *("given", 1, 1, 1),
+    ),
+}
+
+
+def errors(run_kernel, body, bad):
+    diagnostics = run_kernel(
+        f"{HEAD}{body}\n}}",
+        {"name": "out", "role": "output", "dtype": "int32", "shape": [1]},
+        {"name": "spare", "role": "scratch", "dtype": "int32", "shape": [4]},
+        {"name": "given", "local_bytes": 16},
+        {"name": "bad", "value": bad},
+        checks="full",
+    ).diagnostics
+    assert diagnostics.not_checked == []
+    return [finding for finding in diagnostics.findings if finding.severity == "error"]
+
+
+@pytest.mark.parametrize("name", READS)
+def test_a_read_of_unwritten_memory_is_found(run_kernel, name):
+    body, *expected = READS[name]
+    assert errors(run_kernel, body, 0) == []
+    (finding,) = errors(run_kernel, body, 1)
+    assert finding.kind == "uninitialized_read"
+    assert [finding.buffer, finding.count, finding.first_index, finding.last_index] == expected
+
+
+def test_naming_a_variable_is_not_reading_it(run_kernel):
+    body = "int x, a[2]; float3 v; (void)x; int *p = &a[1]; v.xy = 1; v.z = 2; *out = sizeof x + (p - a) + length(v);"
+    assert errors(run_kernel, body, 0) == []
+
+
+def test_an_unset_pointer_is_named(run_kernel):
+    found = errors(run_kernel, "global int *p; if (!bad) p = out; *out = 1; *p = 2;", 1)
+    assert {(f.kind, f.buffer) for f in found} == {("uninitialized_read", "p"), ("out_of_bounds_write", None)}
+
+
+def test_what_may_have_been_written_unseen_is_not_called_unwritten(run_kernel):
+    source = "ulong hide(int *p) { return (ulong)p; }"
+    source += "kernel void k(global int *out) { int x; *(int *)hide(&x) = 1; *out = x; }"
+    out = {"name": "out", "role": "output", "dtype": "int32", "shape": [1]}
+    diagnostics = run_kernel(source, out, checks="full").diagnostics
+    assert (diagnostics.status, diagnostics.findings) == ("incomplete", [])
