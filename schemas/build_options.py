@@ -23,9 +23,15 @@ FLAGS = (
     "-cl-unsafe-math-optimizations",
     "-w",
 )
+# Warnings, debugging and tuning: without them a kernel means the same, and not every driver knows them.
+_IGNORED = re.compile(
+    r"-W(?:error(?:=[a-z-]+)?|[a-z][a-z-]+)|-g|-O[0-3]"
+    r"|-cl-(?:strict-aliasing|uniform-work-group-size|no-subgroup-ifp|arm-non-uniform-work-group-size"
+    r"|nv-verbose|nv-(?:maxrregcount|opt-level)=[0-9]+|intel-greater-than-4GB-buffer-required)"
+)
 _DEFINE = re.compile(r"-D *([A-Za-z_]\w*(?:\([\w, .]*\))?)(?:=([^\r\n\x00]*))?", re.ASCII)
 _UNDEFINE = re.compile(r"-U *([A-Za-z_]\w*)", re.ASCII)
-_SEVERAL = re.compile(r"\s-(?:[DU] *[A-Za-z_]\w*=|[DUI][A-Z_/]|cl-[a-z])")
+_SEVERAL = re.compile(r"\s-(?:[DU] *[A-Za-z_]\w*=|[DU] +[A-Za-z_]|[DUI][A-Z_/]|cl-[a-z]|Werror)")
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ def read_options(options: Sequence[str]) -> Options:
             flags.append(option)
         elif option.startswith("-I"):
             raise ValueError(f"{option!r} is not allowed: #include reaches only the request's headers")
-        else:
+        elif not _IGNORED.fullmatch(option):
             allowed = ["-DNAME=VALUE", "-UNAME", *(f"-cl-std={name}" for name in STANDARDS), *FLAGS]
             raise ValueError(f"{option!r} is not an allowed build option; {suggestion(option, allowed)}")
     return Options(standard, tuple(sorted(set(flags))), tuple(directives))

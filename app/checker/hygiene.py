@@ -1,9 +1,10 @@
 """What no text may carry to a driver, whatever the level of checks."""
 
+import re
 from collections.abc import Iterator, Sequence
 
 from app.checker.preprocessor.directives import KNOWN_PRAGMAS, begins_with
-from app.checker.preprocessor.tokens import Token, build_failed, lex
+from app.checker.preprocessor.tokens import Token, build_failed, lex, outline
 
 PREFIX = "__fp_"
 _ASSEMBLY = {"asm", "__asm", "__asm__"}
@@ -37,8 +38,11 @@ _ATTRIBUTES = {
         "warn_unused_result",
     ],
     *["reqd_work_group_size", "work_group_size_hint", "vec_type_hint", "opencl_unroll_hint"],
+    *["nothrow", "hot", "cold", "maybe_unused", "qcom_reqd_sub_group_size", "amdgpu_num_vgpr", "amdgpu_num_sgpr"],
     *["intel_reqd_sub_group_size", "amdgpu_flat_work_group_size", "amdgpu_waves_per_eu"],
 }
+# A line with none of these has only names, numbers and operators, and need not be cut into tokens.
+_SUSPECT = re.compile(r"[^\w\s$\-+*/%&|^<>=!~?:;,.()\[\]{}]|%:|/\*|_Pragma|__has_include")
 
 
 def closing(tokens: Sequence[Token], opening: int) -> int:
@@ -95,7 +99,8 @@ def screen_tokens(tokens: Sequence[Token], trusted: bool) -> None:
 
 def screen_text(text: str) -> None:
     """Lexes the final text afresh, as the driver will, and lets through no directive but known pragmas."""
-    for line in lex(text, "source"):
+    suspects = (written for written in outline(text) if _SUSPECT.search(written))
+    for line in (line for written in suspects for line in lex(f" {written}", "source")):
         is_directive = line[0].text == "#"
         rest = line[1:] if is_directive else line
         if is_directive and not begins_with(rest, [("pragma", *words) for words in KNOWN_PRAGMAS]):

@@ -130,10 +130,23 @@ def test_no_file_of_the_server_can_be_reached(run_kernel, tmp_path, above, check
     assert "the_secret" not in refused.value.body().model_dump_json()
 
 
-@pytest.mark.parametrize("text", ['#include "a"', "int a;\n %: define a", 'a _Pragma("x")', "#pragma GCC dependency a"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *('#include "a"', "int a;\n %: define a", 'a _Pragma("x")', "#pragma GCC dependency a"),
+        *('"/*"\n#define a\n"*/"', "/* \n */ #define a", "a\r??=define a", "_Pra\\\ngma", "'\"' # '\"'", "a @"),
+    ],
+)
 def test_the_final_text_is_screened_afresh(text):
     with pytest.raises(Refusal, match="would reach the driver"):
         hygiene.screen_text(text)
+
+
+def test_what_comments_and_literals_hold_is_not_taken_for_a_directive():
+    harmless = "/*\n#define a */ \"#\" '#' // _Pragma\n#pragma unroll 2\n"
+    hygiene.screen_text(harmless)
+    with pytest.raises(Refusal, match="'#' would reach the driver"):
+        hygiene.screen_text(f"{harmless}a #")
 
 
 def test_a_difference_from_clangs_preprocessor_never_passes_unseen(monkeypatch):

@@ -1,5 +1,6 @@
 """Parses OpenCL C with libclang, which sees only the texts that it is handed and no real file."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,16 +11,25 @@ from typing import Any
 from clang import cindex
 
 from app.checker.dialect import Dialect
+from app.checker.frontend import extensions, headers
 from app.checker.preprocessor.macros import Macro, define
 from app.checker.preprocessor.tokens import Location, lex_fragment
 
 ROOT = "/request/"
-_BASE, _PRELUDE = "/clang/opencl-c-base.h", "/clang/prelude.h"
+_BASE, _BUILT_INS, _PRELUDE = "/clang/opencl-c-base.h", "/clang/opencl-c.h", "/clang/prelude.h"
 _NO_FILES = Path(__file__).with_name("no_files.json")
 # Drivers' older clangs only warn of these.
 _LENIENT = ("incompatible-pointer-types", "int-conversion", "implicit-int", "return-mismatch", "return-type")
 # Without it, clang declares no built-in that takes a private or local pointer.
 _NEEDED_BY_CLANG = "__opencl_c_named_address_space_builtins"
+# The header of built-ins defines or undefines these, which a program must not see.
+_LEAKED = (_NEEDED_BY_CLANG, "cl_khr_depth_images", "_OPENCL_H_", "__conv", "__purefn")
+# An older driver has not heard of them all.
+_VERSIONS = {f"CL_VERSION_{major}_{minor}": f"{major}{minor}0" for major, minor in ("10", "11", "12", "20", "30")}
+_MAX_ERRORS = 20
+_NULL_KIND = cindex.CursorKind.INVALID_FILE.value
+# Clang gives up on a target that has one of a pair without the other.
+_PAIRS = ({"cl_khr_fp64", "__opencl_c_fp64"}, {"cl_khr_3d_image_writes", "__opencl_c_3d_image_writes"})
 _FIXED = {
     "__DATE__": '"Jan  1 1970"',
     "__TIME__": '"00:00:00"',
@@ -28,37 +38,35 @@ _FIXED = {
 REINTERPRETATION = re.compile(r"as_((?:u?(?:char|short|int|long)|half|float|double)(?:2|3|4|8|16)?|\w+_t)")
 
 
-@cache
-def _base_header() -> str:
-    return (Path(cindex.Config.resource_dir) / "include" / "opencl-c-base.h").read_text(encoding="utf-8")
+def _is_null(cursor: Any) -> bool:
+    return bool(cursor._kind_id == _NULL_KIND)
 
 
-def _parse(name: str, files: Mapping[str, str], dialect: Dialect, prelude: str, options: int = 0) -> Any:
-    features = [macro for macro, _ in dialect.macros if macro.startswith(("cl_", "__opencl_c_"))]
+# The bindings ask this before every method, and their own answer, from the library, takes a third of a tree's time.
+cindex.Cursor.is_null = _is_null
+
+
+def _features(dialect: Dialect) -> list[str]:
+    features = {macro for macro, _ in dialect.macros if macro.startswith(("cl_", "__opencl_c_"))}
+    return sorted(features.union(*(pair for pair in _PAIRS if pair & features), extensions.implied(dialect)))
+
+
+def _parse(
+    name: str, files: Mapping[str, str], dialect: Dialect, prelude: str, built_ins: str = "", options: int = 0
+) -> Any:
     arguments = [
-        *(
-            "-x",
-            "cl",
-            f"-cl-std={dialect.standard}",
-            "-target",
-            "spir64" if dialect.address_bits == 64 else "spir",
-        ),
-        *(
-            "-nostdinc",
-            "-cl-no-stdinc",
-            "-Xclang",
-            "-fdeclare-opencl-builtins",
-            "-ivfsoverlay",
-            str(_NO_FILES),
-        ),
+        *("-x", "cl", f"-cl-std={dialect.standard}", "-target", "spir64" if dialect.address_bits == 64 else "spir"),
+        *("-nostdinc", "-cl-no-stdinc", "-ivfsoverlay", str(_NO_FILES)),
+        *(("-ferror-limit=0",) if built_ins else ("-Xclang", "-fdeclare-opencl-builtins")),
         *("-include", _BASE, "-include", _PRELUDE, f"-I{ROOT}", f"-fmacro-prefix-map={ROOT}="),
         *("-w", "-fbracket-depth=1024", *(f"-Wno-{warning}" for warning in _LENIENT)),
         *(flag for flag in dialect.flags if flag == "-cl-single-precision-constant"),
     ]
-    if features:
-        arguments += ["-Xclang", f"-cl-ext=-all,+cl_khr_fp16,+{',+'.join(features)}"]
+    if dialect.macros:
+        arguments += ["-Xclang", f"-cl-ext=-all,+{',+'.join(['cl_khr_fp16', *_features(dialect)])}"]
     unsaved = [
-        (_BASE, _base_header()),
+        (_BASE, headers.base()),
+        (_BUILT_INS, built_ins or " "),
         (_PRELUDE, prelude),
         *((ROOT + path, text) for path, text in files.items()),
     ]
@@ -78,8 +86,8 @@ class Predefined:
 @cache
 def predefined(standard: str) -> Predefined:
     detailed = cindex.TranslationUnit.PARSE_DETAILED_PROCESSING_RECORD
-    unit = _parse("empty", {"empty": " "}, Dialect(standard, (), 64, ()), " ", detailed)
-    header = _base_header().encode()
+    unit = _parse("empty", {"empty": " "}, Dialect(standard, (), 64, ()), " ", options=detailed)
+    header = headers.base().encode()
     macros, particular = {}, []
     for cursor in unit.cursor.get_children():
         if cursor.kind != cindex.CursorKind.MACRO_DEFINITION:
@@ -99,14 +107,39 @@ def device_directives(dialect: Dialect) -> list[str]:
     return [f"#define {name} {value}" for name, value in (*dialect.macros, *_FIXED.items())]
 
 
-def parse(name: str, files: Mapping[str, str], dialect: Dialect, directives: tuple[str, ...] = ()) -> Any:
-    """Parses `files[name]` with the device's macros in place of clang's own, and then `directives`."""
+def parse(
+    name: str, files: Mapping[str, str], dialect: Dialect, directives: tuple[str, ...] = (), built_ins: str = ""
+) -> Any:
+    """Parses `files[name]` with the device's macros in place of clang's own, and then `directives`.
+
+    `built_ins` is a header to use in place of clang's table of built-ins, which leaves out those of some vendors.
+    """
     forgotten = [f"#undef {macro}" for macro in predefined(dialect.standard).particular]
-    return _parse(name, files, dialect, "\n".join([*forgotten, *device_directives(dialect), *directives]))
+    prelude = [*forgotten, *device_directives(dialect), *(_including_built_ins(dialect) if built_ins else ())]
+    return _parse(name, files, dialect, "\n".join([*prelude, *directives]), built_ins)
+
+
+def _including_built_ins(dialect: Dialect) -> list[str]:
+    # NVIDIA builds half arithmetic without advertising it. Where it is really absent, the driver says so.
+    assumed = dict.fromkeys(["cl_khr_fp16", *extensions.implied(dialect)], "1") | _VERSIONS
+    return [
+        *(f'#pragma push_macro("{macro}")' for macro in (*assumed, *_LEAKED)),
+        *(f"#define {macro} {value}" for macro, value in assumed.items()),
+        f'#include "{_BUILT_INS}"',
+        *(f'#pragma pop_macro("{macro}")' for macro in (*assumed, *_LEAKED)),
+        "#pragma OPENCL EXTENSION cl_khr_fp16 : enable",
+    ]
 
 
 def errors(unit: Any) -> list[Any]:
-    return [diagnostic for diagnostic in unit.diagnostics if diagnostic.severity >= cindex.Diagnostic.Error]
+    """Not those in the header of built-ins, where an odd set of extensions only costs the declarations concerned."""
+    found = (
+        diagnostic
+        for diagnostic in unit.diagnostics
+        if diagnostic.severity >= cindex.Diagnostic.Error
+        and not (diagnostic.severity == cindex.Diagnostic.Error and str(diagnostic.location.file) == _BUILT_INS)
+    )
+    return list(itertools.islice(found, _MAX_ERRORS))
 
 
 def declarations(unit: Any) -> list[Any]:

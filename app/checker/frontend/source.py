@@ -1,13 +1,16 @@
 """Preprocesses and parses a program, and makes sure that clang and the preprocessor read it alike."""
 
 import bisect
+import contextlib
+import gc
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from app.checker import hygiene
 from app.checker.dialect import Dialect
-from app.checker.frontend import libclang
+from app.checker.frontend import extensions, headers, libclang
 from app.checker.preprocessor.directives import Preprocessor
 from app.checker.preprocessor.tokens import Location, Token, build_failed, build_problem
 from kernels.plan import Program
@@ -39,6 +42,19 @@ def _preprocessor(program: Program, dialect: Dialect) -> Preprocessor:
     return preprocessor
 
 
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Tokens form no cycles, and searching a large program's for some takes as long as making them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_collector_paused()
 def read(program: Program, dialect: Dialect) -> Source:
     preprocessor = _preprocessor(program, dialect)
     tokens = preprocessor.run(program.source, program.name)
@@ -50,16 +66,15 @@ def read(program: Program, dialect: Dialect) -> Source:
     text = "".join(pieces)
     hygiene.screen_text(text)
 
-    strict = unit = libclang.parse(_FLAT, {_FLAT: text}, dialect)
-    if libclang.errors(unit) and not dialect.defines("cl_khr_fp16"):
-        # NVIDIA builds half arithmetic without advertising it. Where it is really absent, the driver says so.
-        unit = libclang.parse(_FLAT, {_FLAT: text}, dialect, ("#define cl_khr_fp16 1",))
+    unit, built_ins = libclang.parse(_FLAT, {_FLAT: text}, dialect), ""
+    if libclang.errors(unit):
+        built_ins = headers.declaring({token.text for token in tokens})
+        unit = libclang.parse(_FLAT, {_FLAT: text}, dialect, built_ins=built_ins)
     source = Source(tokens, offsets, libclang.declarations(unit))
-    if errors := libclang.errors(unit):
-        raise Refusal(
-            [build_problem(error.spelling, tokens[source.token_at(error.location.offset)].at) for error in errors]
-        )
-    _compare(program, preprocessor.detours, dialect, source, libclang.declarations(strict))
+    if errors := [(error.spelling, source.token_at(error.location.offset)) for error in libclang.errors(unit)]:
+        messages = zip(extensions.explain(errors, tokens, dialect), errors, strict=True)
+        raise Refusal([build_problem(message, tokens[index].at) for message, (_, index) in messages])
+    _compare(program, preprocessor.detours, dialect, source, built_ins)
     return source
 
 
@@ -73,14 +88,14 @@ def _pieces(tokens: list[Token]) -> list[str]:
     return pieces
 
 
-def _compare(program: Program, detours: dict[str, str], dialect: Dialect, source: Source, ours: list[Any]) -> None:
+def _compare(program: Program, detours: dict[str, str], dialect: Dialect, source: Source, built_ins: str) -> None:
     """Has clang preprocess the original for itself. Its messages are not passed on, only that it differs."""
     files = {**dict(program.headers), program.name: program.source}
     files = {name: text or " " for name, text in files.items()}
     # Clang finds a file that is not on disk only by its exact spelling.
     files |= {path: f'#include "{libclang.ROOT}{header}"' for path, header in detours.items()}
-    original = libclang.parse(program.name, files, dialect, read_options(program.options).directives)
-    for mine, theirs in itertools.zip_longest(ours, libclang.declarations(original)):
+    original = libclang.parse(program.name, files, dialect, read_options(program.options).directives, built_ins)
+    for mine, theirs in itertools.zip_longest(source.cursors, libclang.declarations(original)):
         if mine is None or theirs is None or libclang.printed(mine) != libclang.printed(theirs):
             at = source.tokens[source.token_at(mine.location.offset) if mine is not None else -1].at
             raise build_failed(

@@ -9,6 +9,7 @@ from typing import Any
 
 from clang import cindex
 from clang.cindex import CursorKind as C
+from clang.cindex import TypeKind
 
 from app.checker import hygiene
 from app.checker.frontend import libclang
@@ -86,7 +87,7 @@ class TreeBuilder:
                 self._note_sampler(cursor)
 
     def _note_sampler(self, cursor: Any) -> None:
-        if cursor.type.get_canonical().kind == cindex.TypeKind.OCLSAMPLER and (given := _initialiser(cursor)):
+        if cursor.type.get_canonical().kind == TypeKind.OCLSAMPLER and (given := _initialiser(cursor)):
             self._samplers.declare(self.variable(cursor), self.span(given)[0])
 
     def span(self, cursor: Any) -> tuple[int, int]:
@@ -204,7 +205,12 @@ class TreeBuilder:
 
     def _reference(self, node: Node, target: Any) -> None:
         if target.kind in (C.VAR_DECL, C.PARM_DECL):
+            is_new = identity(target) not in self._variables
             node.kind, node.variable = Kind.VARIABLE, self.variable(target)
+            is_block = is_new and target.type.get_canonical().kind == TypeKind.BLOCKPOINTER
+            if is_block and (block := _initialiser(target)):
+                # A block at program scope has a body that no function holds, and its calls must be screened too.
+                self.build(block)
         elif target.kind != C.ENUM_CONSTANT_DECL:
             raise self._unknown(node)
 

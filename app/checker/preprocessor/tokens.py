@@ -1,6 +1,5 @@
 """Cuts a file into preprocessing tokens (C99 5.1.1.2, phases 1 to 3)."""
 
-import bisect
 import re
 from typing import Literal, NamedTuple
 
@@ -44,19 +43,24 @@ _NEWLINE = re.compile(r"\r\n|\r|\n")
 _TRIGRAPHS = dict(zip("=/'()!<>-", "#\\^[]|{}~", strict=True))
 _JOINS = re.compile(r"(?:\\|\?\?/)[ \t\f\v]*(?:\r\n|\r|\n)|\?\?([=/'()!<>-])")
 _DIGRAPHS = {"<:": "[", ":>": "]", "<%": "{", "%>": "}", "%:": "#", "%:%:": "##"}
+_COMMENT = r"//[^\r\n]*|/\*.*?\*/"
+_STRING = r'"(?:[^"\\\r\n]|\\[^\r\n])*"'
+_CHARACTER = r"'(?:[^'\\\r\n]|\\[^\r\n])+'"
+_UNCLOSED = r"[\"'][^\r\n]*"
 _TOKEN = re.compile(
-    r"""(?P<newline>\r\n|\r|\n)
-      | (?P<space>[^\S\r\n]+|//[^\r\n]*|/\*.*?\*/)
+    rf"""(?:[^\S\r\n]+|{_COMMENT})*+
+      (?: (?P<newline>\r\n|\r|\n|\Z)
       | (?P<open_comment>/\*)
-      | (?P<string>L?"(?:[^"\\\r\n]|\\[^\r\n])*")
-      | (?P<character>L?'(?:[^'\\\r\n]|\\[^\r\n])+')
+      | (?P<string>L?{_STRING})
+      | (?P<character>L?{_CHARACTER})
       | (?P<number>\.?[0-9](?:[eEpP][+-]|[\w.])*)
       | (?P<name>[\w$]+)
       | (?P<punctuator>%:%:|\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||\#\#|<:|:>|<%|%>|%:|[-+*/%&|^<>=!]=
-                      |[-+*/%&|^<>=!~?:;,.\#()\[\]{}])
-      | (?P<other>["'][^\r\n]*|.)""",
+                      |[-+*/%&|^<>=!~?:;,.\#()\[\]{{}}])
+      | (?P<other>{_UNCLOSED}|.))""",
     re.VERBOSE | re.DOTALL,
 )
+_OPAQUE = re.compile(rf"(?P<comment>{_COMMENT})|(?P<literal>{_STRING}|{_CHARACTER})|/\*.*|{_UNCLOSED}", re.DOTALL)
 
 
 def split_lines(text: str) -> list[str]:
@@ -81,23 +85,38 @@ def lex(text: str, file: str) -> list[list[Token]]:
     text = text.removeprefix("\ufeff")
     line_starts = [0, *(match.end() for match in _NEWLINE.finditer(text))]
     joined, offsets, removed = _join(text)
-    lines: list[list[Token]] = [[]]
-    spaced = True
+    line_starts.append(len(text) + 1)
+    offsets.append(len(text) + 1)
+    lines: list[list[Token]] = []
+    tokens: list[Token] = []
+    line = splice = 0
+    # Twice as quick as a named tuple's own constructor, and a program can have a million tokens.
+    new, nothing = tuple.__new__, frozenset[str]()
     for match in _TOKEN.finditer(joined):
-        kind = match.lastgroup
-        if kind in ("newline", "space"):
-            if kind == "newline" and lines[-1]:
-                lines.append([])
-            spaced = True
+        kind = match.lastgroup or ""
+        if kind == "newline":
+            if tokens:
+                lines.append(tokens)
+                tokens = []
             continue
-        offset = match.start() + removed[bisect.bisect_right(offsets, match.start()) - 1]
-        line = bisect.bisect_right(line_starts, offset)
-        at = Location(file, line, offset - line_starts[line - 1] + 1)
+        start, word = match.start(kind), match[kind]
+        while offsets[splice + 1] <= start:
+            splice += 1
+        offset = start + removed[splice]
+        while line_starts[line] <= offset:
+            line += 1
+        at = new(Location, (file, line, offset - line_starts[line - 1] + 1))
         if kind == "open_comment":
             raise build_failed("this comment is never closed", at)
-        lines[-1].append(Token(kind, _DIGRAPHS.get(match[0], match[0]), at, spaced))  # type: ignore[arg-type]
-        spaced = False
-    return lines if lines[-1] else lines[:-1]
+        tokens.append(new(Token, (kind, _DIGRAPHS.get(word, word), at, start > match.start() or not tokens, nothing)))
+    return lines
+
+
+def outline(text: str) -> list[str]:
+    """The logical lines, with a space for each comment and a 0 for each literal."""
+    stand_ins: dict[str | None, str] = {"comment": " ", "literal": " 0 "}
+    joined, _, _ = _join(text.removeprefix("\ufeff"))
+    return _NEWLINE.split(_OPAQUE.sub(lambda match: stand_ins.get(match.lastgroup, match[0]), joined))
 
 
 def lex_fragment(text: str, at: Location) -> list[Token]:
