@@ -33,7 +33,7 @@ def test_the_manuals_example_prints_what_the_manual_shows():
     assert (result.returncode, result.stderr) == (1, "")
 
     def steady(text):
-        return [re.sub("device: .*", "", line) for line in text.splitlines() if "= hint" not in line]
+        return [re.sub("device: .*", "", line) for line in text.splitlines()]
 
     assert steady(result.stdout) == steady(shown)
 

@@ -51,12 +51,13 @@ def test_what_init_writes_runs_clean_from_wherever_it_is_put(write, init, checke
     ]
 
 
-def test_images_get_the_type_of_the_pixels_that_the_kernel_moves(write, init):
+def test_images_get_the_type_of_the_pixels_that_the_kernel_moves(write, init, check):
     assert init(write("k.cl", IMAGES)) == 0
     source, sampler, target = json.loads(Path("k.json").read_text())["args"]
     assert (source["role"], source["image"]["type"], source["shape"]) == ("input", "unsigned_int32", [8, 8, 4])
     assert (target["role"], target["image"]["type"]) == ("inout", "float")
     assert "sampler" in sampler
+    assert check(Path("k.json")).verdict == "clean"
 
 
 def test_a_file_is_replaced_only_by_force(write, init):

@@ -1,6 +1,7 @@
 import io
 import re
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.check.cases import Case
+from app.check.formats.text import printed
 from app.check.sim import launch
 from schemas.base import parse
 from schemas.errors import Refusal
@@ -69,6 +71,16 @@ def test_a_read_only_buffer_may_not_be_written_and_indices_count_the_kernels_ele
     text = f'# ARGS: --uninitialized --build-options "-DN=3 -w"\n{START}<size=8 ro fill=0>\n<size=12 char fill=1>'
     found = {(each.kind, each.buffer, each.first_index) for each in check(write("k.sim", text)).findings}
     assert found == {("write_to_input", "a", 1), ("out_of_bounds_read", "b", 3)}
+
+
+def test_noinit_is_unwritten_wo_need_not_be_written_whole_and_printf_comes_before_dumps(write, checker):
+    write("k.cl", 'kernel void k(global int *a, global int *b, global int *c) { b[0] = a[0]; printf("%d", !c); }')
+    path = write("k.sim", START + "<size=4 noinit>\n<size=8 wo fill=7 dump>\n<null>")
+    (result,) = replace(checker, overrides={}).check(path)
+    assert [(each.kind, each.buffer) for each in result.findings if each.severity == "error"] == [
+        ("uninitialized_read", "a")
+    ]
+    assert printed(result) == "1\n\nArgument 'b': 8 bytes\n  b[0] = 0\n  b[1] = 7\n\n"
 
 
 def test_opencl_c_2_runs_on_a_device_that_has_either_it_or_3(write, check, service):

@@ -53,6 +53,10 @@ def _serve(channel: Channel, device_index: int | None) -> None:
         runner = None if device_index is None else Runner(driver.Driver(device_index), channel.send)
     except (cl.Error, IndexError) as error:
         broken = Refusal.of("no_device", f"the device could not be opened: {error}")
+    if device_index is None:
+        # The drivers load now, while the command that will ask for them is still starting.
+        with contextlib.suppress(cl.Error):
+            driver.listings()
     if runner is not None and not channel.has_message():
         # Loads both compilers while no one is waiting. If that fails, the first job will say why.
         with contextlib.suppress(Refusal, cl.Error):
