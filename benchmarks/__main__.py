@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from typing import Annotated
+from typing import Annotated, Literal
 
 import numpy as np
 import typer
@@ -10,7 +10,7 @@ import typer
 from app.device.pool import Devices
 from app.service.runs import Service
 from app.settings import Settings
-from benchmarks import work
+from benchmarks import checker, work
 from benchmarks.peers import Absent, Measured
 from kernels.registry import OPS
 from schemas.base import parse
@@ -50,14 +50,21 @@ def _report(service: Service, task: work.Work, repeat: int) -> None:
 def main(
     device: Annotated[str | None, typer.Option(help="As for `fencepost serve`.")] = None,
     repeat: Annotated[int, typer.Option(help="Each time is the median of this many runs.", min=1)] = 15,
+    only: Annotated[Literal["ops", "kernels", "builds"] | None, typer.Option(help="Just one part.")] = None,
 ) -> None:
     settings = Settings() if device is None else Settings(device=device)
     with contextlib.closing(Devices(settings)) as devices:
         service, info = Service(devices, settings), devices.pick(None).info
         print(f"{info.name} ({info.platform}, {info.version})")
         side = 1024 if info.type == "cpu" else 4096
-        _report(service, work.gemm(info, side, side, side, repeat), repeat)
-        _report(service, work.gather(info, 65536, 1024, repeat), repeat)
+        if only in (None, "ops"):
+            _report(service, work.gemm(info, side, side, side, repeat), repeat)
+            _report(service, work.gather(info, 65536, 1024, repeat), repeat)
+        if only in (None, "kernels"):
+            checker.kernels(service, info.type == "cpu", repeat)
+            checker.flood(service)
+        if only in (None, "builds"):
+            checker.first_check(service, device)
 
 
 if __name__ == "__main__":
