@@ -69,14 +69,9 @@ class Prepared:
     @property
     def options(self) -> list[str]:
         options = [*read_options(self.program.options).for_compiler, "-w"]
-        if self.instrumented and self.dialect.fragile_barriers and self._synchronises:
+        if self.instrumented and self.dialect.fragile_barriers and self.unit.synchronises:
             options.append("-cl-opt-disable")
         return options
-
-    @property
-    def _synchronises(self) -> bool:
-        """Local memory counts, since wiping it takes a barrier."""
-        return self.unit.has_local_memory or any(map(builtins.is_collective, self.unit.built_ins))
 
     @property
     def has_copies(self) -> bool:
@@ -171,8 +166,7 @@ def _instrument(kernel: Prepared, read_only: Collection[str], full: bool) -> tup
     if unit.obstacle is not None:
         raise unit.obstacle
     instrument = partial(rewrite.instrument, unit, kernel.dialect, read_only, not kernel.program.trusted, full)
-    synchronises = any(map(builtins.is_collective, unit.built_ins))
-    if unproved := uniformity.unproved(unit, read_only) if synchronises else []:
+    if unproved := uniformity.unproved(unit, read_only) if unit.synchronises else []:
         with contextlib.suppress(Unpredicable):
             return instrument(predicated=True), []
     return instrument(predicated=False), unproved

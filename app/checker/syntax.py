@@ -8,6 +8,7 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Literal
 
+from app.checker import builtins
 from app.checker.preprocessor.tokens import Location, Token
 
 Space = Literal["private", "global", "local", "constant", "generic"]
@@ -223,6 +224,11 @@ class Unit:
     def has_local_memory(self) -> bool:
         targets = (parameter.type.element for parameter in self.kernel.parameters if parameter.type.form == "pointer")
         return bool(self.declared_bytes["local"]) or any(target and target.space == "local" for target in targets)
+
+    @property
+    def synchronises(self) -> bool:
+        """Local memory counts, since wiping it takes a barrier."""
+        return self.has_local_memory or any(map(builtins.is_collective, self.built_ins))
 
     @cached_property
     def declared_bytes(self) -> Counter[Space]:

@@ -29,6 +29,7 @@ _KERNEL_ATTRIBUTES = (
     "intel_reqd_sub_group_size",
 )
 # Origins fold away only once a helper is inlined, and the checks make it look too large for that.
+# With a shadow, or no optimiser, that would only slow the build.
 _INLINED_TOKENS = 400
 
 
@@ -85,7 +86,9 @@ def instrument(
     for function in unit.reached:
         _keep_calls_well_formed(unit, text, function)
         if function is not unit.kernel:
-            _extend_helper(unit, text, function)
+            _extend_helper(
+                unit, text, function, inline=not full and not (dialect.fragile_barriers and unit.synchronises)
+            )
 
     bodies, unwiped = [], _has_mutable_globals(scope)
     for function in unit.reached:
@@ -127,7 +130,7 @@ def _extend_kernel(unit: Unit, text: Text, parameters: list[str]) -> None:
             text.prepend(declaration.closing, f", {', '.join(parameters)}")
 
 
-def _extend_helper(unit: Unit, text: Text, function: Function) -> None:
+def _extend_helper(unit: Unit, text: Text, function: Function, inline: bool) -> None:
     _give_external_body(unit, text, function)
     heads = [range(declaration.first, declaration.opening) for declaration in function.declarations]
     for declaration, head in zip(function.declarations, heads, strict=True):
@@ -141,7 +144,7 @@ def _extend_helper(unit: Unit, text: Text, function: Function) -> None:
             _drop_attributes(unit, text, head, _KERNEL_ATTRIBUTES)
             _drop_words(unit, text, head, ("kernel", "__kernel"))
     asked = {name for head in heads for name, _ in hygiene.attributes(unit.tokens, head)}
-    if function.body.last - function.body.first < _INLINED_TOKENS and "noinline" not in asked:
+    if inline and function.body.last - function.body.first < _INLINED_TOKENS and "noinline" not in asked:
         text.prepend(function.declarations[0].opening - 1, "__attribute__((always_inline))")
 
 

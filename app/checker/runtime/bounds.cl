@@ -47,17 +47,20 @@ INLINE __fp_object __fp_narrow(__fp_object object, ulong address, ulong bytes)
 #define IS_ASKEW 1
 #define IS_EXPIRED 2
 #define IS_WRITABLE 4
+#define IS_REFUSED 8
 
-OUTLINE void __fp_explain(CONTEXT, uint site, uint id, ulong size, ulong start, ulong readable, uint state,
-                          long offset, ulong bytes, int dimension, long index)
+OUTLINE void __fp_explain(CONTEXT, uint site, uint id, long offset, ulong bytes, __fp_refusal refusal)
 {
+    const ulong size = refusal.size, start = refusal.start, readable = refusal.readable;
+    const uint state = refusal.state & ~IS_REFUSED;
+    const int dimension = refusal.dimension;
     uint problem = state & IS_ASKEW ? PROBLEM_MISALIGNED : PROBLEM_READ_ONLY, member_bytes = 0, traits = 0;
     long first = offset, last = offset + bytes - 1;
     if (state & IS_EXPIRED) {
         problem = PROBLEM_EXPIRED;
     } else if (dimension < 0 || (dimension && __fp_inside(offset, bytes, size))) {
         problem = PROBLEM_FIRST_DIMENSION + (dimension < 0 ? -dimension : dimension) - 1;
-        first = last = index;
+        first = last = refusal.index;
     } else if (!__fp_inside(offset - start, bytes, readable)) {
         const bool by_member = readable != size;
         const long end = readable;
@@ -79,15 +82,26 @@ OUTLINE void __fp_explain(CONTEXT, uint site, uint id, ulong size, ulong start, 
 }
 #endif
 
+#if FULL
+OUTLINE bool __fp_touch(CONTEXT, uint number, uint id, ulong offset, ulong bytes, const __private void *value);
+#endif
+
 // `dimension` is 0, or 1 + the position of a subscript that left its declared extent with `index`.
 // It is negated where that says more than a place outside the whole object would.
 INLINE void __fp_fault(CONTEXT, uint site, __fp_object object, long offset, ulong bytes, uint askew,
                        int dimension, long index)
 {
 #if EXPLAIN
-    const uint state =
-        (askew ? IS_ASKEW : 0) | (object.skew == 128 ? IS_EXPIRED : 0) | (object.writable ? IS_WRITABLE : 0);
-    __fp_explain(c, site, object.id, object.size, object.start, object.readable, state, offset, bytes, dimension, index);
+    const uint state = IS_REFUSED | (askew ? IS_ASKEW : 0) | (object.skew == 128 ? IS_EXPIRED : 0) |
+                       (object.writable ? IS_WRITABLE : 0);
+    const __fp_refusal refusal = {object.size, object.start, object.readable, index, dimension, state};
+#if FULL
+    // PoCL inlines whatever is small, even if asked not to, which doubles a build's time. This is large.
+    c->refusal = refusal;
+    __fp_touch(c, site, object.id, offset, bytes, 0);
+#else
+    __fp_explain(c, site, object.id, offset, bytes, refusal);
+#endif
 #else
     c->flags = FLAG_FAULTED;
 #endif

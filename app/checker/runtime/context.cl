@@ -41,6 +41,14 @@ typedef struct {
     uint count_low, count_high, member_bytes, traits;
 } __fp_record;
 
+// What it takes, beside an access's offset and size, to say why it was refused.
+typedef struct {
+    ulong size, start, readable;
+    long index;
+    int dimension;
+    uint state;
+} __fp_refusal;
+
 typedef struct {
     __global __fp_record *records;
     __private __fp_object *objects;
@@ -63,6 +71,7 @@ typedef struct {
     // Who this is and when, for global memory and for local.
     ulong stamp[2];
     uint epoch_shift, group_shift, slot_number, copies;
+    __fp_refusal refusal;
 #endif
 } __fp_context;
 

@@ -138,6 +138,11 @@ INLINE void __fp_touch_shared(CONTEXT, uint number, uint id, ulong offset, ulong
 // `value` is what a plain store stores, or null. Says whether the access may go ahead.
 OUTLINE bool __fp_touch(CONTEXT, uint number, uint id, ulong offset, ulong bytes, const __private void *value)
 {
+    if (c->refusal.state) {
+        __fp_explain(c, number, id, offset, bytes, c->refusal);
+        c->refusal.state = 0;
+        return false;
+    }
     __global __fp_site *site = c->ledger->sites + number;
     __global __fp_layout *layout = c->ledger->layouts + id;
     const uint storage = layout->storage;
