@@ -1,0 +1,42 @@
+"""Runs kernels as they were written, with nothing of Fencepost's between them and the driver."""
+
+import multiprocessing
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+
+
+def process(device):
+    """A process of its own, since a driver reads its environment once, and may crash."""
+    # PoCL's default method miscompiles valid kernels with a conditional barrier.
+    environment = {**device.environment, "POCL_WORK_GROUP_METHOD": "cbs", "PYOPENCL_NO_CACHE": "1"}
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _enter, (environment,))
+
+
+def _enter(environment):
+    os.environ.update(environment)
+
+
+def run(device_name, program, kernels):
+    """For each kernel, its buffers afterwards."""
+    import pyopencl as cl
+
+    devices = (device for platform in cl.get_platforms() for device in platform.get_devices())
+    context = cl.Context([next(device for device in devices if device.name.strip() == device_name)])
+    queue, built = cl.CommandQueue(context), cl.Program(context, program.source).build(["-cl-std=CL1.2", "-w"])
+    entry, results = cl.Kernel(built, "generated"), []
+    for kernel in kernels:
+        arguments = program.arguments(kernel)
+        memory = {
+            name: cl.LocalMemory(each.words.nbytes)
+            if each.role == "local"
+            else cl.Buffer(context, cl.mem_flags.COPY_HOST_PTR, hostbuf=each.words)
+            for name, each in arguments.items()
+        }
+        entry.set_args(*memory.values(), np.int32(kernel.number))
+        cl.enqueue_nd_range_kernel(queue, entry, kernel.global_size, kernel.local_size)
+        results.append({name: each.words.copy() for name, each in arguments.items() if each.role != "local"})
+        for name, words in results[-1].items():
+            cl.enqueue_copy(queue, words, memory[name])
+    return results

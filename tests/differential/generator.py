@@ -1,0 +1,39 @@
+"""Seeded batches of kernels, every other one with a planted fault."""
+
+import random
+
+from tests.differential import steps
+from tests.differential.kernel import Kernel
+from tests.differential.steps import STEPS, Fault
+
+BATCH = 16
+FAULTS = sorted({Fault(steps.UNWRITTEN, None), *(fault for faults in STEPS.values() for fault in faults)}, key=str)
+BOUNDS_KINDS = (steps.READ, steps.WRITE, steps.MISALIGNED, steps.INPUT, steps.DIVERGENCE)
+# Faults of `bounds` and races each cost a program one more build, and a divergent barrier changes how all of it is
+# rewritten. So a batch has the faults of one family, and the batches of a round have every fault between them.
+_FAMILIES = [
+    [fault for fault in FAULTS if fault.kind in (steps.READ, steps.WRITE, steps.INPUT)],
+    [fault for fault in FAULTS if fault.kind in (steps.UNSET, steps.UNWRITTEN, steps.UNWAITED, steps.RACE)],
+    [fault for fault in FAULTS if fault.kind in (steps.MISALIGNED, steps.DIVERGENCE)],
+]
+_GROUPS = [(4,), (6,), (8,), (16,), (2, 2), (4, 2), (3, 4), (4, 4)]
+ROUND = BATCH * len(_FAMILIES)
+
+
+def _kernel(seed, number, local_size, fault):
+    k = Kernel(seed, number, local_size)
+    k.fault, result = fault, k.argument("out", k.items)
+    plan = [(step, Fault(None, None)) for step in k.chance.choices(list(STEPS), k=k.chance.randint(1, 2))]
+    if able := [step for step, faults in STEPS.items() if fault in faults]:
+        plan[k.chance.randrange(len(plan))] = (k.chance.choice(able), fault)
+    for step, planted in plan:
+        step(k, *planted)
+    steps.finish(k, fault and fault.kind, result)
+    return k
+
+
+def batch(seed, number):
+    """Its kernels have one size of work-group, since PoCL compiles a program again for each."""
+    chance, family = random.Random(f"{seed}/batch {number}"), _FAMILIES[number % len(_FAMILIES)]
+    local_size, faults = chance.choice(_GROUPS), family + chance.choices(family, k=BATCH // 2 - len(family))
+    return [_kernel(seed, number * BATCH + at, local_size, faults[at // 2] if at % 2 else None) for at in range(BATCH)]

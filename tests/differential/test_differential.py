@@ -1,0 +1,100 @@
+"""Generated kernels under Fencepost, under Oclgrind and as they were written.
+
+DIFFERENTIAL_KERNELS and DIFFERENTIAL_SEED set the size and the seed of a run.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+from tests import tools
+from tests.differential import differences, direct, generator, oclgrind, steps
+from tests.differential.kernel import Program
+
+KERNELS = int(os.environ.get("DIFFERENTIAL_KERNELS", generator.ROUND))
+SEED = os.environ.get("DIFFERENTIAL_SEED", "0")
+# Each run with checks off takes a new worker and a new build.
+BATCHES_PER_RUN_WITH_CHECKS_OFF = 10
+# The optimiser doubles a build's time, so only the first of every few rounds has it.
+ROUNDS_PER_OPTIMISED_ROUND = 3
+
+
+@pytest.fixture(scope="module")
+def under_oclgrind(tmp_path_factory):
+    tool, folder = tools.oclgrind(), tmp_path_factory.mktemp("oclgrind")
+    return lambda program, kernel: oclgrind.run(tool, folder, program, kernel)
+
+
+@pytest.fixture(scope="module")
+def as_written(service):
+    device = service.devices.pick(None).info
+    with direct.process(device) as process:
+        yield lambda kernels: process.submit(direct.run, device.name, Program(kernels), kernels).result()
+
+
+def launch(run_kernel, program, kernel, checks, options=()):
+    args = [{"name": "which", "value": kernel.number}]
+    for name, each in program.arguments(kernel).items():
+        values = {"shape": [each.words.size]} if each.role == "output" else {"data": each.words.tolist()}
+        buffer = {"role": each.role, "dtype": "uint32", **values}
+        args.append({"name": name, **({"local_bytes": each.words.nbytes} if each.role == "local" else buffer)})
+    sizes = {"global_size": kernel.global_size, "local_size": list(kernel.local_size)}
+    return run_kernel(program.source, *args, **sizes, checks=checks, options=list(options))
+
+
+def misjudgements(program, kernel, diagnostics):
+    """The planted fault must be found on its own lines, and nothing else may be."""
+    kind, space = kernel.fault or (None, None)
+    if diagnostics.checks == "bounds" and kind not in generator.BOUNDS_KINDS:
+        kind = None
+    findings = [finding for finding in diagnostics.findings if finding.kind != "oversized_buffer"]
+    lines = {place.line for finding in findings for place in (finding, finding.other) if place}
+    right = (
+        diagnostics.status == ("faults" if kind else "clean")
+        and not diagnostics.not_checked
+        and {finding.kind for finding in findings} == {kind} - {None}
+        and (kind in (None, steps.UNWRITTEN) or lines == program.planted_lines(kernel))
+        and (kind != steps.UNWRITTEN or [finding.buffer for finding in findings] == ["out0"])
+        and (space is None or all(finding.address_space == space for finding in findings))
+    )
+    told = [(finding.kind, finding.source_line, finding.message) for finding in findings]
+    return [] if right else [f"{diagnostics.checks} gives {diagnostics.status}: {told} {diagnostics.not_checked}"]
+
+
+def different_outputs(kernel, expected, outputs_by_source):
+    return [
+        f"{name} differs under {source}"
+        for source, outputs in outputs_by_source.items()
+        for name, each in kernel.arguments.items()
+        if each.role in ("output", "inout")
+        and not np.array_equal(each.meant(name, outputs[name]), each.meant(name, expected[name]))
+    ]
+
+
+@pytest.mark.parametrize("batch", range(-(-KERNELS // generator.BATCH)))
+def test_fencepost_agrees_with_oclgrind_and_with_the_kernel_as_written(run_kernel, under_oclgrind, as_written, batch):
+    kernels = generator.batch(SEED, batch)
+    program, clean = Program(kernels), [kernel for kernel in kernels if not kernel.fault]
+    expected, failures = dict(zip(clean, as_written(clean), strict=True)), []
+    optimised = kernels[0].number // generator.ROUND % ROUNDS_PER_OPTIMISED_ROUND == 0
+    for kernel in kernels:
+        alone = Program([kernel])
+        report = under_oclgrind(alone, kernel)
+        kind = kernel.fault and kernel.fault.kind
+        wrong = differences.disagreements(kind, alone, alone.planted_lines(kernel), report.lines)
+        wrong += [report.log] * bool(wrong)
+        outputs = {"Oclgrind": report.outputs}
+        for checks in ("full", "bounds"):
+            outcome = launch(run_kernel, program, kernel, checks, [] if optimised else ["-cl-opt-disable"])
+            wrong += misjudgements(program, kernel, outcome.diagnostics)
+            outputs[checks] = outcome.outputs
+        if kernel is clean[0] and batch % BATCHES_PER_RUN_WITH_CHECKS_OFF == 0:
+            outputs["off"] = launch(run_kernel, alone, kernel, "off").outputs
+        if not kernel.fault:
+            wrong += different_outputs(kernel, expected[kernel], outputs)
+        if wrong:
+            title = f"kernel {kernel.number}, {kernel.fault}, range {kernel.global_size} / {kernel.local_size}"
+            failures.append("\n".join([title, *wrong, alone.source]))
+    if failures:
+        pytest.fail("\n".join(failures), pytrace=False)
