@@ -32,6 +32,8 @@ _ATOMIC_STORE = re.compile(r"atomic_(?:flag_clear|store)(?:_explicit)?")
 EXCHANGE = re.compile(r"atom(?:ic)?_xchg|atomic_exchange(?:_explicit)?")
 IMAGE_ACCESS = re.compile(r"(?:read|write)_image(?:f|h|i|ui)")
 BARRIERS = ("barrier", "work_group_barrier")
+SUB_GROUP_BARRIER = "sub_group_barrier"
+CONVERTS_SPACE = ("to_global", "to_local", "to_private")
 # They return one result and store another.
 SECOND_RESULT = {"fract": 1, "frexp": 1, "lgamma_r": 1, "modf": 1, "sincos": 1, "remquo": 2}
 ASYNC_COPIES = ("async_work_group_copy", "async_work_group_strided_copy")
@@ -43,6 +45,7 @@ _CONVERSION = re.compile(r"%[-+ #0-9.]*(?:v[0-9]+)?[hl]*(.)")
 _ESCAPED_PERCENT = re.compile(r"\\(?:x0*25|0?45)")
 _SAME_IN_GROUP = re.compile(
     r"get_(?:group_id|num_groups|(?:enqueued_)?local_size|global_size|global_offset|work_dim|image_\w+)"
+    r"|get_(?:(?:enqueued_)?num_sub_groups|max_sub_group_size)"
     r"|work_group_(?:all|any|broadcast|reduce_\w+)"
 )
 _OWN_TO_ITEM = re.compile(r"(?:get|atom|atomic|read|write|reserve|clock|sub_group|work_group|intel|amd|arm)_\w+|printf")

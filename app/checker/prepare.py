@@ -9,6 +9,7 @@ from functools import cached_property, lru_cache, partial
 
 from app.checker import builtins, hygiene, records, uniformity
 from app.checker.dialect import Dialect
+from app.checker.frontend import extensions
 from app.checker.frontend import source as frontend
 from app.checker.frontend.unit import select
 from app.checker.preprocessor.tokens import Location, build_problem, split_lines
@@ -112,7 +113,7 @@ class Prepared:
             "IMAGES": any(each.type.is_image for each in variables) or "__fp_sampler" in checked.text,
             "LOCAL_MEMORY": checked.full and (unit.has_local_memory or self.has_copies),
             "PRIVATE_MEMORY": table.private_words > 0,
-            "SUB_GROUPS": unit.calls("sub_group_barrier"),
+            "SUB_GROUPS": unit.calls(builtins.SUB_GROUP_BARRIER),
         }
         sizes = {
             "IDS": table.next_id,
@@ -138,11 +139,12 @@ class Prepared:
     def refusal(self, log: str) -> Refusal:
         """A driver's build log for the unchecked text, on the caller's own lines."""
         text, problems = self.text(Variant.FIRST), []
+        advice = extensions.advice(self.unit.tokens, self.dialect)
         for line in log.splitlines():
             match = _DRIVER_ERROR.search(line) if "error: " in line and self.instrumented is None else None
             if match and (at := rewrite.locate(self.unit, text, int(match[1]))):
-                problems.append(build_problem(match[2], at))
-        message = f"the driver could not build {self.name}: {log.strip()[:2000]}"
+                problems.append(build_problem(match[2] + advice, at))
+        message = f"the driver could not build {self.name}: {log.strip()[:2000]}{advice}"
         return Refusal(problems or [Problem(code="build_failed", loc=("source",), message=message)])
 
 

@@ -37,6 +37,8 @@ class Problem(IntEnum):
 class Trait(IntFlag):
     # An access began inside its object and ended outside.
     HANGS_OVER = 1
+    # The two sides of a race were in different groups.
+    ACROSS_GROUPS = 2
 
 
 class Flag(IntFlag):
@@ -45,6 +47,7 @@ class Flag(IntFlag):
     RACED = 4
     OUT_OF_EPOCHS = 8
     OUT_OF_COPIES = 16
+    SUB_GROUPS = 32
 
 
 @dataclass(frozen=True)

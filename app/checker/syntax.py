@@ -217,6 +217,21 @@ class Unit:
         nodes = (node for function in self.reached for node in function.body.walk())
         return {node.word for node in nodes if node.kind is Kind.CALL and node.function is None}
 
+    @cached_property
+    def discarded(self) -> set[Node]:
+        """The expressions whose value is plainly not used."""
+        found: set[Node] = set()
+        for function in self.reached:
+            for node in function.body.walk():
+                found.update(child.written.bare for child in _statements(node))
+            found -= {part for node in function.body.walk() if node.kind is Kind.STATEMENTS for part in _result(node)}
+        return found
+
+    @cached_property
+    def used_results(self) -> set[Function]:
+        nodes = (node for function in self.reached for node in function.body.walk())
+        return {node.function for node in nodes if node.function is not None and node not in self.discarded}
+
     def calls(self, *names: str) -> bool:
         return not self.built_ins.isdisjoint(names)
 
@@ -239,3 +254,20 @@ class Unit:
                 if node.kind is Kind.DECLARATION:
                     sizes[node.type.space] += node.type.size
         return sizes
+
+
+def _statements(node: Node) -> list[Node]:
+    match node.kind:
+        case Kind.BLOCK | Kind.LABEL:
+            return node.children
+        case Kind.IF | Kind.SWITCH:
+            return node.children[1:]
+        case Kind.LOOP:
+            return [node.children[0], *node.children[2:]]
+        case Kind.CAST if node.type.form == "void":
+            return node.children
+    return []
+
+
+def _result(statement_expression: Node) -> list[Node]:
+    return [last.written.bare for last in statement_expression.children[0].children[-1:]]

@@ -240,3 +240,23 @@ def test_random_programs_have_exactly_the_races_of_the_definition(run_kernel):
             )
         seen.add((diagnostics.status, bool(found)))
     assert seen == {("clean", False), ("clean", True), ("faults", True)}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("missing barrier", "barrier(CLK_LOCAL_MEM_FENCE)"),
+        ("local fence for global memory", "barrier(CLK_GLOBAL_MEM_FENCE)"),
+        ("a barrier orders only its group", "across work-groups"),
+        ("update", "use an atomic"),
+        ("the wrong event", "wait_group_events"),
+    ],
+)
+def test_the_hint_says_what_could_order_a_race(run_kernel, name, words):
+    assert words in launch(run_kernel, RACES[name][0], 1).diagnostics.findings[0].hint
+
+
+def test_a_race_in_more_places_than_one_run_can_trace_keeps_its_whole_range(run_kernel):
+    diagnostics = launch(run_kernel, "g[id] = 1;\nout[id] = g[id ^ 1];", 0, groups=2**18).diagnostics
+    (finding,) = diagnostics.findings
+    assert (finding.first_index, finding.last_index, diagnostics.not_checked) == (0, 2**21 - 1, [])

@@ -108,3 +108,20 @@ def test_what_may_have_been_written_unseen_is_not_called_unwritten(run_kernel):
     out = {"name": "out", "role": "output", "dtype": "int32", "shape": [1]}
     diagnostics = run_kernel(source, out, checks="full").diagnostics
     assert (diagnostics.status, diagnostics.findings) == ("incomplete", [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "member"), [("int", "1", ""), ("int2", "1", ".x"), ("Padded", "(Padded){0, 1}", ".b")]
+)
+def test_a_function_that_ends_without_its_result_gives_an_unwritten_zero(run_kernel, kind, value, member):
+    source = f"""typedef struct {{ char a; int b; }} Padded;
+{kind} pick(int bad) {{ if (!bad) return {value};
+}}
+int only_called(global int *out) {{ out[1] = 1; }}
+kernel void k(global int *out, int bad) {{ only_called(out); out[0] = 5 + pick(bad){member}; }}"""
+    out = {"name": "out", "role": "output", "dtype": "int32", "shape": [2]}
+    good, bad = (run_kernel(source, out, {"name": "bad", "value": bad}, checks="full") for bad in (0, 1))
+    assert (good.diagnostics.status, good.outputs["out"][0], bad.outputs["out"][0]) == ("clean", 6, 5)
+    assert [(f.kind, f.buffer, f.line) for f in bad.diagnostics.findings] == [
+        ("uninitialized_read", "the result of pick", 3)
+    ]

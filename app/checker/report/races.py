@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from app.checker.preprocessor.tokens import Location
-from app.checker.records import Problem, Record
+from app.checker.records import Problem, Record, Trait
 from app.checker.report.scene import Scene, Target
 from app.checker.report.words import listed, plural, span
 from app.checker.sites import Access
@@ -70,9 +70,10 @@ def _finding(scene: Scene, memory: str, group: list[Record]) -> Finding:
     harmful = [record for record in group if record.problem != Problem.SAME_STORE]
     group = harmful or group
     # Another line says more than this one racing with itself.
-    group.sort(key=lambda record: (len({side.at for side in _sides(scene, record)}) == 1, _sides(scene, record)[1].at))
-    lead, target = group[0], scene.target(group[0])
-    own, other = _sides(scene, lead)
+    pairs = [_sides(scene, record) for record in group]
+    own, other = min(pairs, key=lambda pair: (pair[0].at == pair[1].at, pair[1].at, pair))
+    chosen = [record for record, pair in zip(group, pairs, strict=True) if pair == [own, other]]
+    lead, target = min(chosen, key=lambda record: record.rival is None), scene.target(group[0])
     first, last = target.reached(min(record.first for record in group), max(record.last for record in group))
     items: list[WorkItem | None] = [
         scene.work_item(lead.racer),
@@ -81,7 +82,7 @@ def _finding(scene: Scene, memory: str, group: list[Record]) -> Finding:
     if _side(scene, lead.site) != own:
         items = [items[1] or (None if own.access & Access.COPY else items[0]), items[0] if items[1] else None]
 
-    rivals = list(dict.fromkeys(_spell(_sides(scene, record)[1], own) for record in group))
+    rivals = list(dict.fromkeys(_spell(side, own) for side in [other, *sorted(pair[1] for pair in pairs)]))
     rivals[_MOST_NAMED:] = [plural(len(rivals) - _MOST_NAMED, "other")] if len(rivals) > _MOST_NAMED else []
     where = f"{memory} ({plural(target.elements, target.element_name)}): {span('element', first, last)}"
     message = f"this {own.noun} on line {own.at.line} races with {listed(rivals)}, in {where}"
@@ -100,7 +101,7 @@ def _finding(scene: Scene, memory: str, group: list[Record]) -> Finding:
         work_item=items[0] or scene.work_item(lead.racer),
         other=OtherAccess(access="read" if other.only_reads else "write", **scene.place(other.at), work_item=items[1]),
         message=message if harmful else f"{message}; all store the same value",
-        hint=_hint(lead, own, other, target) if harmful else None,
+        hint=_hint(chosen, own, other, target) if harmful else None,
     )
 
 
@@ -111,11 +112,14 @@ def _spell(side: _Side, own: _Side) -> str:
     return f"the {side.noun} on line {side.at.line}{file}"
 
 
-def _hint(lead: Record, own: _Side, other: _Side, target: Target) -> str | None:
-    if lead.problem == Problem.RACE_WITH_COPY:
-        return "the copy had not been waited for: is a wait_group_events missing before this?"
+def _hint(pair: list[Record], own: _Side, other: _Side, target: Target) -> str | None:
+    """`pair` are the records of these two sides."""
+    if any(record.problem == Problem.RACE_WITH_COPY for record in pair):
+        return "the copy had not been waited for: is a wait_group_events missing?"
     if own == other and own.noun == "update":
         return "several work-items update one element: use an atomic, or a reduction"
-    if own.at != other.at and target.space == "local":
-        return "is a barrier(CLK_LOCAL_MEM_FENCE) missing between them?"
-    return None
+    if own.noun.startswith("atomic") and other.noun == "read" and own.at.file == other.at.file and other.at < own.at:
+        return "if that read is the first guess of a compare-exchange loop, make it atomic too, or ignore this"
+    if any(Trait.ACROSS_GROUPS in record.traits for record in pair):
+        return "they meet across work-groups, which no barrier orders"
+    return None if own == other else f"is a barrier(CLK_{target.space.upper()}_MEM_FENCE) missing between them?"

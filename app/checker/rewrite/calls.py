@@ -29,8 +29,11 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
         return Traced(groups.barrier(evaluator, node))
     if builtins.IMAGE_ACCESS.fullmatch(name) and (checked := images.access(evaluator, node)):
         return Traced(checked)
-    if scope.full and name == "sub_group_barrier":
-        scope.give_up_on(node, "races within a sub-group were not looked for, since this barrier may order them")
+    if scope.full and name == builtins.SUB_GROUP_BARRIER:
+        return Traced(groups.sub_group_barrier(evaluator, node))
+    if name in builtins.CONVERTS_SPACE and len(node.children) == 1:
+        traced = evaluator.traced(node.children[0])
+        return Traced(scope.text.splice(node, [(node.children[0], traced.text)]), traced.origin)
     effects = builtins.effects(name)
     if effects and pointers == [node.children[effect.pointer] for effect in effects]:
         return Traced(_guarded(evaluator, node, effects))
@@ -98,7 +101,7 @@ def _helper(evaluator: Evaluator, node: Node) -> Traced:
 
 def _guarded(evaluator: Evaluator, node: Node, effects: list[Effect]) -> str:
     scope = evaluator.scope
-    if node in scope.discarded and builtins.EXCHANGE.fullmatch(node.word):
+    if node in scope.unit.discarded and builtins.EXCHANGE.fullmatch(node.word):
         effects = [replace(effect, mode="write") for effect in effects]
     arguments = Arguments(evaluator, node, effects)
     stored = _stored(arguments)

@@ -151,11 +151,9 @@ class Expressions:
         if operand.type.form == "array" and wanted.form != "array":
             lvalue = self._address(operand)
             return Traced(self._around(node, lvalue.text), lvalue.origin)
-        if wanted.form == "void":
-            self.scope.discarded.add(operand.written.bare)
-            # The usual way to say that a variable is unused.
-            if (variable := operand.written.bare.variable) is not None and variable.automatic:
-                return Traced("((void)0)")
+        # The usual way to say that a variable is unused.
+        if wanted.form == "void" and (variable := operand.written.bare.variable) is not None and variable.automatic:
+            return Traced("((void)0)")
         traced = self.traced(operand)
         text = self._around(node, traced.text)
         if wanted.form != "pointer":

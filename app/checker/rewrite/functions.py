@@ -2,15 +2,14 @@
 
 from collections.abc import Collection
 
-from app.checker import builtins, hygiene
-from app.checker.rewrite import images, unwritten
+from app.checker import hygiene
+from app.checker.rewrite import entry, images, unwritten
 from app.checker.rewrite.expressions import Expressions
 from app.checker.rewrite.scope import NO_ORIGIN, Scope, block
-from app.checker.sites import NOTHING, MemoryObject
+from app.checker.sites import Site
 from app.checker.syntax import Function, Kind, Node, Uncheckable, Variable
 
 _STATEMENTS = (Kind.BLOCK, Kind.IF, Kind.LOOP, Kind.SWITCH, Kind.LABEL, Kind.JUMP, Kind.EMPTY)
-_BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
 
 
 class FunctionRewriter:
@@ -34,7 +33,6 @@ class FunctionRewriter:
         self._own_objects = f"{own_ids[0]}, {len(own_ids)}" if own_ids else None
         self._lane_masks = unwritten.start_function(scope, self._nodes)
         self._loop_starts = {node.children[0] for node in self._nodes if node.kind is Kind.LOOP}
-        self._last_statements = {node.children[0].children[-1] for node in self._nodes if _has_value(node)}
 
     def _carriers(self, variables: list[Variable]) -> list[Variable]:
         """The variables that have a companion: pointers, images, samplers, and integers that are given an address."""
@@ -58,70 +56,36 @@ class FunctionRewriter:
         return [variable for variable in plain if variable in carriers or variable in addresses]
 
     def body(self) -> str:
-        entry = self._enter_kernel() if self._is_entry else self._enter_helper()
+        scope = self._scope
+        if self._is_entry:
+            start = entry.of_kernel(scope, self._read_only, self._wipe)
+        else:
+            start = entry.of_helper(scope, self._function)
         statements = self._contents()
         origins = [f"__fp_object {origin} = {NO_ORIGIN};" for origin in self._scope.origins]
-        return " ".join(["{", *origins, *entry, *self._lane_masks, statements, self._last_words(), "}\n"])
+        return " ".join(["{", *origins, *start, *self._lane_masks, statements, self._last_words(), "}\n"])
 
     def _contents(self) -> str:
         return self._statement(self._function.body)[1:-1]
 
     def _last_words(self) -> str:
-        return self._leave()
+        body = self._function.body
+        returned = bool(body.children) and body.children[-1].kind is Kind.RETURN
+        return "" if returned else self._leave() + self._no_result(body.last)
 
-    def _receive(self, parameter: Variable, origin: str) -> str:
-        scope = self._scope
-        if parameter in scope.companions:
-            return f"{scope.companions[parameter]} = {origin};"
-        # Its address is taken, so it is kept like any other pointer in memory. The casts get past a `const`.
-        packed = scope.packed(self._function.body, parameter.name, origin, parameter.type)
-        return f"*(__typeof__(((void)0, {parameter.name})) __private *)(size_t)&{parameter.name} = {packed};"
-
-    def _enter_helper(self) -> list[str]:
-        pointers = [parameter for parameter in self._function.parameters if parameter.type.has_origin]
-        return [self._receive(parameter, f"__fp_passed[{slot}]") for slot, parameter in enumerate(pointers, start=1)]
-
-    def _enter_kernel(self) -> list[str]:
-        scope = self._scope
-        statements = [
-            "__fp_object __fp_objects[__fp_OBJECTS];",
-            "__fp_context __fp_state = {(__global __fp_record *)__fp_records, __fp_objects, __fp_zero, 0};",
-            "__private __fp_context *const __fp_c = &__fp_state;",
-            "__fp_start(__fp_c);",
-            "__fp_start_table(__fp_c);",
-        ]
-        if scope.predicated or scope.unit.calls(*builtins.ASYNC_COPIES, builtins.WAIT):
-            statements += ["__local ulong __fp_tally;", "__fp_c->tally = &__fp_tally;"]
-        if scope.full:
-            statements += [
-                "ulong __fp_written[__fp_PRIVATE_WORDS];",
-                "__fp_open(__fp_c, __fp_books, __fp_cells, __fp_rows, __fp_written);",
-            ]
-        wipes = []
-        for position, parameter in enumerate(self._function.parameters):
-            if parameter.type.is_image or parameter.type.is_sampler:
-                image = MemoryObject(parameter.name, "global", parameter.type, None)
-                object_id = scope.table.add_object(image) if parameter.type.is_image else NOTHING
-                statements.append(
-                    self._receive(parameter, f"__fp_describe(0, __fp_size{position}, 0, {object_id}, 128)")
-                )
-            if parameter.type.form != "pointer":
-                continue
-            target, size, origin = parameter.type.target, f"__fp_size{position}", scope.name("f")
-            object_id = scope.table.add_object(MemoryObject(parameter.name, target.space, target.innermost, None))
-            writable = "0" if parameter.name in self._read_only else size
-            # A buffer starts on a 128-byte boundary; local memory only as its type demands.
-            alignment = "128" if target.space != "local" else f"__alignof__(*{parameter.name})" if target.size else "1"
-            base = scope.address(parameter.name, target.space)
-            statements += [
-                f"const __fp_object {origin} = __fp_describe({base}, {size}, {writable}, {object_id}, {alignment});",
-                f"__fp_register(__fp_c, {origin});",
-            ]
-            if target.space == "local" and self._wipe:
-                wipes.append(f"__fp_wipe((__local void *){parameter.name}, {size});")
-                statements.append(wipes[-1])
-            statements.append(self._receive(parameter, origin))
-        return [*statements, _BARRIER] if wipes else statements
+    def _no_result(self, token: int) -> str:
+        """Where a function ends without its result, the compiler may assume anything, even of a check."""
+        scope, function = self._scope, self._function
+        if function.returns.form in ("void", "opaque"):
+            return "return;" if function.returns.form == "void" else ""
+        note = ""
+        if scope.full and function in scope.unit.used_results:
+            site = Site(scope.unit.tokens[token].at, "read", "private", f"the result of {function.name}", 1)
+            note = f"__fp_note_unwritten(__fp_c, {scope.table.add_site(site)}, 0, 0);"
+        if function.returns.form != "record":
+            return f"{note} return 0;"
+        call = f"{function.name}({', '.join(['0', '0', *(parameter.name for parameter in function.parameters)])})"
+        return f"{note} return (__typeof__({call})){{}};"
 
     def _leave(self) -> str:
         if self._is_entry:
@@ -133,7 +97,6 @@ class FunctionRewriter:
     def _statement(self, node: Node) -> str:
         text = self._scope.text
         if node.kind in _STATEMENTS:
-            self._scope.discarded.update(_bodies(node) - self._last_statements)
             return text.splice(node, [(child, self._statement(child)) for child in node.children if child.last >= 0])
         if node.kind is Kind.DECLARATIONS:
             return self._declarations(node)
@@ -147,7 +110,7 @@ class FunctionRewriter:
         scope, leave = self._scope, self._leave()
         if not node.children or self._function.returns.form == "void":
             done = [f"{self._expressions.value(value)};" for value in node.children]
-            return f"do {{ {' '.join(done)} {leave} return; }} while (0)" if leave or done else "return"
+            return f"do {{ {' '.join(done)} {leave} {self._no_result(node.first)} }} while (0)"
         (value,) = node.children
         traced, result = self._expressions.traced(value), scope.name("r")
         if traced.is_null:
@@ -175,7 +138,7 @@ class FunctionRewriter:
                 replaced += self._private(declaration, variable, before, after)
         if node in self._loop_starts and any([*before, *after]):
             raise Uncheckable("an array, struct or sampler that is declared in a loop's head", scope.unit.at(node))
-        barrier = [_BARRIER] if any(statement.startswith("__fp_wipe") for statement in after) else []
+        barrier = [entry.BARRIER] if any(statement.startswith("__fp_wipe") for statement in after) else []
         return " ".join([*before, scope.text.splice(node, replaced), *after, *barrier])
 
     def _private(self, node: Node, variable: Variable, before: list[str], after: list[str]) -> list[tuple[Node, str]]:
@@ -235,19 +198,4 @@ def _mentions_address(value: Node, addresses: set[Variable]) -> bool:
         node.variable in addresses
         or (node.kind is Kind.CAST and node.type.form == "integer" and node.children[0].type.form == "pointer")
         for node in value.walk()
-    )
-
-
-def _has_value(node: Node) -> bool:
-    return node.kind is Kind.STATEMENTS and bool(node.children[0].children)
-
-
-def _bodies(node: Node) -> set[Node]:
-    """The children of a statement that are statements themselves, and not conditions."""
-    return set(
-        node.children
-        if node.kind is Kind.BLOCK
-        else node.children[-1:]
-        if node.kind is not Kind.IF
-        else node.children[1:]
     )

@@ -33,6 +33,14 @@ def barrier(evaluator: Evaluator, node: Node) -> str:
     return block(*statements)
 
 
+def sub_group_barrier(evaluator: Evaluator, node: Node) -> str:
+    """For `full`."""
+    flags, (given, *rest) = evaluator.scope.name("w"), node.children
+    texts = [(given, f"{flags} | {_FENCES}"), *((argument, evaluator.value(argument)) for argument in rest)]
+    passed = f"{evaluator.scope.text.splice(node, texts)}; __fp_advance_sub_group(__fp_c, {flags});"
+    return block(f"const uint {flags} = {evaluator.value(given)};", passed)
+
+
 def async_copy(evaluator: Evaluator, node: Node) -> str:
     """A bad source gives zeros, and a bad target nothing."""
     scope, arguments = evaluator.scope, Arguments(evaluator, node)

@@ -80,15 +80,14 @@ def instrument(
                 text.replace(index, index, "__fp_event")
     synchronising = synchronising_nodes(unit) if predicated else set()
     places = itertools.count(1)
+    inline = not full and not (dialect.fragile_barriers and unit.synchronises)
     _drop_attributes(unit, text, range(len(unit.tokens)), ("const", "pure"))
     sizes = [f"const ulong __fp_size{i}" for i, p in enumerate(unit.kernel.parameters) if p.type.has_origin]
     _extend_kernel(unit, text, [*_MARK_PARAMETERS, *_CHECK_PARAMETERS, *_SHADOW_PARAMETERS * full, *sizes])
     for function in unit.reached:
         _keep_calls_well_formed(unit, text, function)
         if function is not unit.kernel:
-            _extend_helper(
-                unit, text, function, inline=not full and not (dialect.fragile_barriers and unit.synchronises)
-            )
+            _extend_helper(unit, text, function, inline)
 
     bodies, unwiped = [], _has_mutable_globals(scope)
     for function in unit.reached:

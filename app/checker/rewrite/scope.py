@@ -40,8 +40,6 @@ class Scope:
     needs_objects: bool = False
     # Whether some access may go unseen, so that nothing can be said to be unwritten.
     blind: bool = False
-    # Calls whose result is not used.
-    discarded: set[Node] = field(default_factory=set)
     # Of the function being rewritten: its `__fp_object` variables, and whose companion each is.
     origins: list[str] = field(default_factory=list)
     companions: dict[Variable, str] = field(default_factory=dict)

@@ -112,7 +112,9 @@ INLINE void __fp_open(CONTEXT, __global ulong *ledger, __global ulong *cells, __
     const ulong groups = (ulong)get_num_groups(0) * get_num_groups(1) * get_num_groups(2);
     const ulong group = get_group_id(0) + get_num_groups(0) * (get_group_id(1) + get_num_groups(1) * (ulong)get_group_id(2));
 #if SUB_GROUPS
-    const ulong item = get_sub_group_id();
+    // There are no epochs for a part of a group, so each sub-group of several counts as one work-item.
+    const ulong item = get_num_sub_groups() == 1 ? __fp_place_in_group() : get_sub_group_id();
+    c->flags |= get_num_sub_groups() == 1 ? 0 : FLAG_SUB_GROUPS;
 #else
     const ulong item = __fp_place_in_group();
 #endif
@@ -141,3 +143,10 @@ INLINE void __fp_advance(CONTEXT, uint flags)
     if (c->stamp[0] >> c->group_shift != group || c->stamp[1] >> c->group_shift != group)
         c->flags |= FLAG_OUT_OF_EPOCHS;
 }
+
+#if SUB_GROUPS
+INLINE void __fp_advance_sub_group(CONTEXT, uint flags)
+{
+    __fp_advance(c, get_num_sub_groups() == 1 ? flags : 0);
+}
+#endif

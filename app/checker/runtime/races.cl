@@ -11,10 +11,12 @@
 #if TRACE || COPIES
 // `rival` is a stamp, or 0.
 OUTLINE void __fp_note_race(CONTEXT, uint site, uint other, uint id, uint problem, ulong offset, ulong rival,
-                            bool counts)
+                            uint traits, bool counts)
 {
     volatile __global __fp_record *record =
         __fp_count(c, (other + 1ul) << 32 | __fp_key(site, id, problem), offset, offset, counts);
+    if (record && ~record->traits & traits)
+        atomic_or(&record->traits, traits);
     if (!record || record->racer || atom_cmpxchg(&record->racer, 0, c->item + 1))
         return;
     const ulong group = (rival & (~0ul >> c->ledger->launch_bits)) >> c->group_shift;
@@ -75,7 +77,8 @@ OUTLINE bool __fp_trace(CONTEXT, uint number, uint id, ulong offset, ulong key, 
                           (uint)other[clash] == value;
         const bool is_known = (word ^ stamp) >> STAMP_SHIFT && word >> NOW & KINDS;
         __fp_note_race(c, number, ledger->sites[column].of_column, id, same ? PROBLEM_SAME_STORE : PROBLEM_RACE,
-                       offset, is_known ? word : 0, counts && !races);
+                       offset, is_known ? word : 0, clash == __fp_ACROSS_GROUPS ? TRAIT_ACROSS_GROUPS : 0,
+                       counts && !races);
         races = true;
     }
     if (races && !c->rows[ledger->keys + row])
@@ -130,7 +133,7 @@ OUTLINE void __fp_compare_with_copies(CONTEXT, uint site, uint id, ulong offset,
         const ulong along = cell - copy->first, stride = copy->stride ? copy->stride : ~0ul;
         if (cell >= copy->first && along / stride < copy->count && along % stride < copy->width &&
             c->ledger->sites[copy->site].access & conflicts)
-            __fp_note_race(c, site, copy->site, id, PROBLEM_RACE_WITH_COPY, offset, 0, counts);
+            __fp_note_race(c, site, copy->site, id, PROBLEM_RACE_WITH_COPY, offset, 0, 0, counts);
     }
 }
 #endif

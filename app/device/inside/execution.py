@@ -23,6 +23,7 @@ _LIMITS = {
     Flag.OUT_OF_RECORDS: f"more than {records.CAPACITY} places were at fault; not all are listed",
     Flag.OUT_OF_EPOCHS: "a group passed more barriers than the shadow can count, so races were not judged",
     Flag.OUT_OF_COPIES: "a group had more async copies under way than can be listed; the rest were not followed",
+    Flag.SUB_GROUPS: "races within a sub-group were not looked for, since sub_group_barrier may order them",
 }
 
 

@@ -37,19 +37,22 @@ class Tracer:
         keys = np.concatenate([global_keys, local_keys]).astype(np.uint64)
         runs = min(ceil_div(keys.size * (self._row_words + 2), _ROWS_WORDS), keys.size)
         execution.build(Variant.TRACE)
-        traced = again = 0
+        bounds = np.cumsum([0, *(each.size for each in (*in_global, *in_local))])
+        ends = np.unique(np.clip(np.concatenate([bounds, bounds - 1]), 0, keys.size - 1))
+        traced, came_again = 0, np.zeros(keys.size, bool)
         for run in range(min(runs, _MOST_RUNS)):
             # Each run takes an even sample, and the first has both ends, for the finding's indices.
-            share = np.union1d(keys[run::runs], [] if run else _ends([*in_global, *in_local])).astype(np.uint64)
-            came_again = self._run(share, int(np.isin(share, global_keys).sum()))
-            own = np.isin(share, keys[run::runs])
-            traced, again = traced + int(own.sum()), again + int(came_again[own].sum())
+            share = np.arange(run, keys.size, runs)
+            if not run:
+                share = np.sort(np.concatenate([share, ends[ends % runs != 0]]))
+            came_again[share] |= self._run(keys[share], int(np.searchsorted(share, global_keys.size)))
+            traced += len(range(run, keys.size, runs))
         kernel = execution.steps[0].prepared
         harmful = any(record.problem == Problem.RACE for found in self._found for record in found)
         if traced < keys.size:
             reason = f"{keys.size:,} places in memory have a race, and the lines were traced for {traced:,} of them"
             execution.done.not_checked.append(kernel.note(reason))
-        elif again < traced and not harmful:
+        elif not (harmful or came_again.all()):
             reason = "a race was seen in one run but not in the next, from the same inputs, so its lines are not known"
             execution.done.not_checked.append(kernel.note(reason))
         return self._found
@@ -77,10 +80,6 @@ class Tracer:
             came_again |= marks != 0
         execution.discard(rows)
         return came_again
-
-
-def _ends(keys: Sequence[Array]) -> Array:
-    return np.array([end for each in keys if each.size for end in (each[0], each[-1])], np.uint64)
 
 
 def _give_columns(table: SiteTable, ledger: Ledger) -> None:

@@ -9,7 +9,7 @@ import pyopencl as cl
 from app.checker import padding
 from app.checker.ledger import WORD_BYTES, Cell, Ledger, Owner, Region, ShadowPlan, Watched, outside_view
 from app.checker.prepare import Variant
-from app.checker.records import Flag, Mark, Problem, Record
+from app.checker.records import Flag, Mark, Problem, Record, Trait
 from app.checker.report import findings, hints
 from app.checker.report.coverage import Usage
 from app.checker.sites import FIRST_OBJECT
@@ -137,7 +137,7 @@ class Watcher:
         # A kernel whose accesses inside a buffer were refused has not shown how much it needs.
         # Of an op, that is no caller's concern.
         astray = any(finding.kind in _REFUSED for finding in done.findings) or any(
-            record.traits for each in seen for record in each.records
+            Trait.HANGS_OVER in record.traits for each in seen for record in each.records
         )
         sized = not (execution.job.plan.trusted or astray)
         for buffer in self._buffers:

@@ -1,0 +1,67 @@
+"""What a function does before its own statements: it learns where its parameters point."""
+
+from collections.abc import Collection
+
+from app.checker import builtins
+from app.checker.rewrite.scope import Scope
+from app.checker.sites import NOTHING, MemoryObject
+from app.checker.syntax import Function, Variable
+
+BARRIER = "barrier(CLK_LOCAL_MEM_FENCE);"
+
+
+def _receive(scope: Scope, function: Function, parameter: Variable, origin: str) -> str:
+    if parameter in scope.companions:
+        return f"{scope.companions[parameter]} = {origin};"
+    # Its address is taken, so it is kept like any other pointer in memory. The casts get past a `const`.
+    packed = scope.packed(function.body, parameter.name, origin, parameter.type)
+    return f"*(__typeof__(((void)0, {parameter.name})) __private *)(size_t)&{parameter.name} = {packed};"
+
+
+def of_helper(scope: Scope, function: Function) -> list[str]:
+    parameters = [parameter for parameter in function.parameters if parameter.type.has_origin]
+    return [_receive(scope, function, each, f"__fp_passed[{slot}]") for slot, each in enumerate(parameters, start=1)]
+
+
+def _context(scope: Scope) -> list[str]:
+    statements = [
+        "__fp_object __fp_objects[__fp_OBJECTS];",
+        "__fp_context __fp_state = {(__global __fp_record *)__fp_records, __fp_objects, __fp_zero, 0};",
+        "__private __fp_context *const __fp_c = &__fp_state;",
+        "__fp_start(__fp_c);",
+        "__fp_start_table(__fp_c);",
+    ]
+    if scope.predicated or scope.unit.calls(*builtins.ASYNC_COPIES, builtins.WAIT):
+        statements += ["__local ulong __fp_tally;", "__fp_c->tally = &__fp_tally;"]
+    if scope.full:
+        statements += [
+            "ulong __fp_written[__fp_PRIVATE_WORDS];",
+            "__fp_open(__fp_c, __fp_books, __fp_cells, __fp_rows, __fp_written);",
+        ]
+    return statements
+
+
+def of_kernel(scope: Scope, read_only: Collection[str], wipe: bool) -> list[str]:
+    kernel, statements, wiped = scope.unit.kernel, _context(scope), False
+    for position, parameter in enumerate(kernel.parameters):
+        kind, name, size = parameter.type, parameter.name, f"__fp_size{position}"
+        if kind.is_image or kind.is_sampler:
+            object_id = scope.table.add_object(MemoryObject(name, "global", kind, None)) if kind.is_image else NOTHING
+            statements.append(_receive(scope, kernel, parameter, f"__fp_describe(0, {size}, 0, {object_id}, 128)"))
+        if kind.form != "pointer":
+            continue
+        target, origin = kind.target, scope.name("f")
+        object_id = scope.table.add_object(MemoryObject(name, target.space, target.innermost, None))
+        writable = "0" if name in read_only else size
+        # A buffer starts on a 128-byte boundary; local memory only as its type demands.
+        alignment = "128" if target.space != "local" else f"__alignof__(*{name})" if target.size else "1"
+        base = scope.address(name, target.space)
+        statements += [
+            f"const __fp_object {origin} = __fp_describe({base}, {size}, {writable}, {object_id}, {alignment});",
+            f"__fp_register(__fp_c, {origin});",
+        ]
+        if target.space == "local" and wipe:
+            statements.append(f"__fp_wipe((__local void *){name}, {size});")
+            wiped = True
+        statements.append(_receive(scope, kernel, parameter, origin))
+    return [*statements, BARRIER] if wiped else statements

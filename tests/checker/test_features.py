@@ -1,0 +1,87 @@
+"""Optional features are checked where the device has them, and named in the refusal where it does not."""
+
+import pytest
+
+from schemas.errors import Refusal
+
+THREE = ["-cl-std=CL3.0"]
+SUB_GROUPS = "#pragma OPENCL EXTENSION cl_khr_subgroups : enable\n"
+
+# What stands above the kernel, its body, the options, what the device may lack, and the sum of `y`.
+FEATURES = {
+    "double": (
+        "#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
+        "double v[2] = {0.5, 1}; y[i] = 2 * v[n];",
+        [],
+        "cl_khr_fp64",
+        16,
+    ),
+    "half": (
+        "#pragma OPENCL EXTENSION cl_khr_fp16 : enable",
+        "half v[2] = {0, 1}; y[i] = v[n] * (half)2;",
+        [],
+        "cl_khr_fp16",
+        16,
+    ),
+    "sub-group reduction": (
+        SUB_GROUPS,
+        "int v[2] = {0, 1}; y[i] = sub_group_reduce_add(v[n]) / get_sub_group_size();",
+        *(THREE, "cl_khr_subgroups", 8),
+    ),
+    "work-group reduction": (
+        "",
+        "int v[2] = {0, 1}; y[i] = work_group_reduce_add(v[n]);",
+        THREE,
+        "__opencl_c_work_group",
+        64,
+    ),
+    "work_group_barrier": (
+        "",
+        "local int t[8]; t[i] = i; work_group_barrier(CLK_LOCAL_MEM_FENCE); int v[2] = {0, 1}; y[i] = t[7 - i] * v[n];",
+        *(THREE, "nothing", 28),
+    ),
+    "generic pointers": (
+        "int get(const int *p, int at) { return p[at]; }",
+        "local int t[16]; int v[2] = {0, 1}; t[2 * i + 1] = 2; y[i] = 0; y[i] = get(v, n) + get(t + 2 * i, 1) + get(y, i);",
+        *(THREE, "__opencl_c_generic_address_space", 24),
+    ),
+    "atomics with an order": (
+        "#define RELAXED memory_order_relaxed, memory_scope_work_group",
+        "local atomic_int t; int v[2] = {0, 1}; if (!i) atomic_init(&t, 0); barrier(CLK_LOCAL_MEM_FENCE);"
+        "atomic_fetch_add_explicit(&t, v[n], RELAXED); atomic_load_explicit(&t, RELAXED); barrier(CLK_LOCAL_MEM_FENCE);"
+        "y[i] = atomic_load_explicit(&t, RELAXED);",
+        *(THREE, "nothing", 64),
+    ),
+}
+
+
+def launch(run_kernel, above, body, options, n):
+    source = f"{above}\nkernel void k(global int *y, int n) {{ const int i = get_global_id(0); {body} }}"
+    y = {"name": "y", "role": "output", "dtype": "int32", "shape": [8]}
+    return run_kernel(
+        source, y, {"name": "n", "value": n}, global_size=[8], local_size=[8], options=options, checks="full"
+    )
+
+
+@pytest.mark.parametrize("name", FEATURES)
+def test_a_feature_is_checked_or_its_lack_is_named(run_kernel, name):
+    above, body, options, lacked, total = FEATURES[name]
+    try:
+        good = launch(run_kernel, above, body, options, 1)
+    except Refusal as refusal:
+        assert (refusal.code, lacked in str(refusal)) == ("build_failed", True), refusal
+        return
+    assert (good.diagnostics.status, good.diagnostics.not_checked, good.outputs["y"].sum()) == ("clean", [], total)
+    (finding,) = launch(run_kernel, above, body, options, 2).diagnostics.findings
+    assert (finding.kind, finding.buffer, finding.count) == ("out_of_bounds_read", "v", 8)
+
+
+def test_the_barrier_of_a_groups_only_sub_group_orders_it(run_kernel):
+    body = "local int t[8]; t[i] = i; sub_group_barrier(n ? CLK_LOCAL_MEM_FENCE : 0); y[i] = t[7 - i];"
+    try:
+        fenced = launch(run_kernel, SUB_GROUPS, body, THREE, 1)
+    except Refusal as refusal:
+        assert "cl_khr_subgroups" in str(refusal)
+        return
+    assert (fenced.diagnostics.status, fenced.outputs["y"].tolist()) == ("clean", [7, 6, 5, 4, 3, 2, 1, 0])
+    assert [f.kind for f in launch(run_kernel, SUB_GROUPS, body, THREE, 0).diagnostics.findings] == ["data_race"]
