@@ -42,7 +42,8 @@ FEATURES = {
     ),
     "generic pointers": (
         "int get(const int *p, int at) { return p[at]; }",
-        "local int t[16]; int v[2] = {0, 1}; t[2 * i + 1] = 2; y[i] = 0; y[i] = get(v, n) + get(t + 2 * i, 1) + get(y, i);",
+        "local int t[16]; int v[2] = {0, 1}; t[2 * i + 1] = 2; y[i] = 0;"
+        "to_global((int *)y)[i] = get(v, n) + get(t + 2 * i, 1) + get(y, i);",
         *(THREE, "__opencl_c_generic_address_space", 24),
     ),
     "atomics with an order": (

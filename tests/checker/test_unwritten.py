@@ -15,6 +15,7 @@ FILLED = "Padded p; p.a = 1; p.c[0] = p.c[1] = p.c[2] = 2; if (!bad) p.b = 3;"
 READS = {
     "accumulator": ("int sum; if (!bad) sum = 0; for (int i = 0; i < 3; i++) sum += i; *out = sum;", "sum", 1, 0, 0),
     "loop counter": ("*out = 0; for (int i; bad ? i++ < 0 : (i = 0);) *out = 1;", "i", 1, 0, 0),
+    "array in a loop's head": ("for (int a[2], i = 0; i < 1; i++) a[bad] = 1, *out = a[0];", "a", 1, 0, 0),
     "own initialiser": ("int x = bad ? x : 1; *out = x;", "x", 1, 0, 0),
     "each turn of a loop": ("for (int i = 0; i < 3; i++) { int x; if (!i || !bad) x = i; *out = x; }", "x", 2, 0, 0),
     "jump past an initialiser": ("if (bad) goto use; int x = 1; use: *out = x;", "x", 1, 0, 0),

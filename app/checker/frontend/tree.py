@@ -11,7 +11,7 @@ from clang import cindex
 from clang.cindex import CursorKind as C
 from clang.cindex import TypeKind
 
-from app.checker import hygiene
+from app.checker import builtins, hygiene
 from app.checker.frontend import libclang
 from app.checker.frontend.samplers import Samplers
 from app.checker.frontend.source import Source
@@ -95,7 +95,10 @@ class TreeBuilder:
         lib.clang_getInstantiationLocation(lib.clang_getRangeStart(extent), None, None, None, ctypes.byref(offset))
         first = self._source.token_at(offset.value)
         lib.clang_getInstantiationLocation(lib.clang_getRangeEnd(extent), None, None, None, ctypes.byref(offset))
-        return first, max(first, self._source.token_at(offset.value - 1))
+        last = max(first, self._source.token_at(offset.value - 1))
+        # Clang starts the range of such a call, and of what begins with it, at its argument.
+        converts = first > 1 and self._tokens[first - 2].text in builtins.CONVERTS_SPACE
+        return first - 2 if converts and last >= hygiene.closing(self._tokens, first - 1) else first, last
 
     def variable(self, cursor: Any) -> Variable:
         key = identity(cursor)

@@ -32,7 +32,8 @@ class FunctionRewriter:
         own_ids = [scope.id_of(variable) for variable in variables if variable.automatic and variable.addressed]
         self._own_objects = f"{own_ids[0]}, {len(own_ids)}" if own_ids else None
         self._lane_masks = unwritten.start_function(scope, self._nodes)
-        self._loop_starts = {node.children[0] for node in self._nodes if node.kind is Kind.LOOP}
+        # Declarations that have become several statements.
+        self._compound: set[Node] = set()
 
     def _carriers(self, variables: list[Variable]) -> list[Variable]:
         """The variables that have a companion: pointers, images, samplers, and integers that are given an address."""
@@ -97,7 +98,12 @@ class FunctionRewriter:
     def _statement(self, node: Node) -> str:
         text = self._scope.text
         if node.kind in _STATEMENTS:
-            return text.splice(node, [(child, self._statement(child)) for child in node.children if child.last >= 0])
+            parts = [(child, self._statement(child)) for child in node.children if child.last >= 0]
+            if node.kind is Kind.LOOP and (start := node.children[0]) in self._compound:
+                moved = f"{{ {parts[0][1]} {text.splice(node, [(start, ';'), *parts[1:]])}; }}"
+                # A statement's range leaves out the semicolon that may follow it.
+                return moved if self._scope.unit.tokens[node.last].text in (";", "}") else f"do {moved} while (0)"
+            return text.splice(node, parts)
         if node.kind is Kind.DECLARATIONS:
             return self._declarations(node)
         if node.kind is Kind.RETURN:
@@ -136,8 +142,8 @@ class FunctionRewriter:
                     after.append(f"{scope.companions[variable]} = {images.origin(scope, declaration.children[0])};")
             elif variable.automatic:
                 replaced += self._private(declaration, variable, before, after)
-        if node in self._loop_starts and any([*before, *after]):
-            raise Uncheckable("an array, struct or sampler that is declared in a loop's head", scope.unit.at(node))
+        if any([*before, *after]):
+            self._compound.add(node)
         barrier = [entry.BARRIER] if any(statement.startswith("__fp_wipe") for statement in after) else []
         return " ".join([*before, scope.text.splice(node, replaced), *after, *barrier])
 

@@ -46,7 +46,7 @@ class Runner:
                 else:
                     _run_unwatched(execution)
                 execution.download()
-            done.not_checked += notes
+            done.not_checked = list(dict.fromkeys([*done.not_checked, *notes]))
         done.build_ms = self._programs.take_build_ms()
         return done
 

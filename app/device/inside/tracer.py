@@ -40,7 +40,7 @@ class Tracer:
         bounds = np.cumsum([0, *(each.size for each in (*in_global, *in_local))])
         ends = np.unique(np.clip(np.concatenate([bounds, bounds - 1]), 0, keys.size - 1))
         traced, came_again = 0, np.zeros(keys.size, bool)
-        for run in range(min(runs, _MOST_RUNS)):
+        for run in range(runs if runs <= _MOST_RUNS else 1):
             # Each run takes an even sample, and the first has both ends, for the finding's indices.
             share = np.arange(run, keys.size, runs)
             if not run:
