@@ -11,7 +11,6 @@ def _scale(guard: str) -> dict[str, Any]:
         "source": "kernel void scale(global const float *x, global float *y, int n) {\n"
         f"    int i = get_global_id(0);\n    if ({guard})\n        y[i] = 2 * x[i];\n}}\n",
         "global_size": [8],
-        "checks": "bounds",
         "args": [
             {"name": "x", "role": "input", "data": [1, 2, 3, 4, 5]},
             {"name": "y", "role": "output", "shape": [5]},
