@@ -5,21 +5,48 @@ import contextlib
 import pytest
 from hypothesis import HealthCheck, settings
 
-from app.device.pool import Devices
+from app.device.pool import Device, Devices
 from app.service.runs import Service
 from app.settings import Settings
 from kernels.registry import OPS
 from schemas.base import parse
 from schemas.kernel import KernelRequest
+from tests.audit.sent import Auditor
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
+_AUDITOR = Auditor()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    finally:
+        if violations := _AUDITOR.violations():
+            pytest.fail("\n".join(["The audit found accesses that are not checked:", *violations[:20]]), pytrace=False)
+
 
 @pytest.fixture(scope="session")
-def service():
+def auditor():
+    """From here on, it sees every job that a device of this process runs to its end."""
+    run = Device.run
+
+    def audited(device, job, *rest, **named):
+        result = run(device, job, *rest, **named)
+        _AUDITOR.submit(device.info, job, result.report)
+        return result
+
+    with pytest.MonkeyPatch.context() as patch, contextlib.closing(_AUDITOR):
+        patch.setattr(Device, "run", audited)
+        yield _AUDITOR
+
+
+@pytest.fixture(scope="session")
+def service(auditor):
     configuration = Settings()
     with contextlib.closing(Devices(configuration)) as devices:
         yield Service(devices, configuration)

@@ -1,0 +1,255 @@
+"""The audit: does every access in a final text depend on a check of that very access?
+
+It shares no code and no tree with the rewriter. Outside the run-time library's `__fp_` functions it establishes:
+
+- Each subscript of a declared array or of a vector is a constant in range, or has been compared, unsigned, with an
+  extent no greater than the declared one.
+- Each load, store, struct copy, atomic and memory built-in through a pointer runs only if `__fp_allows` has passed for
+  the same address and size, for a write if it is one, and with that pointer's alignment. An element of an async copy
+  has `__fp_allows_copy` and an index below the count. Addresses are compared as polynomials over variables that are
+  never assigned and whose address is never taken, so nothing can change between the check and the access.
+- Each image access runs only if a pixel check has passed for the same coordinates and that image's own extent.
+- At `full`, each access through a pointer, to global or local memory, or with a computed subscript, also runs only if
+  `__fp_touch` has passed for the same bytes of the same object.
+- Any other syntax, and any other built-in that takes a pointer or an image, is a violation.
+
+It does not establish that the run-time library is right, or is called rightly where it touches memory by itself
+(`__fp_wipe`, `__fp_clear`); that the object given to a check is the one that the pointer came from, or a sampler's mode
+its own; that a refusal is reported, or under the right site; that barriers are uniform or predicated; that reads of
+unwritten private variables are noticed; that `printf` has the arguments that its format needs; that no jump passes by
+an initialiser; or that the driver compiles the text as clang reads it, for a 64-bit device.
+"""
+
+import re
+from dataclasses import dataclass
+
+from clang.cindex import CursorKind, TypeKind
+
+from tests.audit.syntax import Text, Unreadable
+from tests.audit.terms import is_a, plus, times
+from tests.audit.walk import OWN, Walk
+
+_VECTOR = re.compile(r"v(load|store)(a?)(?:_half)?(\d*)(?:_rt.)?")
+_ATOMIC = re.compile(r"atom(ic)?_(?!work_item_fence)\w+")
+_SECOND_RESULT = ("fract", "frexp", "lgamma_r", "modf", "remquo", "sincos")
+_HARMLESS = re.compile(r"prefetch|get_fence|to_(global|local|private)|printf|get_image_\w+")
+_IMAGE = re.compile(r"(read|write)_image(f|h|i|ui)")
+_LIBRARY_STATE = (f"{OWN}c", f"{OWN}passed")
+
+
+@dataclass(frozen=True)
+class Excused:
+    """What a reply has owned up to in `not_checked`."""
+
+    built_ins: frozenset = frozenset()
+    program_scope_variables: bool = False
+
+
+NOTHING = Excused()
+
+
+@dataclass(frozen=True)
+class _Span:
+    """Bytes that are reached through a pointer."""
+
+    pointer: tuple
+    address: tuple
+    size: tuple | int
+    alignment: int
+    writes: bool
+
+
+def violations(source, standard, features, full, excused=NOTHING):
+    found = []
+    try:
+        for function in Text(source, standard, features).functions():
+            if not function.name.startswith(OWN):
+                found += [f"in {function.name}, {each}" for each in _function(Walk(function), full, excused)]
+    except Unreadable as error:
+        found.append(str(error))
+    return found
+
+
+def _function(walk, full, excused):
+    for access in walk.accesses:
+        if lacks := _Checks(walk.values, access.conditions, full, excused).lacked_by_access(access):
+            yield f"`{access.node}` lacks {lacks}"
+    for call in walk.calls:
+        if lacks := _Checks(walk.values, call.conditions, full, excused).lacked_by_call(call):
+            yield f"`{call.node}` lacks {lacks}"
+
+
+class _Checks:
+    """Those that have passed wherever one access runs. Each `lacked_by` method says what is missing, or gives None."""
+
+    def __init__(self, values, conditions, full, excused):
+        self._values, self._conditions, self._full, self._excused = values, conditions, full, excused
+        self._equal, self._constant = values.equal, values.constant
+
+    def _truths(self):
+        for condition in self._conditions:
+            if id(condition) not in self._values.skipped:
+                yield from self._values.truths(condition)
+
+    def _passed(self, name):
+        return [each[2:] for each in self._truths() if is_a(each, "call") and each[1] == OWN + name]
+
+    def _is_below(self, index, extent):
+        compared = [each[2] for each in self._truths() if is_a(each, "below") and self._equal(each[1], index)]
+        if not isinstance(extent, int):
+            return any(self._equal(limit, extent) for limit in compared)
+        limits = map(self._constant, [plus(index, 1), *compared])
+        return any(limit is not None and 0 < limit <= extent for limit in limits)
+
+    def _lacked_by_bounds(self, bounds):
+        return next((f"a comparison with {n}" for index, n in bounds if not self._is_below(index, n)), None)
+
+    def lacked_by_access(self, access):
+        place = access.place
+        if self._is_library_state(place):
+            return None
+        if lacks := self._lacked_by_bounds(place.bounds):
+            return lacks
+        origins, pointee = None, place.pointee
+        if pointee and not self._is_whole_variable(place.pointer, pointee.address, pointee.type.size):
+            span = _Span(place.pointer, place.address, place.type.size, pointee.type.alignment, access.writes)
+            if not (origins := self._allowing(span) + self._copying(span)):
+                return "a check of its address, size and alignment"
+        elif not self._is_watched(place):
+            return None
+        return self._lacked_by_shadow(origins, *self._named_bytes(place))
+
+    def _is_library_state(self, place):
+        return is_a(place.pointer, "variable") and place.pointer[1].name in _LIBRARY_STATE
+
+    def _is_whole_variable(self, pointer, address, size):
+        """The rewriter's own scratch values, parameters and literals, which it reaches by address."""
+        is_own = is_a(pointer, "variable") and pointer[1].name.startswith(f"{OWN}t")
+        given = self._values.initialiser(pointer) if is_own else pointer
+        if not is_a(given, "element") or (whole := given[2]).pointer is not None or whole.bounds:
+            return False
+        # A parameter that is written as an array is a pointer.
+        is_parameter = whole.variable and whole.variable.kind == CursorKind.PARM_DECL
+        room = 8 if is_parameter and whole.type.is_array else whole.type.size
+        return not self._is_shared(whole) and self._equal(address, pointer) and isinstance(size, int) and size <= room
+
+    def _is_shared(self, place):
+        space = place.variable and place.variable.space
+        return space == "local" or (space == "global" and not self._excused.program_scope_variables)
+
+    def _is_watched(self, place):
+        return self._is_shared(place) or any(self._constant(index) is None for index, _ in place.bounds)
+
+    def _named_bytes(self, place):
+        """The lanes of a vector that are named are all that the shadow may be told of."""
+        if place.lanes is None and place.lane_index is None:
+            return place.address, place.type.size
+        width, lanes = place.type.element.size, place.lanes or tuple(range(place.type.length))
+        if place.lane_index is None:
+            return plus(place.address, width * min(lanes)), width * (max(lanes) - min(lanes) + 1)
+        lane = place.lane_index
+        if lanes != tuple(range(len(lanes))):
+            digits = sum(each << 4 * at for at, each in enumerate(lanes))
+            lane = ("both", ("operation", ">>", digits, times(4, lane)), 15)
+        return plus(place.address, times(width, lane)), width
+
+    def _is_at(self, origin, offset, address):
+        return self._equal(plus(("member", origin, "base"), offset), address)
+
+    def _allowing(self, span):
+        """The objects whose checks cover the span."""
+        return [
+            origin
+            for origin, offset, size, askew, writes in self._passed("allows")
+            if self._is_at(origin, offset, span.address)
+            and self._equal(size, span.size)
+            and (self._constant(writes) or not span.writes)
+            and is_a(askew, "call")
+            and askew[1] == f"{OWN}askew"
+            and self._equal(askew[2], origin)
+            and self._is_at(origin, askew[3], span.pointer)
+            and self._constant(askew[4]) == span.alignment
+        ]
+
+    def _copying(self, span):
+        counters = [each[1] for each in self._truths() if is_a(each, "below")]
+        return [
+            origin
+            for _, _, origin, offset, count, stride, size, writes in self._passed("allows_copy")
+            for counter in counters
+            if self._is_below(counter, plus(count))
+            and self._is_at(origin, plus(offset, times(counter, stride, size)), span.address)
+            and self._equal(size, span.size)
+            and (self._constant(writes) or not span.writes)
+        ]
+
+    def _lacked_by_shadow(self, origins, address, size):
+        touched = not self._full or any(
+            is_a(number, "member")
+            and number[2] == "id"
+            and (origins is None or any(self._equal(number[1], origin) for origin in origins))
+            and self._is_at(number[1], offset, address)
+            and self._equal(length, size)
+            for _, _, number, offset, length, _ in self._passed("touch")
+        )
+        return None if touched else "a touch of its bytes"
+
+    def _lacked_by_span(self, span):
+        if self._is_whole_variable(span.pointer, span.address, span.size):
+            return None
+        if not (origins := self._allowing(span)):
+            return "a check of its address, size and alignment"
+        return self._lacked_by_shadow(origins, span.address, span.size)
+
+    def lacked_by_call(self, call):
+        name, terms = call.name, [term for term, _ in call.arguments]
+        if name == f"{OWN}wait":
+            return self._lacked_by_wait(*call.arguments[2:])
+        if name.startswith(OWN) or name in self._excused.built_ins or _HARMLESS.fullmatch(name):
+            return None
+        pointers = [(term, kind.element) for term, kind in call.arguments if kind.is_pointer or kind.is_array]
+        if match := _VECTOR.fullmatch(name):
+            ((pointer, element),), lanes = pointers, int(match[3] or 1)
+            stride = element.size * (4 if match[2] and lanes == 3 else lanes)
+            address, alignment = plus(pointer, times(terms[-2], stride)), stride if match[2] else element.size
+            return self._lacked_by_span(_Span(pointer, address, lanes * element.size, alignment, match[1] == "store"))
+        if _ATOMIC.fullmatch(name) or name in _SECOND_RESULT:
+            writes = not name.startswith("atomic_load")
+            return next(filter(None, (self._lacked_by_element(*each, writes) for each in pointers)), None)
+        if _IMAGE.fullmatch(name):
+            return self._lacked_by_pixel(call)
+        handles = any(kind.is_image or kind.kind == TypeKind.PIPE for _, kind in call.arguments)
+        return "a rule in the audit" if pointers or handles else None
+
+    def _lacked_by_element(self, pointer, element, writes):
+        """Where the pointer is spelled `&a[i][j]`, each subscript must be in its dimension too."""
+        spelled = self._values.initialiser(pointer)
+        subscripted = is_a(spelled, "element") and spelled[2].is_subscripted
+        lacks = self._lacked_by_bounds(spelled[2].bounds) if subscripted else None
+        return lacks or self._lacked_by_span(_Span(pointer, pointer, element.size, element.size, writes))
+
+    def _lacked_by_wait(self, counted, listed):
+        """The library reads the list of events, and is given a count of 0 where it may not."""
+        (count, _), (events, kind) = counted, listed
+        count = count[2] if is_a(count, "converted") else count
+        if not is_a(count, "choice") or count[3] != 0:
+            return "a count that depends on a check"
+        checks = _Checks(self._values, (*self._conditions, count[1]), self._full, self._excused)
+        sizes = (times(each, kind.element.size) for each in (count[2], ("converted", TypeKind.UINT, count[2])))
+        lacks = [checks._lacked_by_span(_Span(events, events, size, kind.element.size, False)) for size in sizes]
+        return lacks[0] if all(lacks) else None
+
+    def _lacked_by_pixel(self, call):
+        (image, kind), *rest = call.arguments
+        coordinates, lanes = next(each for each in rest if each[1].kind != TypeKind.OCLSAMPLER)
+        axes = ("width", "height", "depth")[: 3 if "3D" in kind.kind.name else 2]
+        extent = ("list", *[*(("call", f"get_image_{axis}", image) for axis in axes), 1, 1][:4])
+        is_float = lanes.is_vector and lanes.element.kind == TypeKind.FLOAT
+        check = "writes_pixel" if call.name.startswith("write") else "samples" if is_float else "reads_pixel"
+        passed = any(
+            self._equal(given, extent)
+            and is_a(at, "list")
+            and self._equal(at[1], ("lanes", coordinates, *range(len(axes))))
+            for _, _, _, given, at, _ in self._passed(check)
+        )
+        return None if passed else "a check of its coordinates"

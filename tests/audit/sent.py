@@ -1,0 +1,85 @@
+"""Audits each kernel that a test sends to a device, as that device's workers rewrite it."""
+
+import multiprocessing
+import os
+import re
+import sys
+import threading
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import cache
+
+from kernels.plan import BufferArgument
+
+_STACK_BYTES = 2**28
+
+
+class Auditor:
+    """It works in a process of its own, which may load a driver, while the test goes on."""
+
+    def __init__(self):
+        self._processes, self._audits, self._pending = {}, {}, set()
+
+    def submit(self, device, job, report):
+        for launch in job.plan.launches if job.checks != "off" else ():
+            inputs = frozenset(n for n, a in launch.arguments.items() if isinstance(a, BufferArgument) and a.read_only)
+            reasons = frozenset(each.reason for each in report.not_checked if launch.kernel in (None, each.kernel))
+            key = (launch.program, launch.kernel, inputs, job.checks, reasons)
+            if (device.id, key) not in self._audits:
+                self._audits[device.id, key] = self.process(device).submit(_deeply, _audit, device.index, *key)
+            self._pending.add(self._audits[device.id, key])
+
+    def process(self, device):
+        if device.id not in self._processes:
+            context = multiprocessing.get_context("spawn")
+            self._processes[device.id] = ProcessPoolExecutor(1, context, _enter, (device.environment,))
+        return self._processes[device.id]
+
+    def violations(self):
+        """In what was sent since the last call."""
+        pending, self._pending = self._pending, set()
+        return [violation for audit in pending for violation in audit.result()]
+
+    def close(self):
+        while self._processes:
+            self._processes.popitem()[1].shutdown(cancel_futures=True)
+
+
+def _enter(environment):
+    os.environ.update(environment, PYOPENCL_NO_CACHE="1")
+    sys.setrecursionlimit(200_000)
+    threading.stack_size(_STACK_BYTES)
+
+
+def _deeply(function, *arguments):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *arguments).result()
+
+
+@cache
+def _driver(index):
+    from app.device.inside.driver import Driver
+
+    return Driver(index)
+
+
+def dialect(index, options):
+    from schemas.build_options import read_options
+
+    return _driver(index).dialect(read_options(options))
+
+
+def _audit(index, program, kernel, inputs, checks, reasons):
+    """The reply, and not the checker's own state, says what was promised."""
+    from app.checker import prepare
+    from tests.audit import rules
+
+    if any(reason.startswith("no access was checked") for reason in reasons):
+        return []
+    full = checks == "full" and not any(reason.startswith("only the checks of bounds ran") for reason in reasons)
+    excused = rules.Excused(
+        frozenset(re.findall(r"does not know what (\w+) does with memory", "\n".join(reasons))),
+        any("is a program-scope variable" in reason for reason in reasons),
+    )
+    spoken = dialect(index, program.options)
+    text = prepare.check(prepare.parse(program, kernel, spoken), inputs, full).text(prepare.Variant.FIRST)
+    return rules.violations(text, spoken.standard, dict(spoken.macros), full, excused)
