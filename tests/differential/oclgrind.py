@@ -45,6 +45,7 @@ def run(tool, folder, program, kernel):
     (folder / "kernel.sim").write_text(_launch_file(program, kernel))
     # Its optimiser would remove some faults, and move others to other lines.
     options = ["--data-races", "--uninitialized", "--num-threads", "1", "--build-options", "-cl-opt-disable -w"]
+    options += ["--max-errors", "1000000"]
     done = subprocess.run(
         [tool.path, *options, "kernel.sim"],
         cwd=folder,
