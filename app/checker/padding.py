@@ -7,7 +7,9 @@ from schemas.values import Array
 
 
 def of_object(kind: Type) -> bytes:
-    """The bytes that some member lies in."""
+    """The bytes that some member lies in. It repeats along a buffer, unless the type ends in an open array."""
+    if kind.members and kind.members[-1][1].form == "array" and not kind.members[-1][1].length:
+        return b""
     return _pack(_valued(kind, in_every_member=False))
 
 
