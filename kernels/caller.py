@@ -22,12 +22,9 @@ def _scale(guard: str) -> dict[str, Any]:
 EXAMPLES = {"one past the end": _scale("i <= n"), "fixed": _scale("i < n")}
 
 
-def _argument(argument: Argument, request: KernelRequest) -> plan.Argument:
-    if argument.same_as is not None:
-        owner = next(other for other in request.args if other.name == argument.same_as)
-        return plan.BufferArgument(buffer=owner.name, read_only=(argument.role or owner.role) == "input")
+def _argument(argument: Argument) -> plan.Argument:
     if argument.role is not None:
-        return plan.BufferArgument(buffer=argument.name, read_only=argument.role == "input")
+        return plan.BufferArgument(buffer=argument.same_as or argument.name, role=argument.role, view=argument.view)
     if argument.null:
         return plan.NullArgument()
     if argument.sampler is not None:
@@ -49,7 +46,7 @@ def plan_kernel(request: KernelRequest) -> plan.Plan:
         global_size=tuple(request.global_size),
         local_size=tuple(request.local_size) if request.local_size else None,
         global_offset=tuple(request.global_offset) if request.global_offset else None,
-        arguments={argument.name: _argument(argument, request) for argument in request.args},
+        arguments={argument.name: _argument(argument) for argument in request.args},
     )
     written = {each.buffer for each in _writable(launch).values()}
     buffers = tuple(
@@ -58,7 +55,7 @@ def plan_kernel(request: KernelRequest) -> plan.Plan:
             argument,
             "inout" if argument.role == "input" and argument.name in written else argument.role,
             ("args", position),
-        ).model_copy(update={"view": argument.view, "image": argument.image})
+        ).model_copy(update={"image": argument.image})
         for position, argument in enumerate(request.args)
         if argument.role is not None and argument.same_as is None
     )

@@ -39,7 +39,6 @@ class Buffer(TensorSpec, frozen=True):
     name: str
     role: Role
     loc: Loc = ()
-    view: View | None = None
     image: Image | None = None
     values: Tensor | None = Field(None, exclude=True, description="None for zeros. Crosses by shared memory.")
 
@@ -56,7 +55,13 @@ class Buffer(TensorSpec, frozen=True):
 class BufferArgument(BaseModel, frozen=True):
     kind: Literal["buffer"] = "buffer"
     buffer: str
-    read_only: bool = False
+    # These are the parameter's own, since one buffer may be given to several.
+    role: Role
+    view: View | None = None
+
+    @property
+    def read_only(self) -> bool:
+        return self.role == "input"
 
 
 class NullArgument(BaseModel, frozen=True):
@@ -111,7 +116,7 @@ class Plan(BaseModel, frozen=True):
 def bind(*buffers: Buffer, **scalars: float) -> dict[str, Argument]:
     """Arguments for a kernel whose pointer parameters are named after their buffers."""
     by_name: dict[str, Argument] = {
-        buffer.name: BufferArgument(buffer=buffer.name, read_only=buffer.role == "input") for buffer in buffers
+        buffer.name: BufferArgument(buffer=buffer.name, role=buffer.role) for buffer in buffers
     }
     return by_name | {name: ScalarArgument(value=value) for name, value in scalars.items()}
 

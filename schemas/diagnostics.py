@@ -22,6 +22,7 @@ Kind = Literal[
     "reference_mismatch",
 ]
 Value = int | float | str
+MOST_OTHERS = 16
 
 
 class WorkItem(BaseModel):
@@ -71,6 +72,7 @@ class Finding(BaseModel):
     worst: WorstElement | None = None
     ranges: list[tuple[int, int]] | None = Field(None, description="The first runs of unwritten elements, inclusive.")
     other: OtherAccess | None = Field(None, description="In a race: the access that this one races with.")
+    others: list[OtherAccess] | None = Field(None, description="Where it races with several: the first 16 more.")
     message: str
     hint: str | None = None
     reason: str | None = Field(None, description="Why it is ignored.")

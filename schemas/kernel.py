@@ -44,7 +44,7 @@ class Argument(Tensor):
         None, description="A scalar, or a list for a vector. `dtype` may be left to the signature."
     )
     local_bytes: int | None = Field(None, ge=1, description="The size of a `__local` pointer's memory.")
-    same_as: str | None = Field(None, description="Another argument's buffer, by default with its role.")
+    same_as: str | None = Field(None, description="Another argument's buffer, by default with its role and view.")
     null: Literal[True] | None = Field(None, description="A null pointer.")
     sampler: Sampler | None = None
     image: Image | None = Field(None, description="Passes the buffer as an image.")
@@ -76,7 +76,7 @@ class Argument(Tensor):
         given = [key for key in type(self).model_fields if getattr(self, key) is not None]
         given = [key for key in given if key in self.model_fields_set and key != "name"]
         if self.same_as is not None:
-            self._allow(given, "another argument's buffer", "same_as", "role")
+            self._allow(given, "another argument's buffer", "same_as", "role", "view", "expect", "rtol", "atol")
         elif self.null:
             self._allow(given, "a null pointer", "null")
         elif self.sampler is not None:
@@ -103,6 +103,12 @@ class Argument(Tensor):
                 f"{self.name} needs a role (input, output or inout) if it is a buffer, "
                 "a value if it is a scalar, or one of local_bytes, same_as, null and sampler"
             )
+
+    def share(self, owner: "Argument") -> None:
+        self.dtype, self.shape = owner.dtype, owner.shape
+        self.role, self.view = self.role or owner.role, self.view or owner.view
+        self._check_layout()
+        self._check_expect()
 
     def _allow(self, given: list[str], kind: str, *keys: str) -> None:
         if extra := [key for key in given if key not in keys]:
@@ -176,20 +182,39 @@ class KernelRequest(RunOptions, KernelSource):
                 raise reject(f"args has {count} arguments named {name!r}", "argument_mismatch")
         return self
 
+    @model_validator(mode="before")
+    @classmethod
+    def _expect_shared_dtype(cls, body: Any) -> Any:
+        """What an alias expects has the dtype of the buffer that it shares, unless it says otherwise."""
+        arguments = body.get("args") if isinstance(body, dict) else None
+        if not isinstance(arguments, list) or not all(isinstance(each, dict) for each in arguments):
+            return body
+
+        def typed(alias: dict[str, Any]) -> dict[str, Any]:
+            owners = [each for each in arguments if "dtype" in each and each.get("name") == alias.get("same_as", ...)]
+            if not owners or not isinstance(expect := alias.get("expect"), dict) or "file" in expect:
+                return alias
+            return alias | {"expect": {"dtype": owners[0]["dtype"]} | expect}
+
+        return body | {"args": [typed(each) for each in arguments]}
+
     @model_validator(mode="after")
-    def _expected_buffers_are_read_back(self) -> Self:
-        written = {each.same_as for each in self.args if each.role not in (None, "input")}
-        for each in self.args:
-            if each.expect is not None and each.role == "input" and each.name not in written:
-                raise reject(f"{each.name} has expect, but an input is never read back; make it inout")
+    def _share_buffers(self) -> Self:
+        owners = {each.name: each for each in self.args if each.role and each.same_as is None and each.image is None}
+        for argument in self.args:
+            if argument.same_as is None:
+                continue
+            if argument.same_as not in owners:
+                advice = suggestion(argument.same_as, owners) if owners else "there is none"
+                message = f"{argument.name} is the same as {argument.same_as!r}, which is not a buffer; {advice}"
+                raise reject(message, "argument_mismatch")
+            argument.share(owners[argument.same_as])
         return self
 
     @model_validator(mode="after")
-    def _aliases_name_buffers(self) -> Self:
-        buffers = [each.name for each in self.args if each.role and each.same_as is None and each.image is None]
-        for argument in self.args:
-            if argument.same_as is not None and argument.same_as not in buffers:
-                advice = suggestion(argument.same_as, buffers) if buffers else "there is none"
-                message = f"{argument.name} is the same as {argument.same_as!r}, which is not a buffer; {advice}"
-                raise reject(message, "argument_mismatch")
+    def _expected_buffers_are_read_back(self) -> Self:
+        written = {each.same_as or each.name for each in self.args if each.role not in (None, "input")}
+        for each in self.args:
+            if each.expect is not None and (each.same_as or each.name) not in written:
+                raise reject(f"{each.name} has expect, but an input is never read back; make it inout")
         return self

@@ -5,7 +5,7 @@ from typing import Literal
 from pydantic import Field
 
 from schemas.base import Strict
-from schemas.diagnostics import Checks, Finding, Kind
+from schemas.diagnostics import MOST_OTHERS, Checks, Finding, Kind, OtherAccess
 
 Returns = Literal["data", "base64", "summary"]
 
@@ -15,12 +15,25 @@ class Ignore(Strict):
 
     kind: Kind
     buffer: str | None = None
+    file: str | None = Field(None, description="`source`, or a header's name.")
     line: int | None = Field(None, ge=1)
     reason: str = Field(min_length=1)
 
-    def matches(self, finding: Finding) -> bool:
-        lines = (None, finding.line, finding.other and finding.other.line)
-        return self.kind == finding.kind and self.buffer in (None, finding.buffer) and self.line in lines
+    def covers(self, finding: Finding, place: Finding | OtherAccess) -> bool:
+        names = self.kind == finding.kind and self.buffer in (None, finding.buffer)
+        return names and self.file in (None, place.file) and self.line in (None, place.line)
+
+
+def ignoring(rules: list[Ignore], finding: Finding) -> Ignore | None:
+    """A race is ignored by its own line, or by all the lines that it races with."""
+
+    def first(place: Finding | OtherAccess) -> Ignore | None:
+        return next((rule for rule in rules if rule.covers(finding, place)), None)
+
+    others = finding.others or []
+    if (own := first(finding)) or finding.other is None or len(others) == MOST_OTHERS:
+        return own
+    return first(finding.other) if all(map(first, others)) else None
 
 
 class RunOptions(Strict):

@@ -39,6 +39,12 @@ class View(Strict):
             message = f"{name}'s view {spell_shape(self.shape)} overlaps itself more than 16 times over"
             raise reject(message, "shape_mismatch")
 
+    def mask(self, elements: int) -> Array:
+        """Whether each element of the buffer is in the view."""
+        inside = np.zeros(elements, bool)
+        self.of(inside, broadcast=False)[...] = True
+        return inside
+
     def of(self, buffer: Array, broadcast: bool = True) -> Array:
         """Shares the buffer's memory. Without `broadcast`, an axis of stride 0 has one element."""
         if 0 in self.shape:

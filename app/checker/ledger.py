@@ -1,6 +1,6 @@
 """Lays out a plan's shadow memory, and the table that tells a kernel where it is. `cells.cl` is the other half.
 
-cells:  each buffer's | for each launch, one for each granule of local memory, to mark races in | the slots
+cells:  each buffer's | each view's | for each launch, one for each granule of local memory, to mark races in | slots
 slot:   how many work-items use it | how many copies are listed | the list | a group's local memory
 """
 
@@ -15,7 +15,6 @@ from app.checker import padding
 from app.checker.sites import FIRST_OBJECT, SiteTable
 from app.checker.syntax import Type
 from kernels.plan import Buffer, BufferArgument, Launch, LocalArgument, ceil_div
-from schemas.values import Array
 
 WORD_BYTES = 8
 PIXEL_BYTES = 4
@@ -37,9 +36,9 @@ _HEADER = np.dtype(
 )
 _LAYOUT = np.dtype(
     [
-        ("start", np.uint64),
+        *((name, np.uint64) for name in ("start", "view")),
         *((name, np.uint32) for name in ("storage", "shift", "misfit")),
-        *((name, np.uint16) for name in ("has_view", "starts_unwritten")),
+        *((name, np.uint16) for name in ("element_shift", "starts_unwritten")),
         *((name, np.uint32) for name in ("mask", "period")),
     ]
 )
@@ -49,8 +48,7 @@ _SITE = np.dtype([(name, np.uint32) for name in ("access", "mask", "grain", "see
 class Cell(IntFlag):
     WRITTEN = 1
     READ = 2
-    OUTSIDE = 4
-    RACED = 8
+    RACED = 4
 
 
 class Storage(IntFlag):
@@ -86,6 +84,10 @@ class Region:
     cell_bytes: int = WORD_BYTES
 
     @property
+    def shift(self) -> int:
+        return self.granule.bit_length() - 1
+
+    @property
     def end(self) -> int:
         return self.start + ceil_div(self.cells * self.cell_bytes, WORD_BYTES)
 
@@ -115,6 +117,14 @@ class ShadowPlan:
         self.words = 0
         for buffer in buffers:
             self._place(buffer.name, _region(self.words, buffer, finer))
+        # A byte for each element of the buffer, which is 1 inside the view.
+        self.views: dict[tuple[int, str], Region] = {}
+        for position, watched in enumerate(launches):
+            for name, argument in watched.launch.arguments.items():
+                if isinstance(argument, BufferArgument) and argument.view is not None:
+                    buffer = self._buffers[argument.buffer]
+                    self.views[position, name] = Region(self.words, buffer.size, buffer.itemsize, cell_bytes=1)
+                    self.words = self.views[position, name].end
         self.local_races: list[Region] = []
         for position, watched in enumerate(launches):
             first = self.words
@@ -158,24 +168,31 @@ class ShadowPlan:
         )
         ledger.layouts["storage"] = Storage.UNWATCHED
         for object_id, mask in paddings.items():
-            ledger.layouts[object_id] = (*self._layout(position, object_id), starts[mask], len(mask))
+            fields = {"mask": starts[mask], "period": len(mask), **self._layout(position, object_id)}
+            for field, value in fields.items():
+                ledger.layouts[field][object_id] = value
         for site, watch in table.watches.items():
             ledger.sites[site] = (watch.access, starts[watch.mask], watch.grain, 0, 0, 0)
         return ledger
 
-    def _layout(self, position: int, object_id: int) -> tuple[int, Storage, int, int, bool, bool]:
-        if (word := self.launches[position].table.first_words.get(object_id)) is not None:
-            return word, Storage.PRIVATE, 0, 0, False, True
+    def _layout(self, position: int, object_id: int) -> dict[str, int]:
+        table = self.launches[position].table
+        if (word := table.first_words.get(object_id)) is not None:
+            return {"storage": Storage.PRIVATE, "start": word}
         if (owner := self.owner(position, object_id)) is None:
-            return 0, Storage.UNWATCHED, 0, 0, False, False
+            return {}
         region = self.regions[owner]
-        shift = region.granule.bit_length() - 1
         if isinstance(owner, tuple):
-            return region.start - self.local_races[position].start, Storage.LOCAL, shift, 0, False, True
-        buffer = self._buffers[owner]
-        start = region.start * WORD_BYTES // region.cell_bytes
-        storage = Storage.INPUT if buffer.role == "input" else Storage.GLOBAL
-        return start, storage, shift, 0, buffer.view is not None, buffer.role in ("output", "scratch")
+            start = region.start - self.local_races[position].start
+            return {"storage": Storage.LOCAL, "start": start, "shift": region.shift, "starts_unwritten": True}
+        role, view = self._buffers[owner].role, self.views.get((position, table.object(object_id).name))
+        return {
+            "storage": Storage.INPUT if role == "input" else Storage.GLOBAL,
+            "start": region.start * WORD_BYTES // region.cell_bytes,
+            "shift": region.shift,
+            "starts_unwritten": role in ("output", "scratch"),
+            **({"view": view.start * WORD_BYTES, "element_shift": view.shift} if view else {}),
+        }
 
     def refinements(self, position: int, ledger: Ledger) -> dict[Owner, int]:
         """The granules that would have fitted every access of a launch, where those of this plan did not."""
@@ -184,14 +201,6 @@ class ShadowPlan:
             if misfit and (owner := self.owner(position, object_id)) is not None:
                 misfits[owner] = misfits.get(owner, 0) | misfit
         return {owner: misfit & -misfit for owner, misfit in misfits.items()}
-
-
-def outside_view(buffer: Buffer, region: Region) -> Array:
-    """The flags that the cells of a buffer with a view start with."""
-    assert buffer.view is not None
-    flags = np.full(buffer.size, Cell.OUTSIDE, np.uint8)
-    buffer.view.of(flags, broadcast=False)[...] = 0
-    return np.repeat(flags, buffer.itemsize // region.granule)
 
 
 def _region(start: int, buffer: Buffer, finer: Mapping[Owner, int]) -> Region:

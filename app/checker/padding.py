@@ -1,4 +1,6 @@
-"""Which bytes of a type hold values. A mask has a 1 for each such byte, and is empty where they all do."""
+"""Which bytes of a type hold values. A mask has a `Byte` for each, and is empty where all are needed."""
+
+from enum import IntFlag
 
 import numpy as np
 
@@ -6,30 +8,39 @@ from app.checker.syntax import Type
 from schemas.values import Array
 
 
+class Byte(IntFlag):
+    PADDING = 0
+    NEEDED = 1
+    # Some members of a union lie in it, and others do not.
+    OPTIONAL = 2
+
+
 def of_object(kind: Type) -> bytes:
     """The bytes that some member lies in. It repeats along a buffer, unless the type ends in an open array."""
     if kind.members and kind.members[-1][1].form == "array" and not kind.members[-1][1].length:
         return b""
-    return _pack(_valued(kind, in_every_member=False))
+    return _pack(_meanings(kind) != Byte.PADDING)
 
 
 def of_copy(kind: Type) -> bytes:
-    """The bytes that a copy of the whole needs. Of a union, those are the ones that all its members have."""
-    return _pack(_valued(kind, in_every_member=True))
+    return _pack(_meanings(kind))
 
 
 def _pack(mask: Array) -> bytes:
-    return b"" if mask.all() else mask.tobytes()
+    return b"" if (mask == Byte.NEEDED).all() else mask.astype(np.uint8).tobytes()
 
 
-def _valued(kind: Type, in_every_member: bool) -> Array:
+def _meanings(kind: Type) -> Array:
     if kind.form == "array":
-        return np.tile(_valued(kind.target, in_every_member), kind.length)
+        return np.tile(_meanings(kind.target), kind.length)
     if kind.form == "vector":
         return np.arange(kind.size) < kind.length * kind.target.size
     if not kind.members:
-        return np.ones(kind.size, bool)
-    holders = np.zeros(kind.size, np.int32)
+        return np.full(kind.size, Byte.NEEDED, np.uint8)
+    holders, needers = np.zeros((2, kind.size), np.int32)
     for offset, member in kind.members:
-        holders[offset : offset + member.size] += _valued(member, in_every_member)
-    return holders >= (len(kind.members) if kind.is_union and in_every_member else 1)
+        meanings = _meanings(member)
+        holders[offset : offset + member.size] += meanings != Byte.PADDING
+        needers[offset : offset + member.size] += meanings == Byte.NEEDED
+    needed = needers == (len(kind.members) if kind.is_union else 1)
+    return np.where(needed, Byte.NEEDED, np.where(holders, Byte.OPTIONAL, Byte.PADDING))

@@ -1,6 +1,5 @@
 """The checker's front door: a program in, the texts for a driver out."""
 
-import contextlib
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -17,7 +16,7 @@ from app.checker.rewrite import program as rewrite
 from app.checker.rewrite.predication import Unpredicable
 from app.checker.rewrite.program import Instrumented
 from app.checker.runtime import library
-from app.checker.syntax import Node, Uncheckable, Unit
+from app.checker.syntax import Uncheckable, Unit
 from kernels.plan import Program
 from schemas.build_options import read_options
 from schemas.diagnostics import NotChecked
@@ -162,16 +161,19 @@ def parse(program: Program, kernel: str | None, dialect: Dialect) -> Prepared:
         raise Refusal.of("build_failed", "the source is nested too deeply to be read", ("source",)) from None
 
 
-def _instrument(kernel: Prepared, read_only: Collection[str], full: bool) -> tuple[Instrumented, list[Node]]:
-    """Also gives the collective calls that are neither proved uniform nor checked as they run."""
+def _instrument(kernel: Prepared, read_only: Collection[str], full: bool) -> tuple[Instrumented, list[NotChecked]]:
+    """Also lists the collective calls that are neither proved uniform nor checked as they run."""
     unit = kernel.unit
     if unit.obstacle is not None:
         raise unit.obstacle
     instrument = partial(rewrite.instrument, unit, kernel.dialect, read_only, not kernel.program.trusted, full)
-    if unproved := uniformity.unproved(unit, read_only) if unit.synchronises else []:
-        with contextlib.suppress(Unpredicable):
-            return instrument(predicated=True), []
-    return instrument(predicated=False), unproved
+    unproved = uniformity.unproved(unit, read_only) if unit.synchronises else []
+    try:
+        return instrument(predicated=bool(unproved)), []
+    except Unpredicable as obstacle:
+        reason = "could not prove that every work-item of a group reaches this {} alike, nor check it {}"
+        notes = [kernel.note(reason.format(call.word, obstacle), unit.at(call)) for call in unproved]
+        return instrument(predicated=False), notes
 
 
 def check(kernel: Prepared, read_only: Collection[str], full: bool = False) -> Prepared:
@@ -184,10 +186,7 @@ def check(kernel: Prepared, read_only: Collection[str], full: bool = False) -> P
         return kernel.unchecked("an expression is nested too deeply")
     if len(instrumented.table.sites) * instrumented.table.next_id * records.PROBLEM_LIMIT >= 2**32:
         return kernel.unchecked("it has too many accesses and arrays to number")
-    notes = list(instrumented.not_checked)
-    for call in unproved:
-        reason = f"could not prove that every work-item of a group reaches this {call.word} alike"
-        notes.append(kernel.note(reason, kernel.unit.at(call)))
+    notes = [*instrumented.not_checked, *unproved]
     checked = replace(
         kernel, instrumented=instrumented, not_checked=tuple(dict.fromkeys(notes)), may_diverge=bool(unproved)
     )

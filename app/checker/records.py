@@ -28,10 +28,12 @@ class Problem(IntEnum):
     RACE = 10
     SAME_STORE = 11
     RACE_WITH_COPY = 12
+    PART_OF_UNION = 13
+    UNDEFINED_PIXEL = 14
     # Of an image: x, y and z.
-    FIRST_AXIS = 13
-    OUTSIDE_MEMBER = 16
-    FIRST_DIMENSION = 17
+    FIRST_AXIS = 15
+    OUTSIDE_MEMBER = 18
+    FIRST_DIMENSION = 19
 
 
 class Trait(IntFlag):

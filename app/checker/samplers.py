@@ -1,10 +1,12 @@
-"""A sampler's mode as one number, which is how `images.cl` knows it."""
+"""A sampler's mode, and what an image's pixels are, each as the one number that `images.cl` knows."""
 
 from enum import IntEnum
 
-from schemas.image import Sampler
+from schemas.image import Image, Sampler
 
 NORMALIZED, LINEAR, ADDRESSING_SHIFT = 1, 2, 2
+# By the end of the name of the built-in that may read or write them.
+PIXELS_BY_SUFFIX = {"f": 0, "h": 0, "i": 1, "ui": 2}
 
 
 class Address(IntEnum):
@@ -18,3 +20,7 @@ class Address(IntEnum):
 def mode(sampler: Sampler) -> int:
     addressing = Address[sampler.addressing.upper()] << ADDRESSING_SHIFT
     return addressing | NORMALIZED * sampler.normalized | LINEAR * (sampler.filter == "linear")
+
+
+def pixels(image: Image) -> int:
+    return PIXELS_BY_SUFFIX[{"signed": "i", "unsigned": "ui"}.get(image.type.partition("_")[0], "f")]

@@ -48,9 +48,8 @@ class _Analysis:
     def call(self, function: Function, arguments: tuple[Level, ...], divergent: bool) -> Level:
         key = (function, arguments, divergent)
         if key not in self._results:
-            jumps = any(node.kind is Kind.JUMP and node.word == "goto" for node in function.body.walk())
-            frame = _Frame(self, dict(zip(function.parameters, arguments, strict=False)), divergent or jumps)
-            frame.run(function.body)
+            frame = _Frame(self, dict(zip(function.parameters, arguments, strict=False)), divergent)
+            frame.run_body(function.body)
             self._results[key] = frame.result
         return self._results[key]
 
@@ -80,6 +79,13 @@ class _Frame:
     @property
     def _divergent(self) -> bool:
         return self._branched or self._left or any(exit.split for exit in self._exits)
+
+    def run_body(self, body: Node) -> None:
+        """Nothing is known from the first statement that has a goto, or a label for one."""
+        jumps = any(map(_is_goto, body.walk()))
+        for statement in body.children:
+            self._left |= jumps and any(_is_goto(node) or node.kind is Kind.LABEL for node in statement.walk())
+            self.run(statement)
 
     def run(self, node: Node) -> Level:
         """Interprets a statement or an expression, and gives the level of its value."""
@@ -240,6 +246,10 @@ class _Frame:
             if argument.type.form == "pointer" and level and argument.type.target.space != "constant":
                 return Level.VARYING
         return _varies(max(arguments, default=Level.FIXED))
+
+
+def _is_goto(node: Node) -> bool:
+    return node.kind is Kind.JUMP and node.word == "goto"
 
 
 def _has_case(node: Node) -> bool:

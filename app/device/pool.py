@@ -118,6 +118,11 @@ class Device:
             seat.worker.has_served = True
             result = self._execute(seat, job, timeout_s)
             contained = result.report.contained
+        except Refusal as refusal:
+            if refusal.code == "kernel_timeout" and job.checks != "off":
+                advice = "with checks on, a read outside a buffer yields 0, so a search that runs off one may never end"
+                raise Refusal.of("kernel_timeout", f"{refusal}; {advice}") from None
+            raise
         finally:
             if not contained:
                 seat.close()

@@ -17,7 +17,7 @@ from schemas.diagnostics import Diagnostics, Finding, NotChecked, status_of
 from schemas.errors import Loc, Refusal
 from schemas.kernel import KernelRequest, KernelSource
 from schemas.op import OpRequest
-from schemas.options import RunOptions
+from schemas.options import RunOptions, ignoring
 from schemas.reply import DeviceLabel, Verification
 from schemas.signature import SignatureRequest, Signatures
 from schemas.tensor import TensorSpec, spell_shape
@@ -66,7 +66,11 @@ class Service:
         returned = returned_buffers(plan)
         result = self._run(device, plan, request, returned, as_lists)
         outputs = {name: result.arrays[buffer.name] for name, buffer in returned.items()}
-        compared = (mismatch(each, result.arrays[each.name], request.kernel) for each in request.args if each.expect)
+        compared = (
+            mismatch(each, result.arrays[each.same_as or each.name], request.kernel)
+            for each in request.args
+            if each.expect
+        )
         return _outcome(device, request, result, outputs, [finding for finding in compared if finding], None)
 
     def describe(self, request: SignatureRequest) -> Signatures:
@@ -119,7 +123,7 @@ def _require_room(plan: Plan, device: DeviceTraits) -> None:
 def diagnose(options: RunOptions, findings: list[Finding], not_checked: list[NotChecked]) -> Diagnostics:
     judged, waived = [], False
     for finding in findings:
-        if rule := next((rule for rule in options.ignore if rule.matches(finding)), None):
+        if rule := ignoring(options.ignore, finding):
             waived |= finding.severity == "error"
             finding = finding.model_copy(update={"severity": "ignored", "reason": rule.reason})
         judged.append(finding)

@@ -8,7 +8,7 @@ from kernels.plan import Program
 
 HEAD = """#define B barrier(CLK_LOCAL_MEM_FENCE);
 void sync(void) { B }
-int twice(int x) { return 2 * x; }
+typedef struct { int a, b; } Two; Two both(int x) { B Two v = {x, 1}; return v; } int twice(int x) { return 2 * x; }
 int pick(int x) { if (x) return 1; return 2; }
 void set(int *p, int v) { *p = v; }
 int total(local int *t, const global int *p) {
@@ -35,10 +35,12 @@ PROVED = [
     "switch (n) { case 0: B break; default: if (me) break; } B",
     "do { B } while (--n);",
     "B if (me) return; out[0] = 1;",
+    "B if (me) goto end; out[0] = 1; end:;",
 ]
 UNPROVED = [
     "if (me) B",
     "if (me) return; B",
+    "again: B if (me < n--) goto again;",
     "me && (sync(), 1);",
     "for (int i = me; i < n; i++) B",
     "for (int i = 0; i < n; i++) { B if (i == me) break; }",
@@ -125,6 +127,7 @@ def test_a_barrier_that_cannot_be_checked_as_it_runs_is_listed(body):
             5,
         ),
         ("if (me < n) { int s = total(t, in + me); out[me] = s + total(t, in); }", 224, 50, [6, 6], 5),
+        ("if (me < n) { Two v = both(in[me]); out[me] = v.a + v.b; }", 36, 15, [3], 5),
         ("if (!me) t[0] = 2; B while (t[0] && me < n) { B if (!me) t[0]--; out[me]++; B }", 16, 10, [6, 6], 5),
     ],
 )

@@ -86,3 +86,15 @@ def test_the_barrier_of_a_groups_only_sub_group_orders_it(run_kernel):
         return
     assert (fenced.diagnostics.status, fenced.outputs["y"].tolist()) == ("clean", [7, 6, 5, 4, 3, 2, 1, 0])
     assert [f.kind for f in launch(run_kernel, SUB_GROUPS, body, THREE, 0).diagnostics.findings] == ["data_race"]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[i] = 0; barrier(CLK_GLOBAL_MEM_FENCE); atomic_fetch_add_explicit((global atomic_int *)y, 1, RELAXED);",
+        "y[i] = 0; work_group_barrier(CLK_GLOBAL_MEM_FENCE, memory_scope_work_item);",
+    ],
+)
+def test_a_scope_narrower_than_its_memory_is_never_clean(run_kernel, body):
+    diagnostics = launch(run_kernel, FEATURES["atomics with an order"][0], body, THREE, 1).diagnostics
+    assert (diagnostics.status, "memory_scope" in diagnostics.not_checked[0].reason) == ("incomplete", True)

@@ -118,3 +118,12 @@ def test_a_volume_has_a_depth(run_kernel):
 def test_an_image_that_does_not_fit_is_refused(run_kernel, change, words):
     with pytest.raises(Refusal, match=words):
         shift(run_kernel, 0, **change)
+
+
+def test_what_opencl_leaves_undefined_inside_an_image_is_listed(run_kernel):
+    integers = {"dtype": "int32", "image": {"order": "rgba", "type": "signed_int32"}}
+    for outcome in (shift(run_kernel, 4, sampler={"filter": "linear"}), shift(run_kernel, 1, **integers)):
+        assert (outcome.diagnostics.status, [note.line for note in outcome.diagnostics.not_checked]) == (
+            "incomplete",
+            [2],
+        )

@@ -260,3 +260,12 @@ def test_a_race_in_more_places_than_one_run_can_trace_keeps_its_whole_range(run_
     diagnostics = launch(run_kernel, "g[id] = 1;\nout[id] = g[id ^ 1];", 0, groups=2**18).diagnostics
     (finding,) = diagnostics.findings
     assert (finding.first_index, finding.last_index, diagnostics.not_checked) == (0, 2**21 - 1, [])
+
+
+def test_ignoring_one_rival_does_not_waive_another(run_kernel):
+    body = "t[me] = id;\nout[id] = t[7 - me];\ng[id] = t[me ^ 1];"
+    rules = [{"kind": "data_race", "line": line, "reason": "known"} for line in (8, 9)]
+    (finding,) = launch(run_kernel, body, 0, ignore=rules[:1]).diagnostics.findings
+    assert (finding.severity, finding.other.line, [other.line for other in finding.others]) == ("error", 8, [9])
+    assert launch(run_kernel, body, 0, ignore=rules).diagnostics.status == "waived"
+    assert launch(run_kernel, body, 0, ignore=[rule | {"file": "a.h"} for rule in rules]).diagnostics.status == "faults"

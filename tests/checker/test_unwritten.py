@@ -41,7 +41,8 @@ READS = {
         0,
         0,
     ),
-    "union": ("Either e; if (!bad) e.small = 1; Either f = e; *out = f.small;", "e", 1, 0, 0),
+    "union": ("Either e; if (!bad) e.large = 1; Either f = e; *out = f.small;", "e", 1, 0, 0),
+    "wider member": ("Either e; e.small = 1; *out = bad ? e.large : e.small;", "e", 1, 0, 0),
     "local scalar": ("local int x; if (!bad) x = 1; *out = x;", "x", 1, 0, 0),
     "local struct": (
         "local Padded p; p.a = p.c[0] = p.c[1] = p.c[2] = 1; if (!bad) p.b = 1; *out = first(p);",
@@ -60,6 +61,11 @@ READS = {
     ),
     "atomic": ("if (!bad) atomic_xchg(given, 0); atomic_inc(given); *out = 1;", "given", 1, 0, 0),
     "exchange whose result is used": ("if (!bad) *given = 0; *out = atomic_xchg(given, 1);", "given", 1, 0, 0),
+    "event": (
+        "event_t e; if (!bad) e = 0; *given = 1; barrier(CLK_LOCAL_MEM_FENCE);"
+        "e = async_work_group_copy(out, given, 1, e); wait_group_events(1, &e);",
+        *("e", 1, 0, 0),
+    ),
     "output": ("if (!bad) *out = 0; *out += 1;", "out", 1, 0, 0),
     "scratch": ("spare[1] = 1; *out = spare[1 + bad];", "spare", 1, 2, 2),
     "source of a copy": (
@@ -126,3 +132,10 @@ kernel void k(global int *out, int bad) {{ only_called(out); out[0] = 5 + pick(b
     assert [(f.kind, f.buffer, f.line) for f in bad.diagnostics.findings] == [
         ("uninitialized_read", "the result of pick", 3)
     ]
+
+
+def test_a_copy_of_a_union_that_is_set_in_part_is_never_clean(run_kernel):
+    source = "kernel void k(global int *out) { union { char c; int w; } u, v; u.c = 1; v = u; *out = v.w; }"
+    out = {"name": "out", "role": "output", "dtype": "int32", "shape": [1]}
+    diagnostics = run_kernel(source, out, checks="full").diagnostics
+    assert (diagnostics.status, "union" in diagnostics.not_checked[0].reason) == ("incomplete", True)

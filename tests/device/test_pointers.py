@@ -64,3 +64,27 @@ def test_a_null_pointer_may_be_tested_but_not_followed(run_kernel):
 def test_an_argument_that_contradicts_itself_is_refused(run_kernel, y, words):
     with pytest.raises(Refusal, match=words):
         launch(run_kernel, X, {"name": "y"} | y)
+
+
+def test_each_tensor_of_an_arena_has_its_own_view(run_kernel):
+    source = (
+        "kernel void k(global int *x, global int *y, int to) { y[to + get_global_id(0)] = x[get_global_id(0)] + 1; }"
+    )
+    x = X | {"data": [2**30 + 1, 2, 0, 0, 0, 0], "view": {"shape": [2]}}
+    y = {
+        "name": "y",
+        "same_as": "x",
+        "role": "output",
+        "view": {"offset": 3, "shape": [2]},
+        "expect": {"data": [2**30 + 2, 3]},
+    }
+    right, wrong = (
+        run_kernel(source, x, y, {"name": "to", "value": to}, global_size=[2], checks="full").diagnostics
+        for to in (3, 2)
+    )
+    assert (right.status, right.findings) == ("clean", [])
+    assert [(f.kind, f.buffer, f.first_index) for f in wrong.findings] == [
+        ("out_of_bounds_write", "y", 2),
+        ("unwritten_output", "y", 4),
+        ("reference_mismatch", "y", None),
+    ]

@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from itertools import groupby
 
 from rich.cells import cell_len
 
@@ -14,6 +15,7 @@ from schemas.diagnostics import Finding, WorkItem
 _TAB = 4
 # A longer line, such as a generator writes, is cut to this many characters around the caret.
 _WIDEST = 200
+_MOST_LINES = 12
 _STYLES = {"error": "1;31", "warning": "1;35", "ignored": "1;36", "note": "1;36", "place": "1", "caret": "1;32"}
 _VERDICTS: dict[Verdict, str] = {
     "clean": "clean",
@@ -123,6 +125,13 @@ class Text:
                 lines += self._entry(place, "note", spell_other(finding))
         for gap in result.not_checked:
             lines += self._entry(places.locate(result, gap.file, gap.line), "warning", gap.reason, "not_checked")
+        for file, missed in groupby(
+            (result.reply and result.reply.diagnostics.unreached) or (), lambda each: each.file
+        ):
+            first, *rest = [each.line for each in missed]
+            shown = ", ".join(map(str, rest[:_MOST_LINES])) + ", ..." * (len(rest) > _MOST_LINES)
+            message = "no access on this line ran" + (f", nor on line{'s' * (len(rest) > 1)} {shown}" if rest else "")
+            lines += self._entry(places.locate(result, file, first), "note", message, "unreached")
         return "".join(f"{line}\n" for line in lines)
 
     def _styled(self, text: str, style: str) -> str:

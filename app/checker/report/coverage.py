@@ -10,6 +10,7 @@ from app.checker.report.words import C_NAMES, listed, plural, span
 from kernels.plan import Buffer, ceil_div
 from schemas.diagnostics import BufferMap, Coverage, Finding, Overrun
 from schemas.values import Array
+from schemas.view import View
 
 _MOST_CELLS = 1024
 _MOST_RANGES = 16
@@ -60,9 +61,8 @@ class Usage:
         where = {"buffer": self._buffer.name, "address_space": "global", "buffer_elements": self._buffer.size}
         return Finding.model_validate({**where, "first_index": first, "last_index": last, **fields})
 
-    @property
-    def _described(self) -> str:
-        return f"{self._buffer.name} ({plural(self._buffer.size, C_NAMES[self._buffer.dtype])})"
+    def _described(self, name: str) -> str:
+        return f"{name} ({plural(self._buffer.size, C_NAMES[self._buffer.dtype])})"
 
     def _valued(self, cells: Array) -> Array:
         """Those of `cells` that are not all padding."""
@@ -71,22 +71,24 @@ class Usage:
         granule, mask = self._region.granule, np.frombuffer(self._mask, bool)
         return np.asarray(cells & np.resize(np.tile(mask, granule).reshape(-1, granule).any(axis=1), cells.size))
 
-    def unwritten(self, kernel: str | None) -> Finding | None:
-        missed = self._by_element(self._valued(~self._has(Cell.WRITTEN | Cell.OUTSIDE)))
+    def unwritten(self, kernel: str | None, name: str, view: View | None) -> Finding | None:
+        """Of the argument `name`."""
+        missed = self._by_element(self._valued(~self._has(Cell.WRITTEN)))
+        missed = missed if view is None else missed & view.mask(missed.size)
         if not (count := int(np.count_nonzero(missed))):
             return None
         ranges, last = _first_runs(missed), missed.size - 1 - int(missed[::-1].argmax())
         shown = ranges[:_SPELLED_RANGES]
         spelled = [str(first) if first == end else f"{first} to {end}" for first, end in shown]
         spelled += [f"more, up to {last}"] if shown[-1][1] < last else []
-        message = f"nothing wrote {plural(count, 'element')} of {self._described}: {listed(spelled)}"
+        message = f"nothing wrote {plural(count, 'element')} of {self._described(name)}: {listed(spelled)}"
         fields = {"kind": "unwritten_output", "kernel": kernel, "count": count, "ranges": ranges, "message": message}
-        return self._finding(ranges[0][0], last, **fields)
+        return self._finding(ranges[0][0], last, buffer=name, **fields)
 
     def oversized(self, kernel: str | None) -> Finding | None:
-        """A view has said how much of its buffer is meant, and an image has no end to speak of."""
+        """An image has no end to speak of."""
         size, touched = self._buffer.size, self._read | self._written
-        if not size or self._buffer.view is not None or self._buffer.image is not None:
+        if not size or self._buffer.image is not None:
             return None
         used = size - int(touched[::-1].argmax()) if touched.any() else 0
         # The padding at the end of a struct is no spare room.
@@ -94,7 +96,8 @@ class Usage:
             self._mask.rstrip(b"\0")
         ):
             return None
-        message = f"nothing touched the last {size - used} of {self._described}: {span('element', used, size - 1)}"
+        spare = span("element", used, size - 1)
+        message = f"nothing touched the last {size - used} of {self._described(self._buffer.name)}: {spare}"
         fields = {"kind": "oversized_buffer", "severity": "warning", "kernel": kernel, "message": message}
         return self._finding(used, size - 1, count=size - used, **fields)
 

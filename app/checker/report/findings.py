@@ -20,6 +20,13 @@ _KINDS: dict[int, Kind] = {
     Problem.UNWRITTEN: "uninitialized_read",
     Problem.UNWAITED: "unwaited_copy",
 }
+_GAPS: dict[int, str] = {
+    Problem.UNTRACED: "this pointer could not be traced to the object that it came from",
+    Problem.PART_OF_UNION: "this copies a union of which only a smaller member is set, and the whole copy then "
+    "counts as set; give the union an initialiser",
+    Problem.UNDEFINED_PIXEL: "OpenCL does not define what this does: the built-in is for another type of image, or "
+    "its coordinates are integers and its sampler normalises, filters or repeats",
+}
 
 
 @dataclass(frozen=True)
@@ -32,18 +39,17 @@ class _Description:
 
 def explain(scene: Scene, records: list[Record]) -> tuple[list[Finding], list[NotChecked]]:
     groups: dict[tuple[Location, Kind, str], list[Record]] = defaultdict(list)
-    untraced, raced = [], [record for record in records if record.other_site is not None]
+    gaps, raced = [], [record for record in records if record.other_site is not None]
     for record in sorted(records, key=lambda record: (record.problem, record.site, record.object_id)):
         site = scene.table.sites[record.site]
-        if record.problem == Problem.UNTRACED:
-            reason = "this pointer could not be traced to the object that it came from"
-            untraced.append(scene.kernel.note(reason, site.at))
+        if record.problem in _GAPS:
+            gaps.append(scene.kernel.note(_GAPS[record.problem], site.at))
         elif record.other_site is None and not races.accounts_for(scene, raced, record):
             groups[site.at, _kind(record, site), scene.target(record).name or ""].append(record)
     findings = [_finding(scene, at, kind, group) for (at, kind, _), group in sorted(groups.items())]
     findings += races.explain(scene, raced)
     findings.sort(key=lambda finding: (finding.file, finding.line, finding.column))
-    return findings, list(dict.fromkeys(untraced))
+    return findings, list(dict.fromkeys(gaps))
 
 
 def _kind(record: Record, site: Site) -> Kind:

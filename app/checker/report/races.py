@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Literal
 
 from app.checker.preprocessor.tokens import Location
 from app.checker.records import Problem, Record, Trait
 from app.checker.report.scene import Scene, Target
 from app.checker.report.words import listed, plural, span
 from app.checker.sites import Access
-from schemas.diagnostics import Finding, OtherAccess, WorkItem
+from schemas.diagnostics import MOST_OTHERS, Finding, OtherAccess, WorkItem
 
 _MOST_NAMED = 5
 
@@ -18,6 +19,10 @@ class _Side:
     only_reads: bool
     at: Location
     access: Access
+
+    @property
+    def verb(self) -> Literal["read", "write"]:
+        return "read" if self.only_reads else "write"
 
     @property
     def noun(self) -> str:
@@ -82,6 +87,7 @@ def _finding(scene: Scene, memory: str, group: list[Record]) -> Finding:
     if _side(scene, lead.site) != own:
         items = [items[1] or (None if own.access & Access.COPY else items[0]), items[0] if items[1] else None]
 
+    more = list({side.at: side for side in sorted(pair[1] for pair in pairs) if side.at != other.at}.values())
     rivals = list(dict.fromkeys(_spell(side, own) for side in [other, *sorted(pair[1] for pair in pairs)]))
     rivals[_MOST_NAMED:] = [plural(len(rivals) - _MOST_NAMED, "other")] if len(rivals) > _MOST_NAMED else []
     where = f"{memory} ({plural(target.elements, target.element_name)}): {span('element', first, last)}"
@@ -99,7 +105,8 @@ def _finding(scene: Scene, memory: str, group: list[Record]) -> Finding:
         last_index=last,
         buffer_elements=target.elements,
         work_item=items[0] or scene.work_item(lead.racer),
-        other=OtherAccess(access="read" if other.only_reads else "write", **scene.place(other.at), work_item=items[1]),
+        other=OtherAccess(access=other.verb, **scene.place(other.at), work_item=items[1]),
+        others=[OtherAccess(access=side.verb, **scene.place(side.at)) for side in more[:MOST_OTHERS]] or None,
         message=message if harmful else f"{message}; all store the same value",
         hint=_hint(chosen, own, other, target) if harmful else None,
     )

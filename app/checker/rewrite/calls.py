@@ -21,6 +21,8 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
         return _helper(evaluator, node)
     scope, name = evaluator.scope, node.word
     pointers = [argument for argument in node.children if argument.type.form == "pointer"]
+    if scope.full and _is_scoped_narrowly(scope, node):
+        scope.give_up_on(node, f"races were judged as if this {name} had the widest memory_scope")
     if pointers and name in builtins.ASYNC_COPIES:
         return Traced(groups.async_copy(evaluator, node))
     if pointers and name == builtins.WAIT:
@@ -44,6 +46,20 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
         scope.lose_sight(node, f"the checker does not know what {name} does with memory")
     texts = [(argument, evaluator.value(argument)) for argument in node.children]
     return Traced(scope.text.splice(node, texts), ANY_ORIGIN if node.type.holds_pointer else NO_ORIGIN)
+
+
+def _is_scoped_narrowly(scope: Scope, node: Node) -> bool:
+    """Whether an atomic or a barrier may be for fewer work-items than can reach its memory."""
+    is_atomic = node.word.startswith("atomic_") and node.word.endswith("_explicit")
+    if not (is_atomic or (node.word in builtins.BARRIERS and len(node.children) == 2)):
+        return False
+    last = node.children[-1].written.bare
+    given = scope.text.of(last)
+    if given.startswith("memory_order_"):
+        return False
+    wide = ["memory_scope_device", "memory_scope_all_svm_devices", "memory_scope_all_devices"]
+    in_group = not is_atomic or node.children[0].written.type.target.space == "local"
+    return given not in wide + ["memory_scope_work_group"] * in_group
 
 
 def _literal(scope: Scope, node: Node) -> str | None:

@@ -83,10 +83,12 @@ class FunctionRewriter:
         if scope.full and function in scope.unit.used_results:
             site = Site(scope.unit.tokens[token].at, "read", "private", f"the result of {function.name}", 1)
             note = f"__fp_note_unwritten(__fp_c, {scope.table.add_site(site)}, 0, 0);"
-        if function.returns.form != "record":
-            return f"{note} return 0;"
-        call = f"{function.name}({', '.join(['0', '0', *(parameter.name for parameter in function.parameters)])})"
-        return f"{note} return (__typeof__({call})){{}};"
+        return f"{note} return {f'({self._result_type}){{}}' if function.returns.form == 'record' else 0};"
+
+    @property
+    def _result_type(self) -> str:
+        arguments = ["0", "0", *(parameter.name for parameter in self._function.parameters)]
+        return f"__typeof__({self._function.name}({', '.join(arguments)}))"
 
     def _leave(self) -> str:
         if self._is_entry:

@@ -1,6 +1,6 @@
-"""Reads and writes of images. An image's companion has its id, and a sampler's its mode."""
+"""Reads and writes of images. An image's companion has its id and its kind of pixels, and a sampler's its mode."""
 
-from app.checker import hygiene
+from app.checker import hygiene, samplers
 from app.checker.rewrite.places import Evaluator
 from app.checker.rewrite.scope import Scope, block
 from app.checker.sites import Access, Site, Watch
@@ -52,10 +52,13 @@ def access(evaluator: Evaluator, node: Node) -> str | None:
     extent = f"(int4)({', '.join([*sizes, '1', '1'][:4])})"
     place = f"({lane}4)({names[0]}.{'xyz'[:axes]}, {', '.join([f'({lane})0'] * (4 - axes))})"
     common = f"__fp_c, {site}, {origin(scope, image)}.id, {extent}, {place}"
+    pixels = samplers.PIXELS_BY_SUFFIX[node.word.partition("_image")[2]]
+    mode = "0" if sampler is None else f"{origin(scope, sampler)}.size"
+    fits = f"{origin(scope, image)}.size == {pixels}"
+    setup.append(f"__fp_require_defined(__fp_c, {site}, {fits}, {mode if lane == 'int' else 0});")
     if writes:
         colour = f"convert_float4({names[1]})" if rest[1].type.dtype == "float16" else names[1]
         return block(*setup, f"if (__fp_writes_pixel({common}, as_uint4({colour}))) {invocation};", "(void)0;")
-    mode = "0" if sampler is None else f"{origin(scope, sampler)}.size"
     allowed = f"{'__fp_samples' if lane == 'float' else '__fp_reads_pixel'}({common}, {mode})"
     value, kind = scope.name("v"), node.type.name
     return block(

@@ -19,7 +19,7 @@ _SEQUENCING = (",", "&&", "||")
 
 
 class Unpredicable(Exception):
-    """A barrier stands where work-items cannot be led to it, and so stays in `not_checked`."""
+    """A barrier stands where work-items cannot be led to it, and so stays in `not_checked`. Its text says where."""
 
 
 def synchronising_nodes(unit: Unit) -> set[Node]:
@@ -37,7 +37,7 @@ def synchronising_nodes(unit: Unit) -> set[Node]:
         below = [visit(child) for child in node.children]
         if node.kind is Kind.CALL and node.function is None and builtins.is_collective(node.word):
             if not groups.is_rewritten(node):
-                raise Unpredicable
+                raise Unpredicable(f"in a kernel that calls {node.word}")
             below.append(True)
         if any(below) or (node.function is not None and holds_barrier(node.function)):
             found.add(node)
@@ -81,18 +81,20 @@ class PredicatedRewriter(FunctionRewriter):
         # Inside a statement with no barrier: the label after it, and the jumps that leave it.
         self._skip = ""
         self._leaving: set[Node] = set()
-        plain_result = function.returns.form in ("void", "integer", "float", "vector")
         jumps_unseen = any(
             (node.kind is Kind.JUMP and node.word == "goto")
             or (node.kind is Kind.STATEMENTS and any(_leaving_jumps(node)))
             for node in self._nodes
         )
-        if not plain_result or jumps_unseen:
-            raise Unpredicable
+        if function.returns.form == "pointer":
+            raise Unpredicable(f"in {function.name}, which returns a pointer")
+        if jumps_unseen:
+            raise Unpredicable(f"in {function.name}, which has a goto or jumps out of an expression")
 
     def _contents(self) -> str:
         returns = self._function.returns
-        result = "" if returns.form == "void" else f"{returns.name} {_RESULT} = 0;"
+        blank = "{}" if returns.form == "record" else "0"
+        result = "" if returns.form == "void" else f"{self._result_type} {_RESULT} = {blank};"
         return f"{result} {self._block(self._function.body)} {_resume(self._end)}"
 
     def _last_words(self) -> str:
@@ -116,7 +118,7 @@ class PredicatedRewriter(FunctionRewriter):
             case Kind.LABEL if node.children[0].kind is Kind.LOOP:
                 return self._loop(node.children[0])
             case Kind.LABEL | Kind.SWITCH:
-                raise Unpredicable
+                raise Unpredicable("under a switch or a label")
         return f"{{ {self._hoist(node)} {self._if_running(node)} }}"
 
     def _block(self, node: Node) -> str:
@@ -179,7 +181,7 @@ class PredicatedRewriter(FunctionRewriter):
             ordered = node.kind in (Kind.CONDITIONAL, Kind.DECLARATIONS) or node.word in _SEQUENCING
             calls_too = node.kind is Kind.CALL and (groups.is_rewritten(node) or self._synchronises(node))
             if len(inner) > 1 or calls_too or node.kind is Kind.STATEMENTS or (ordered and inner != node.children[:1]):
-                raise Unpredicable
+                raise Unpredicable("under ?:, && or ||, or twice in one statement")
             (node,) = inner
         return self._call(node)
 
@@ -197,7 +199,9 @@ class PredicatedRewriter(FunctionRewriter):
                 expressions.stand_ins[argument] = Traced(name, origin)
         result = "((void)0)" if node.type.form == "void" else scope.name("r")
         declared = (
-            "" if node.type.form == "void" else f"{'__fp_event' if node.type.is_event else node.type.name} {result} ="
+            ""
+            if node.type.form == "void"
+            else f"{'__fp_event' if node.type.is_event else scope.type_of(node)} {result} ="
         )
         statements.append(f"{declared} {expressions.value(node)};")
         expressions.stand_ins[node] = Traced(result)
@@ -206,7 +210,7 @@ class PredicatedRewriter(FunctionRewriter):
     def _or_blank(self, text: str, kind: Type, type_name: str) -> str:
         """A value that is worked out only by running work-items."""
         if kind.form == "opaque" and not kind.is_event:
-            raise Unpredicable
+            raise Unpredicable(f"beside a value of type {kind.name}")
         value = self._scope.name("v")
         blank = block(f"{type_name} {value} = {'{}' if kind.form == 'record' else '0'};", f"{value};")
         real = block(f"{type_name} {value} = ({text});", f"{value};")

@@ -28,7 +28,9 @@ def start_function(scope: Scope, nodes: list[Node]) -> list[str]:
         variable = node.variable
         if node.kind is not Kind.DECLARATION or variable is None or not variable.automatic:
             continue
-        if variable.type.innermost.form == "opaque" or not variable.type.size:
+        if (
+            variable.type.innermost.form == "opaque" and not variable.type.innermost.is_event
+        ) or not variable.type.size:
             continue
         if node.children and node not in skippable and not _mentions(node.children[0], variable):
             continue

@@ -11,10 +11,12 @@
 
 typedef struct {
     ulong start;
+    // The byte of the cells at which a view has one for each element, or 0.
+    ulong view;
     uint storage, shift;
     // The offsets and sizes that were not multiples of the granule, all ORed together.
     uint misfit;
-    ushort has_view, starts_unwritten;
+    ushort element_shift, starts_unwritten;
     // Where the mask of the bytes that are not padding starts, and after how many bytes it repeats.
     uint mask, period;
 } __fp_layout;
@@ -42,7 +44,7 @@ struct __fp_ledger {
 #define SEVERAL_ITEMS (1 << 12)
 #define SEVERAL_GROUPS (1 << 13)
 #define STAMP_SHIFT 15
-#define LASTING (CELL_WRITTEN | CELL_READ | CELL_OUTSIDE | CELL_RACED)
+#define LASTING (CELL_WRITTEN | CELL_READ | CELL_RACED)
 
 #define READS (ACCESS_READ | ACCESS_ATOMIC_READ)
 #define WRITES (ACCESS_WRITE | ACCESS_ATOMIC_WRITE)

@@ -18,6 +18,13 @@ INLINE __fp_object __fp_sampler(uint bits)
     return __fp_describe(0, mode | ours << SAMPLER_ADDRESSING_SHIFT, 0, NOTHING, 128);
 }
 
+// `mode` is that of a sampler that is given integer coordinates.
+INLINE void __fp_require_defined(CONTEXT, uint site, bool pixels_fit, uint mode)
+{
+    if (!pixels_fit || mode & (SAMPLER_NORMALIZED | SAMPLER_LINEAR) || ADDRESSING(mode) >= ADDRESS_REPEAT)
+        __fp_note(c, site, NOTHING, PROBLEM_UNDEFINED_PIXEL, 0, 0);
+}
+
 // Repeating is defined for normalised coordinates alone.
 INLINE bool __fp_allows_pixel(CONTEXT, uint site, uint id, int4 extent, int4 at, uint mode)
 {

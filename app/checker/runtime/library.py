@@ -5,7 +5,7 @@ from enum import Enum
 from functools import lru_cache
 from importlib.resources import files
 
-from app.checker import ledger, records, samplers, sites
+from app.checker import ledger, padding, records, samplers, sites
 from app.checker.preprocessor.directives import Preprocessor
 
 _ENUMERATIONS: dict[str, type[Enum]] = {
@@ -13,6 +13,7 @@ _ENUMERATIONS: dict[str, type[Enum]] = {
     "FLAG": records.Flag,
     "TRAIT": records.Trait,
     "ACCESS": sites.Access,
+    "BYTE": padding.Byte,
     "CELL": ledger.Cell,
     "STORAGE": ledger.Storage,
     "SLOT": ledger.Slot,

@@ -2,23 +2,42 @@
 
 #define MASK(start) ((const __global uchar *)(c->ledger->sites + __fp_SITES) + (start))
 
-INLINE bool __fp_any_set(const __global uchar *mask, ulong first, uint count, ulong period)
+INLINE uint __fp_union_of(const __global uchar *mask, ulong first, uint count, ulong period)
 {
+    uint found = 0;
     for (uint i = 0; i < count; i++)
-        if (mask[(first + i) % period])
-            return true;
-    return false;
+        found |= mask[(first + i) % period];
+    return found;
 }
 
-// Whether an access means these bytes of itself: they are among its lanes, and are not its type's padding.
-INLINE bool __fp_means(CONTEXT, const __global __fp_site *site, ulong first, uint count, ulong bytes)
+// What an access means by these bytes of itself: nothing, if they are not among its lanes, or are its type's padding.
+INLINE uint __fp_means(CONTEXT, const __global __fp_site *site, ulong first, uint count, ulong bytes)
 {
-    return !site->mask || __fp_any_set(MASK(site->mask), first, count, bytes);
+    return site->mask ? __fp_union_of(MASK(site->mask), first, count, bytes) : BYTE_NEEDED;
 }
 
-OUTLINE bool __fp_is_padding(CONTEXT, const __global __fp_layout *layout, ulong offset, uint count)
+INLINE bool __fp_in_view(CONTEXT, const __global __fp_layout *layout, ulong offset)
 {
-    return layout->mask && !__fp_any_set(MASK(layout->mask), offset, count, layout->period);
+    return !layout->view || ((__global uchar *)c->cells)[layout->view + (offset >> layout->element_shift)];
+}
+
+// What a read has met that nothing had written. The offsets are of bytes that it needs, and -1 if there are none.
+typedef struct {
+    long first, last;
+    uint meant;
+} __fp_unset;
+
+OUTLINE void __fp_add_unset(CONTEXT, __private __fp_unset *unset, const __global __fp_layout *layout, ulong offset,
+                            uint count, uint meant)
+{
+    const bool is_padding = layout->mask && !__fp_union_of(MASK(layout->mask), offset, count, layout->period);
+    if (is_padding || !__fp_in_view(c, layout, offset))
+        return;
+    unset->meant |= meant;
+    if (meant & BYTE_NEEDED) {
+        unset->first = unset->first < 0 ? offset : unset->first;
+        unset->last = offset;
+    }
 }
 
 #if PRIVATE_MEMORY
@@ -29,7 +48,7 @@ INLINE void __fp_declare(CONTEXT, uint first_word, uint words, bool initialised)
         c->written[first_word + i] = initialised ? ~0ul : 0;
 }
 
-INLINE void __fp_touch_private(CONTEXT, uint number, uint id, ulong offset, ulong bytes)
+INLINE void __fp_touch_private(CONTEXT, uint number, uint id, ulong offset, ulong bytes, __private __fp_unset *unset)
 {
     const __global __fp_site *site = c->ledger->sites + number;
     const __global __fp_layout *layout = c->ledger->layouts + id;
@@ -41,18 +60,13 @@ INLINE void __fp_touch_private(CONTEXT, uint number, uint id, ulong offset, ulon
             return;
         }
     }
-    long first = -1, last = -1;
     for (ulong at = offset; at < offset + bytes; at++) {
-        const bool meant = __fp_means(c, site, at - offset, 1, bytes);
-        if (meant && site->access & READS && !(words[at / 64] >> at % 64 & 1) && !__fp_is_padding(c, layout, at, 1)) {
-            first = first < 0 ? at : first;
-            last = at;
-        }
+        const uint meant = __fp_means(c, site, at - offset, 1, bytes);
+        if (meant && site->access & READS && !(words[at / 64] >> at % 64 & 1))
+            __fp_add_unset(c, unset, layout, at, 1, meant);
         if (site->access & WRITES && (meant || site->access & ACCESS_FILLS))
             words[at / 64] |= 1ul << at % 64;
     }
-    if (first >= 0)
-        __fp_note(c, number, id, PROBLEM_UNWRITTEN, first, last);
 }
 #endif
 
@@ -67,12 +81,10 @@ OUTLINE bool __fp_heeds_view(CONTEXT, uint number, uint id, ulong offset, ulong 
 {
     const __global __fp_site *site = c->ledger->sites + number;
     const __global __fp_layout *layout = c->ledger->layouts + id;
-    const uint granule = 1 << layout->shift;
+    const uint element = 1 << layout->element_shift;
     long first = -1, last = -1;
-    for (ulong at = offset & -(ulong)granule; at < offset + bytes; at += granule) {
-        const ulong cell = layout->start + (at >> layout->shift);
-        const uint flags = layout->storage == STORAGE_INPUT ? ((__global uchar *)c->cells)[cell] : c->cells[cell];
-        if (flags & CELL_OUTSIDE && (at < offset || __fp_means(c, site, at - offset, granule, bytes))) {
+    for (ulong at = offset & -(ulong)element; at < offset + bytes; at += element) {
+        if (!__fp_in_view(c, layout, at) && (at < offset || __fp_means(c, site, at - offset, element, bytes))) {
             first = first < 0 ? at : first;
             last = at;
         }
@@ -91,17 +103,18 @@ INLINE void __fp_touch_input(CONTEXT, const __global __fp_layout *layout, ulong 
             cells[cell] |= CELL_READ;
 }
 
-INLINE void __fp_touch_shared(CONTEXT, uint number, uint id, ulong offset, ulong bytes, const __private uchar *value)
+INLINE void __fp_touch_shared(CONTEXT, uint number, uint id, ulong offset, ulong bytes, const __private uchar *value,
+                              __private __fp_unset *unset)
 {
     const __global __fp_site *site = c->ledger->sites + number;
     const __global __fp_layout *layout = c->ledger->layouts + id;
     const bool is_local = LOCAL_MEMORY && layout->storage == STORAGE_LOCAL;
     const uint access = site->access, granule = 1 << layout->shift;
     const ulong base = is_local ? c->slot - c->cells + c->ledger->local_start : 0;
-    long first = -1, last = -1;
     bool counts = true;
     for (ulong along = 0; along < bytes; along += granule) {
-        if (!(access & ACCESS_FILLS) && !__fp_means(c, site, along, granule, bytes))
+        const uint meant = __fp_means(c, site, along, granule, bytes);
+        if (!meant && !(access & ACCESS_FILLS))
             continue;
         const ulong cell = layout->start + ((offset + along) >> layout->shift);
         const ulong key = is_local ? c->ledger->local_races + cell : cell;
@@ -120,19 +133,14 @@ INLINE void __fp_touch_shared(CONTEXT, uint number, uint id, ulong offset, ulong
             if (!(c->cells[key] & CELL_RACED))
                 atom_or(c->cells + key, CELL_RACED);
         }
-        if (access & READS && !(word & (CELL_WRITTEN | CELL_OUTSIDE)) && layout->starts_unwritten &&
-            !__fp_is_padding(c, layout, offset + along, granule)) {
-            first = first < 0 ? offset + along : first;
-            last = offset + along;
-        }
+        if (access & READS && !(word & CELL_WRITTEN) && layout->starts_unwritten)
+            __fp_add_unset(c, unset, layout, offset + along, granule, meant);
 #if COPIES
         if (c->copies)
             __fp_compare_with_copies(c, number, id, offset + along, base + cell, !along);
 #endif
 #endif
     }
-    if (first >= 0)
-        __fp_note(c, number, id, PROBLEM_UNWRITTEN, first, last);
 }
 
 // `value` is what a plain store stores, or null. Says whether the access may go ahead.
@@ -150,20 +158,21 @@ OUTLINE bool __fp_touch(CONTEXT, uint number, uint id, ulong offset, ulong bytes
         atomic_or(&site->seen, storage);
     if (storage == STORAGE_UNWATCHED || !bytes)
         return true;
-#if PRIVATE_MEMORY
-    if (storage == STORAGE_PRIVATE) {
-        __fp_touch_private(c, number, id, offset, bytes);
-        return true;
-    }
-#endif
-    if (layout->has_view && !__fp_heeds_view(c, number, id, offset, bytes))
+    if (layout->view && !__fp_heeds_view(c, number, id, offset, bytes))
         return false;
     const uint misfit = (offset | bytes | site->grain) & ((1 << layout->shift) - 1);
+    __fp_unset unset = {-1, -1, 0};
     if (storage == STORAGE_INPUT)
         __fp_touch_input(c, layout, offset, bytes);
+#if PRIVATE_MEMORY
+    else if (storage == STORAGE_PRIVATE)
+        __fp_touch_private(c, number, id, offset, bytes, &unset);
+#endif
     else if (!misfit)
-        __fp_touch_shared(c, number, id, offset, bytes, value);
+        __fp_touch_shared(c, number, id, offset, bytes, value, &unset);
     else if (~layout->misfit & misfit)
         atomic_or(&layout->misfit, misfit);  // The host starts again, with finer granules.
+    if (unset.meant)
+        __fp_note(c, number, id, unset.first < 0 ? PROBLEM_PART_OF_UNION : PROBLEM_UNWRITTEN, unset.first, unset.last);
     return true;
 }

@@ -93,7 +93,7 @@ def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[s
         if buffers[argument.buffer].image is not None:
             raise _Mismatch("is a pointer, so its argument cannot be an image")
         if kind.target.space == "constant" and not argument.read_only:
-            raise _Mismatch(f"cannot be written, so its role must be input, not {buffers[argument.buffer].role}")
+            raise _Mismatch(f"cannot be written, so its role must be input, not {argument.role}")
         return buffers[argument.buffer]
     if isinstance(argument, StructArgument):
         raw = base64.b64decode(argument.base64)
@@ -169,7 +169,8 @@ def check_range(launch: Launch, device: DeviceTraits) -> None:
         if given is not None and min(given) < least:
             raise invalid_launch(field, f"{field} is {list(given)}, but each must be at least {least}")
     if math.prod(size) + max(offset or [0]) >= 2 ** (device.address_bits - 1):
-        raise invalid_launch("global_size", f"the range {list(size)} is too large for the device's size_t")
+        field, where = ("global_offset", f" from {list(offset)}") if offset and any(offset) else ("global_size", "")
+        raise invalid_launch(field, f"the range {list(size)}{where} is too large for the device's size_t")
     if local is None:
         return
     for axis, (whole, part, most) in enumerate(zip(size, local, device.max_work_item_sizes, strict=False)):

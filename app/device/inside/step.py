@@ -142,4 +142,6 @@ def _size(bound: Buffer | Sampler | int | None) -> int:
     """What the checker is told beside an argument."""
     if isinstance(bound, Sampler):
         return samplers.mode(bound)
-    return bound.nbytes if isinstance(bound, Buffer) else bound or 0
+    if isinstance(bound, Buffer):
+        return bound.nbytes if bound.image is None else samplers.pixels(bound.image)
+    return bound or 0

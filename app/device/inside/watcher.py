@@ -6,17 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import pyopencl as cl
 
-from app.checker import padding
-from app.checker.ledger import WORD_BYTES, Cell, Ledger, Owner, Region, ShadowPlan, Watched, outside_view
+from app.checker.ledger import WORD_BYTES, Cell, Ledger, Owner, Region, ShadowPlan, Watched
 from app.checker.prepare import Variant
-from app.checker.records import Flag, Mark, Problem, Record, Trait
-from app.checker.report import findings, hints
-from app.checker.report.coverage import Usage
-from app.checker.sites import FIRST_OBJECT
+from app.checker.records import Flag, Mark, Record
+from app.checker.report.verdict import Verdict
 from app.device.inside.execution import Execution, limits_met, milliseconds
 from app.device.inside.tracer import Tracer
-from kernels.plan import Buffer
-from schemas.diagnostics import Overrun, Unreached
+from kernels.plan import BufferArgument
 from schemas.errors import Refusal
 from schemas.values import Array
 
@@ -24,7 +20,6 @@ from schemas.values import Array
 _PIECE = 2**22
 # More groups than a compute unit can hold at once.
 _GROUPS_PER_UNIT = 32
-_REFUSED = ("misaligned_access", "write_to_input", "barrier_divergence")
 
 
 @dataclass
@@ -81,9 +76,10 @@ class Watcher:
         execution, seen, events = self._execution, [], []
         execution.reset()
         self._transfers.clear(self._cells, self._plan.words * WORD_BYTES)
-        for buffer in self._buffers:
-            if buffer.view is not None:
-                self._set_flags(region := self._plan.regions[buffer.name], outside_view(buffer, region))
+        for (position, name), region in self._plan.views.items():
+            argument = execution.steps[position].launch.arguments[name]
+            assert isinstance(argument, BufferArgument) and argument.view is not None
+            self._transfers.upload(self._cells, argument.view.mask(region.cells), region.start * WORD_BYTES)
         with execution.printing():
             for position, book in enumerate(books):
                 ledger = self._plan.ledger(position)
@@ -93,11 +89,6 @@ class Watcher:
                 seen.append(_Seen(mark, found, ledger))
                 events.append(event)
         return seen, milliseconds(events)
-
-    def _set_flags(self, region: Region, flags: Array) -> None:
-        for first in range(0, region.cells, _PIECE):
-            cells = flags[first : first + _PIECE].astype(f"u{region.cell_bytes}")
-            self._transfers.upload(self._cells, cells, region.start * WORD_BYTES + first * region.cell_bytes)
 
     def _flags(self, region: Region) -> Array:
         """The low byte of each cell."""
@@ -120,51 +111,13 @@ class Watcher:
 
     def _report(self, seen: list[_Seen], flags: dict[str, Array]) -> None:
         execution, done = self._execution, self._execution.done
-        untraced = any(record.problem == Problem.UNTRACED for each in seen for record in each.records)
-        blind = untraced or any(step.prepared.is_blind for step in execution.steps)
-        done.contained &= not untraced
-        done.unreached = []
-        for step, each in zip(execution.steps, seen, strict=True):
-            found = [record for record in each.records if not (blind and record.problem == Problem.UNWRITTEN)]
-            explained, notes = findings.explain(step.scene(each.mark), found)
-            done.findings += explained
-            done.not_checked += [*notes, *limits_met(step, each.mark.flags)]
-            reached = {record.site for record in each.records} | set(np.flatnonzero(each.ledger.sites["seen"]).tolist())
-            lines = {site: step.table.sites[site].at[:2] for site in step.table.watches}
-            missed = set(lines.values()) - {line for site, line in lines.items() if site in reached}
-            done.unreached += [Unreached(kernel=step.prepared.name, file=file, line=n) for file, n in sorted(missed)]
-        kernel = execution.steps[0].prepared.name if len(execution.steps) == 1 else None
-        # A kernel whose accesses inside a buffer were refused has not shown how much it needs.
-        # Of an op, that is no caller's concern.
-        astray = any(finding.kind in _REFUSED for finding in done.findings) or any(
-            Trait.HANGS_OVER in record.traits for each in seen for record in each.records
-        )
-        sized = not (execution.job.plan.trusted or astray)
+        scenes = [step.scene(each.mark) for step, each in zip(execution.steps, seen, strict=True)]
+        verdict = Verdict(self._plan, scenes, [each.records for each in seen], execution.job.plan.trusted)
         for buffer in self._buffers:
-            usage = Usage(buffer, self._plan.regions[buffer.name], flags.pop(buffer.name), self._masks(buffer))
-            done.buffers.append(usage.coverage(self._overruns(buffer)))
-            judged = [
-                usage.unwritten(kernel) if buffer.role == "output" else None,
-                usage.oversized(kernel) if sized else None,
-            ]
-            done.findings += [finding for finding in judged if finding is not None and not blind]
+            verdict.add_buffer(buffer, flags.pop(buffer.name))
+        done.contained &= not verdict.untraced
+        done.findings, done.buffers = verdict.findings(), verdict.coverage
+        done.unreached = verdict.unreached([each.ledger for each in seen])
+        done.not_checked += verdict.not_checked
         for step, each in zip(execution.steps, seen, strict=True):
-            hints.blame_dropped_writes(step.scene(each.mark), each.records, done.findings)
-
-    def _masks(self, buffer: Buffer) -> list[bytes]:
-        return [
-            padding.of_object(memory.element)
-            for position, step in enumerate(self._execution.steps)
-            for object_id, memory in enumerate(step.table.objects, FIRST_OBJECT)
-            if self._plan.owner(position, object_id) == buffer.name
-        ]
-
-    def _overruns(self, buffer: Buffer) -> list[Overrun]:
-        names = {name for step in self._execution.steps for name, given in step.buffers.items() if given is buffer}
-        overruns = {
-            (finding.kind.removeprefix("out_of_bounds_"), finding.first_index, finding.last_index): None
-            for finding in self._execution.done.findings
-            if finding.kind.startswith("out_of_bounds_") and finding.buffer in names and finding.dimension is None
-            if finding.address_space in ("global", "constant")
-        }
-        return [Overrun.model_validate(dict(zip(Overrun.model_fields, each, strict=True))) for each in overruns]
+            done.not_checked += limits_met(step, each.mark.flags)
