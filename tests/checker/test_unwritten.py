@@ -62,7 +62,7 @@ READS = {
     "atomic": ("if (!bad) atomic_xchg(given, 0); atomic_inc(given); *out = 1;", "given", 1, 0, 0),
     "exchange whose result is used": ("if (!bad) *given = 0; *out = atomic_xchg(given, 1);", "given", 1, 0, 0),
     "event": (
-        "event_t e; if (!bad) e = 0; *given = 1; barrier(CLK_LOCAL_MEM_FENCE);"
+        "event_t e, none = 0; if (!bad) e = none; *given = 1; barrier(CLK_LOCAL_MEM_FENCE);"
         "e = async_work_group_copy(out, given, 1, e); wait_group_events(1, &e);",
         *("e", 1, 0, 0),
     ),
