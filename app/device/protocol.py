@@ -118,10 +118,10 @@ class Channel:
             raise EOFError("the message is too long to be one of ours")
         return self._exactly(length, deadline)
 
-    def has_message(self) -> bool:
+    def has_message(self, within_s: float = 0) -> bool:
         poller = select.poll()
         poller.register(self._socket, select.POLLIN)
-        return bool(poller.poll(0))
+        return bool(poller.poll(within_s * 1000))
 
     def receive_with_descriptor(self) -> tuple[bytes, int | None]:
         self._socket.settimeout(None)

@@ -1,5 +1,6 @@
 """Rewrites one function's body: its statements, and what it does on the way in and out."""
 
+import itertools
 from collections.abc import Collection
 
 from app.checker import hygiene
@@ -146,8 +147,14 @@ class FunctionRewriter:
                 replaced += self._private(declaration, variable, before, after)
         if any([*before, *after]):
             self._compound.add(node)
-        barrier = [entry.BARRIER] if any(statement.startswith("__fp_wipe") for statement in after) else []
+        wiped = any(statement.startswith("__fp_wipe") for statement in after)
+        barrier = [entry.BARRIER] if wiped and not self._precedes_local(node) else []
         return " ".join([*before, scope.text.splice(node, replaced), *after, *barrier])
+
+    def _precedes_local(self, node: Node) -> bool:
+        """Declarations of local memory in a row share one barrier."""
+        following = (after for before, after in itertools.pairwise(self._function.body.children) if before is node)
+        return any(after.kind is Kind.DECLARATIONS and _is_local(after) for after in following)
 
     def _private(self, node: Node, variable: Variable, before: list[str], after: list[str]) -> list[tuple[Node, str]]:
         """A scalar is declared to the shadow in its own initialiser, which works in a loop's head too."""
@@ -199,6 +206,10 @@ class FunctionRewriter:
             self.left_unwiped = True
             return statements
         return [*statements, f"__fp_wipe((__local void *)&{variable.name}, sizeof({variable.name}));"]
+
+
+def _is_local(declarations: Node) -> bool:
+    return bool(declarations.children) and all(each.type.space == "local" for each in declarations.children)
 
 
 def _mentions_address(value: Node, addresses: set[Variable]) -> bool:

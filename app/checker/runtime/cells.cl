@@ -112,7 +112,8 @@ INLINE void __fp_open(CONTEXT, __global ulong *ledger, __global ulong *cells, __
     c->rows = rows;
     c->written = written;
     const ulong groups = (ulong)get_num_groups(0) * get_num_groups(1) * get_num_groups(2);
-    const ulong group = get_group_id(0) + get_num_groups(0) * (get_group_id(1) + get_num_groups(1) * (ulong)get_group_id(2));
+    const ulong group =
+        get_group_id(0) + get_num_groups(0) * (get_group_id(1) + get_num_groups(1) * (ulong)get_group_id(2));
 #if SUB_GROUPS
     // There are no epochs for a part of a group, so each sub-group of several counts as one work-item.
     const ulong item = get_num_sub_groups() == 1 ? __fp_place_in_group() : get_sub_group_id();

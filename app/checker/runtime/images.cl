@@ -43,7 +43,8 @@ INLINE bool __fp_allows_pixel(CONTEXT, uint site, uint id, int4 extent, int4 at,
 // The pixel that a coordinate stands for, or -1 for the border.
 OUTLINE long __fp_wrap(long at, long extent, uint mode)
 {
-    const long period = ADDRESSING(mode) == ADDRESS_REPEAT ? extent : 2 * extent, turn = (at % period + period) % period;
+    const long period = ADDRESSING(mode) == ADDRESS_REPEAT ? extent : 2 * extent;
+    const long turn = (at % period + period) % period;
     if (ADDRESSING(mode) >= ADDRESS_REPEAT)
         return turn < extent ? turn : period - 1 - turn;
     return at >= 0 && at < extent ? at : ADDRESSING(mode) == ADDRESS_CLAMP ? -1 : at < 0 ? 0 : extent - 1;

@@ -57,7 +57,8 @@ OUTLINE bool __fp_trace(CONTEXT, uint number, uint id, ulong offset, ulong key, 
         return false;
 
     const bool is_local = row >= ledger->global_keys;
-    const ulong stamp = c->stamp[is_local], skipped = is_local ? c->slot_number * (ledger->keys - ledger->global_keys) : 0;
+    const ulong stamp = c->stamp[is_local];
+    const ulong skipped = is_local ? c->slot_number * (ledger->keys - ledger->global_keys) : 0;
     volatile __global ulong *columns = c->rows + 2 * ledger->keys + 3 * ledger->columns * (row + skipped);
     volatile __global ulong *own = columns + 3 * (site->column - 1);
     const uint epoch = (stamp >> c->epoch_shift) + (stamp >> c->group_shift) * 0x9e3779b1u;

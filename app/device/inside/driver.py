@@ -1,5 +1,6 @@
 """One device's context and queue: building, the self-test, and asking the driver what it defines."""
 
+import contextlib
 import ctypes
 import re
 from collections.abc import Sequence
@@ -144,6 +145,12 @@ class Driver:
         self.queue.finish()
         require_completion(event, "it")
         cl.enqueue_copy(self.queue, result, buffer)
+
+    def warm_up(self) -> None:
+        """PoCL takes two seconds to load its built-ins, in the first build that its own cache cannot answer."""
+        if self._pocl_version is not None:
+            with contextlib.suppress(BuildError):
+                self.build(_source("warm_up.cl"), "warm_up", Options().for_compiler)
 
     def self_test(self) -> Working:
         """A listed device may fail every build, or build and then run nothing."""

@@ -22,6 +22,8 @@ from schemas.errors import Refusal
 # The checker recurses as deep as an expression is long.
 _RECURSION_LIMIT = 20_000
 _STACK_BYTES = 2**28
+# A job that is already on its way may need no build, and should not wait behind a warm-up.
+_IDLE_S = 0.2
 
 
 def _carry_out(order: Order, descriptor: int | None, runner: Runner | None) -> Answer:
@@ -61,6 +63,8 @@ def _serve(channel: Channel, device_index: int | None) -> None:
         # Loads both compilers while no one is waiting. If that fails, the first job will say why.
         with contextlib.suppress(Refusal, cl.Error):
             runner.driver.dialect(Options())
+            if not channel.has_message(_IDLE_S):
+                runner.driver.warm_up()
     while True:
         body, descriptor = channel.receive_with_descriptor()
         try:
