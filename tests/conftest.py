@@ -1,6 +1,7 @@
 """Tests run on the best real OpenCL device, or on the one that FENCEPOST_DEVICE names. With none they fail."""
 
 import contextlib
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,6 +12,7 @@ from app.settings import Settings
 from kernels.registry import OPS
 from schemas.base import parse
 from schemas.kernel import KernelRequest
+from tests.audit import journal
 from tests.audit.sent import Auditor
 
 settings.register_profile(
@@ -22,31 +24,33 @@ _AUDITOR = Auditor()
 
 
 @pytest.hookimpl(wrapper=True)
-def pytest_runtest_call():
+def pytest_runtest_call(item):
     try:
         return (yield)
     finally:
+        for entry in journal.entries(item.funcargs["audit_journal"]):
+            _AUDITOR.submit(*entry)
         if violations := _AUDITOR.violations():
             pytest.fail("\n".join(["The audit found accesses that are not checked:", *violations[:20]]), pytrace=False)
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="session", autouse=True)
+def audit_journal():
+    with tempfile.NamedTemporaryFile("r") as file, pytest.MonkeyPatch.context() as patch:
+        patch.setenv(journal.VARIABLE, file.name)
+        yield file
+
+
+@pytest.fixture(scope="session", autouse=True)
 def auditor():
-    """From here on, it sees every job that a device of this process runs to its end."""
-    run = Device.run
-
-    def audited(device, job, *rest, **named):
-        result = run(device, job, *rest, **named)
-        _AUDITOR.submit(device.info, job, result.report)
-        return result
-
+    """It sees every job that runs to its end, in this process or in a server or command that a test starts."""
     with pytest.MonkeyPatch.context() as patch, contextlib.closing(_AUDITOR):
-        patch.setattr(Device, "run", audited)
+        patch.setattr(Device, "run", journal.watch(_AUDITOR.submit))
         yield _AUDITOR
 
 
 @pytest.fixture(scope="session")
-def service(auditor):
+def service():
     configuration = Settings()
     with contextlib.closing(Devices(configuration)) as devices:
         yield Service(devices, configuration)

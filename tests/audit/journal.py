@@ -1,0 +1,41 @@
+"""Carries the jobs that a server or a command runs, in a process of its own, back to the audit."""
+
+import json
+import os
+from pathlib import Path
+
+from app.device.discovery import DeviceInfo
+from app.device.pool import Device
+from app.device.protocol import Done, Job
+
+VARIABLE = "AUDIT_JOURNAL"
+
+
+def watch(report):
+    """What `Device.run` becomes, so that `report` hears of each job that runs to its end."""
+    run = Device.run
+
+    def watched(device, job, *rest, **named):
+        result = run(device, job, *rest, **named)
+        report(device.info, job, result.report)
+        return result
+
+    return watched
+
+
+def keep():
+    """For the other process."""
+
+    def write(info, job, done):
+        reached = info.model_dump() | {"index": info.index, "environment": info.environment}
+        entry = [reached, job.model_dump_json(), done.model_dump_json()]
+        with Path(os.environ[VARIABLE]).open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+
+    Device.run = watch(write)
+
+
+def entries(file):
+    """Those that are new since the last call."""
+    for info, job, done in map(json.loads, file.readlines()):
+        yield DeviceInfo.model_validate(info), Job.model_validate_json(job), Done.model_validate_json(done)
