@@ -92,7 +92,7 @@ def test_the_barrier_of_a_groups_only_sub_group_orders_it(run_kernel):
     "body",
     [
         "y[i] = 0; barrier(CLK_GLOBAL_MEM_FENCE); atomic_fetch_add_explicit((global atomic_int *)y, 1, RELAXED);",
-        "y[i] = 0; work_group_barrier(CLK_GLOBAL_MEM_FENCE, memory_scope_work_item);",
+        "y[i] = 0; atomic_load_explicit((global atomic_int *)y + i, RELAXED);",
     ],
 )
 def test_a_scope_narrower_than_its_memory_is_never_clean(run_kernel, body):

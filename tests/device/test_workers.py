@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from app.device import pocl
+from app.device import pocl, protocol
 from app.device.discovery import survey
 from app.device.pool import Device
 from app.device.protocol import Job
@@ -201,3 +201,21 @@ def test_large_private_arrays_run_or_are_refused_with_the_cause(run_kernel, cpu_
     with pytest.raises(Refusal, match="private memory") as refused:
         run_kernel(source, y, global_size=[65536], local_size=[256], options=["-DSIZE=1000000"])
     assert refused.value.code == "invalid_launch"
+
+
+def test_the_time_that_a_driver_compiles_at_launch_is_on_the_builds_clock(service, monkeypatch):
+    """PoCL turns a kernel into machine code only once it is enqueued."""
+    phases, validate = [], protocol.ANSWER.validate_json
+
+    class Listening:
+        @staticmethod
+        def validate_json(body):
+            phases.append(getattr(answer := validate(body), "name", None))
+            return answer
+
+    monkeypatch.setattr(protocol, "ANSWER", Listening)
+    body = {"source": "kernel void at_launch(global int *y) { *y = 7; }", "global_size": [1], "args": [Y]}
+    for _ in range(2):
+        service.run_kernel(parse(KernelRequest, body | {"checks": "bounds"}))
+    lazy = "Portable" in service.devices.pick(None).info.platform
+    assert list(filter(None, phases)) == ["run", *["build", "run"] * lazy, "run"]

@@ -4,6 +4,7 @@ DIFFERENTIAL_KERNELS and DIFFERENTIAL_SEED set the size and the seed of a run.
 """
 
 import os
+import re
 
 import numpy as np
 import pytest
@@ -24,6 +25,13 @@ ROUNDS_PER_OPTIMISED_ROUND = 3
 def under_oclgrind(tmp_path_factory):
     tool, folder = tools.oclgrind(), tmp_path_factory.mktemp("oclgrind")
     return lambda program, kernel: oclgrind.run(tool, folder, program, kernel)
+
+
+@pytest.fixture(scope="module")
+def one_by_one(service):
+    """Before 7, PoCL takes minutes over a program that chooses among many kernels with barriers."""
+    device = service.devices.pick(None).info
+    return "Portable" in device.platform and int(re.search(r"driver (\d+)", device.version)[1]) < 7
 
 
 @pytest.fixture(scope="module")
@@ -73,14 +81,17 @@ def different_outputs(kernel, expected, outputs_by_source):
 
 
 @pytest.mark.parametrize("batch", range(-(-KERNELS // generator.BATCH)))
-def test_fencepost_agrees_with_oclgrind_and_with_the_kernel_as_written(run_kernel, under_oclgrind, as_written, batch):
+def test_fencepost_agrees_with_oclgrind_and_with_the_kernel_as_written(
+    run_kernel, under_oclgrind, as_written, one_by_one, batch
+):
     kernels = generator.batch(SEED, batch)
-    program, clean = Program(kernels), [kernel for kernel in kernels if not kernel.fault]
-    expected, failures = dict(zip(clean, as_written(clean), strict=True)), []
+    together, clean = Program(kernels), [kernel for kernel in kernels if not kernel.fault]
+    results = [as_written([kernel])[0] for kernel in clean] if one_by_one else as_written(clean)
+    expected, failures = dict(zip(clean, results, strict=True)), []
     optimised = kernels[0].number // generator.ROUND % ROUNDS_PER_OPTIMISED_ROUND == 0
     for kernel in kernels:
         alone = Program([kernel])
-        report = under_oclgrind(alone, kernel)
+        program, report = alone if one_by_one else together, under_oclgrind(alone, kernel)
         kind = kernel.fault and kernel.fault.kind
         wrong = differences.disagreements(kind, alone, alone.planted_lines(kernel), report.lines)
         wrong += [report.log] * bool(wrong)

@@ -127,7 +127,7 @@ class Driver:
     def build(self, text: str, kernel: str, options: Sequence[str]) -> cl.Kernel:
         # The bare binding, since `cl.Program` adds an include path and options from the environment.
         program = cl._cl._Program(self.context, text)
-        if self._pocl_version and self.device.image_support and "_image" in text and "-cl-std=CL3.0" not in options:
+        if self.is_pocl and self.device.image_support and "_image" in text and "-cl-std=CL3.0" not in options:
             # Without it, PoCL 7 declares the built-ins for images only in OpenCL C 3.0.
             options = [*options, "-D__opencl_c_images=1"]
         try:
@@ -146,9 +146,13 @@ class Driver:
         require_completion(event, "it")
         cl.enqueue_copy(self.queue, result, buffer)
 
+    @property
+    def is_pocl(self) -> bool:
+        return self._pocl_version is not None
+
     def warm_up(self) -> None:
         """PoCL takes two seconds to load its built-ins, in the first build that its own cache cannot answer."""
-        if self._pocl_version is not None:
+        if self.is_pocl:
             with contextlib.suppress(BuildError):
                 self.build(_source("warm_up.cl"), "warm_up", Options().for_compiler)
 

@@ -113,7 +113,15 @@ class Execution:
         self.done.printed, self.done.dropped_bytes = printed.kept.decode(errors="replace"), printed.dropped
 
     def enqueue(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> cl.Event:
-        return self.steps[position].enqueue(self._buffers | self._images, self._marks, position, variant, checker)
+        step, memory = self.steps[position], self._buffers | self._images
+        if not step.compiles_at_launch(variant):
+            return step.enqueue(memory, self._marks, position, variant, checker)
+        self.shop.driver.queue.finish()
+        self.shop.announce(Phase(name="build"))
+        event = step.enqueue(memory, self._marks, position, variant, checker)
+        step.await_start(event, variant)
+        self.shop.announce(Phase(name="run"))
+        return event
 
     def wait(self, events: Mapping[int, cl.Event]) -> list[Mark]:
         """The marks of the steps at these positions, once each is known to have run."""

@@ -24,6 +24,8 @@ class Compiled:
     # The options are those added for this device.
     variants: dict[tuple[Variant, tuple[str, ...]], cl.Kernel] = field(default_factory=dict)
     extra_options: tuple[str, ...] = ()
+    # The range that each variant was last launched over.
+    launched: dict[Variant, object] = field(default_factory=dict)
 
 
 class ProgramCache:
@@ -43,7 +45,7 @@ class ProgramCache:
         read_only = frozenset(name for name, each in arguments if isinstance(each, BufferArgument) and each.read_only)
         key = (launch.program, launch.kernel, checks, None if checks == "off" else read_only)
         if key not in self._compiled:
-            with self._timed():
+            with self.timed():
                 dialect = self._driver.dialect(read_options(launch.program.options))
                 plain = prepare.parse(launch.program, launch.kernel, dialect)
                 admit(plain)
@@ -71,13 +73,13 @@ class ProgramCache:
     def kernel(self, compiled: Compiled, variant: Variant) -> cl.Kernel:
         key, prepared = (variant, compiled.extra_options), compiled.prepared
         if key not in compiled.variants:
-            with self._timed():
+            with self.timed():
                 options = [*prepared.options, *compiled.extra_options]
                 compiled.variants[key] = self._driver.build(prepared.text(variant), prepared.name, options)
         return compiled.variants[key]
 
     @contextlib.contextmanager
-    def _timed(self) -> Iterator[None]:
+    def timed(self) -> Iterator[None]:
         started = time.perf_counter()
         try:
             yield

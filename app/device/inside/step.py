@@ -1,6 +1,8 @@
 """One launch of a plan, built and bound, which can be enqueued any number of times."""
 
+import contextlib
 import math
+import time
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -19,6 +21,7 @@ from schemas.diagnostics import Checks
 from schemas.image import Sampler
 
 _NVIDIA_REGISTERS = 65536
+_POLL_S = 0.0005
 
 
 class Step:
@@ -91,6 +94,21 @@ class Step:
 
     def build(self, variant: Variant) -> None:
         self._programs.kernel(self._compiled, variant)
+
+    def compiles_at_launch(self, variant: Variant) -> bool:
+        """PoCL finishes a build only when it knows the range. That time is the build's, and not the kernel's."""
+        return self._driver.is_pocl and self._compiled.launched.get(variant) != self._range
+
+    def await_start(self, event: cl.Event, variant: Variant) -> None:
+        self._driver.queue.flush()
+        with contextlib.nullcontext() if variant in self._compiled.launched else self._programs.timed():
+            while event.command_execution_status > cl.command_execution_status.RUNNING:
+                time.sleep(_POLL_S)
+        self._compiled.launched[variant] = self._range
+
+    @property
+    def _range(self) -> object:
+        return self.launch.global_size, self.launch.local_size, self.launch.global_offset
 
     def _argument(self, bound: binding.Bound, memory: Mapping[str, cl.Buffer | cl.Image]) -> object:
         if isinstance(bound, Buffer):
