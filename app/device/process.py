@@ -91,8 +91,9 @@ class Worker:
             channel.send(order, descriptor, timeout=build_s)
             while True:
                 started = time.monotonic()
-                answer = ANSWER.validate_json(channel.receive(started + left[phase]))
-                left[phase] -= time.monotonic() - started
+                clock = "run" if phase == "run" else "build"
+                answer = ANSWER.validate_json(channel.receive(started + left[clock]))
+                left[clock] -= time.monotonic() - started
                 if not isinstance(answer, Phase):
                     break
                 phase = answer.name
@@ -104,7 +105,7 @@ class Worker:
             message = f"the build had not finished after {build_s:g} s (FENCEPOST_BUILD_TIMEOUT_S), and was stopped"
             raise Refusal.of("build_failed", message) from None
         except (EOFError, OSError, ValidationError):
-            if phase == "run":
+            if phase != "build":
                 raise Refusal.of(
                     "kernel_crashed", f"the kernel crashed its worker ({self._cause_of_death()})"
                 ) from None

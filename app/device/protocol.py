@@ -72,7 +72,8 @@ class Phase(BaseModel):
     """Tells the server which of its two clocks to run."""
 
     kind: Literal["phase"] = "phase"
-    name: Literal["build", "run"]
+    # During `launch` the driver may be compiling, on the build's clock, or the kernel may have begun.
+    name: Literal["build", "launch", "run"]
 
 
 class Done(BaseModel):

@@ -218,4 +218,4 @@ def test_the_time_that_a_driver_compiles_at_launch_is_on_the_builds_clock(servic
     for _ in range(2):
         service.run_kernel(parse(KernelRequest, body | {"checks": "bounds"}))
     lazy = "Portable" in service.devices.pick(None).info.platform
-    assert list(filter(None, phases)) == ["run", *["build", "run"] * lazy, "run"]
+    assert list(filter(None, phases)) == ["run", *["launch", "run"] * lazy, "run"]

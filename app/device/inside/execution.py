@@ -117,7 +117,7 @@ class Execution:
         if not step.compiles_at_launch(variant):
             return step.enqueue(memory, self._marks, position, variant, checker)
         self.shop.driver.queue.finish()
-        self.shop.announce(Phase(name="build"))
+        self.shop.announce(Phase(name="launch"))
         event = step.enqueue(memory, self._marks, position, variant, checker)
         step.await_start(event, variant)
         self.shop.announce(Phase(name="run"))
