@@ -129,3 +129,19 @@ def test_ops_are_clean_under_full(run_op, name, body):
     assert (outcome.diagnostics.status, outcome.diagnostics.findings) == ("clean", [])
     dst = next(buffer for buffer in outcome.diagnostics.buffers if buffer.name == "dst")
     assert dst.written_elements == outcome.outputs["dst"].size
+
+
+def test_checks_leave_floating_point_results_bit_for_bit(run_kernel):
+    source = """kernel void k(global const float *x, global float *y) {
+        float sum = 0;
+        for (int k = 0; k < 64; k++) sum += x[k] * x[get_global_id(0) + k] / (3 + x[k]) + sin(x[k]) * sum;
+        y[get_global_id(0)] = sum; }"""
+    args = [
+        {"name": "x", "role": "input", "shape": [319], "fill": {"kind": "random"}},
+        {"name": "y", "role": "output", "shape": [256]},
+    ]
+    runs = [("off", []), ("bounds", []), ("full", []), ("full", ["-O3"])]
+    results = {
+        run_kernel(source, *args, global_size=[256], checks=c, options=o).outputs["y"].tobytes() for c, o in runs
+    }
+    assert len(results) == 1

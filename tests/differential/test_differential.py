@@ -97,7 +97,7 @@ def test_fencepost_agrees_with_oclgrind_and_with_the_kernel_as_written(
         wrong += [report.log] * bool(wrong)
         outputs = {"Oclgrind": report.outputs}
         for checks in ("full", "bounds"):
-            outcome = launch(run_kernel, program, kernel, checks, [] if optimised else ["-cl-opt-disable"])
+            outcome = launch(run_kernel, program, kernel, checks, ["-O3" if optimised else "-cl-opt-disable"])
             wrong += misjudgements(program, kernel, outcome.diagnostics)
             outputs[checks] = outcome.outputs
         if kernel is clean[0] and batch % BATCHES_PER_RUN_WITH_CHECKS_OFF == 0:

@@ -1,6 +1,7 @@
 """The cache of checked and built kernels."""
 
 import contextlib
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from schemas.build_options import read_options
 from schemas.diagnostics import Checks
 
 _CAPACITY = 128
+_SMALL_RANGE = 2**14
 
 
 @dataclass
@@ -26,6 +28,12 @@ class Compiled:
     extra_options: tuple[str, ...] = ()
     # The range that each variant was last launched over.
     launched: dict[Variant, object] = field(default_factory=dict)
+
+
+def _is_mostly_build(launch: Launch) -> bool:
+    """Under `full`, PoCL's optimiser takes a third of the time to a verdict, and saves a small launch little."""
+    wants_speed = launch.program.trusted or any(option in ("-O1", "-O2", "-O3") for option in launch.program.options)
+    return math.prod(launch.global_size) <= _SMALL_RANGE and not wants_speed
 
 
 class ProgramCache:
@@ -43,13 +51,15 @@ class ProgramCache:
         """`admit` may refuse a new kernel before a build is spent on it."""
         arguments = launch.arguments.items()
         read_only = frozenset(name for name, each in arguments if isinstance(each, BufferArgument) and each.read_only)
-        key = (launch.program, launch.kernel, checks, None if checks == "off" else read_only)
+        quick = checks == "full" and self._driver.is_pocl and _is_mostly_build(launch)
+        key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, quick))
         if key not in self._compiled:
             with self.timed():
                 dialect = self._driver.dialect(read_options(launch.program.options))
                 plain = prepare.parse(launch.program, launch.kernel, dialect)
                 admit(plain)
                 compiled = Compiled(plain if checks == "off" else prepare.check(plain, read_only, checks == "full"))
+            compiled.extra_options = ("-cl-opt-disable",) * quick
             self._build_or_fall_back(compiled, lambda: prepare.check(plain, read_only))
             self._compiled[key] = compiled
             if len(self._compiled) > _CAPACITY:
