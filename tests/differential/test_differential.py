@@ -3,8 +3,10 @@
 DIFFERENTIAL_KERNELS and DIFFERENTIAL_SEED set the size and the seed of a run.
 """
 
+import contextlib
 import os
 import re
+from concurrent.futures.process import BrokenProcessPool
 
 import numpy as np
 import pytest
@@ -37,8 +39,20 @@ def one_by_one(service):
 @pytest.fixture(scope="module")
 def as_written(service):
     device = service.devices.pick(None).info
-    with direct.process(device) as process:
-        yield lambda kernels: process.submit(direct.run, device.name, Program(kernels), kernels).result()
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(direct.process(device))]
+
+        def run(kernels):
+            try:
+                return processes[-1].submit(direct.run, device.name, Program(kernels), kernels).result()
+            except BrokenProcessPool:
+                # PoCL 7.1's compiler has aborted on a program of several kernels, each of which it can build.
+                processes.append(stack.enter_context(direct.process(device)))
+                if len(kernels) == 1:
+                    raise
+                return [run([kernel])[0] for kernel in kernels]
+
+        yield run
 
 
 def launch(run_kernel, program, kernel, checks, options=()):
