@@ -145,3 +145,11 @@ def test_checks_leave_floating_point_results_bit_for_bit(run_kernel):
         run_kernel(source, *args, global_size=[256], checks=c, options=o).outputs["y"].tobytes() for c, o in runs
     }
     assert len(results) == 1
+
+
+def test_large_helpers_that_ask_for_their_own_ids_run_under_full(run_kernel):
+    step = "y[get_global_id(0)] += 1;"
+    helpers = "".join(f"void add{count}(global int *y) {{ {step * count} }}" for count in (1, 2, 60))
+    source = f"{helpers} kernel void k(global int *y) {{ add1(y); add2(y); add60(y); add60(y); }}"
+    outcome = run_kernel(source, {"name": "y", "role": "inout", "dtype": "int32", "data": [0]}, checks="full")
+    assert (outcome.diagnostics.status, outcome.outputs["y"].tolist()) == ("clean", [123])

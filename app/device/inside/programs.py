@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 import pyopencl as cl
 
-from app.checker import prepare
+from app.checker import builtins, prepare
 from app.checker.prepare import Prepared, Variant
+from app.checker.syntax import Kind, Unit
 from app.device.inside.driver import BuildError, Driver
 from kernels.plan import BufferArgument, Launch, Program
 from schemas.build_options import read_options
@@ -36,6 +37,13 @@ def _is_mostly_build(launch: Launch) -> bool:
     return math.prod(launch.global_size) <= _SMALL_RANGE and not wants_speed
 
 
+def _helpers_ask_who(unit: Unit) -> bool:
+    """Unoptimised, PoCL 7.1 can leave get_global_id and its like undefined in a helper, and then runs nothing."""
+    nodes = (node for function in unit.reached if function is not unit.kernel for node in function.body.walk())
+    names = {node.word for node in nodes if node.kind is Kind.CALL and node.function is None}
+    return any(name.startswith(("get_", "printf")) or builtins.is_collective(name) for name in names)
+
+
 class ProgramCache:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
@@ -59,7 +67,7 @@ class ProgramCache:
                 plain = prepare.parse(launch.program, launch.kernel, dialect)
                 admit(plain)
                 compiled = Compiled(plain if checks == "off" else prepare.check(plain, read_only, checks == "full"))
-            compiled.extra_options = ("-cl-opt-disable",) * quick
+            compiled.extra_options = ("-cl-opt-disable",) * (quick and not _helpers_ask_who(plain.unit))
             self._build_or_fall_back(compiled, lambda: prepare.check(plain, read_only))
             self._compiled[key] = compiled
             if len(self._compiled) > _CAPACITY:
