@@ -37,8 +37,10 @@ def _is_mostly_build(launch: Launch) -> bool:
     return math.prod(launch.global_size) <= _SMALL_RANGE and not wants_speed
 
 
-def _helpers_ask_who(unit: Unit) -> bool:
-    """Unoptimised, PoCL 7.1 can leave get_global_id and its like undefined in a helper, and then runs nothing."""
+def _needs_optimiser(unit: Unit) -> bool:
+    """Without it, PoCL 7.1 gets sub-groups wrong, and can leave get_global_id and its like undefined in a helper."""
+    if any("sub_group" in name or name.startswith("work_group_") for name in unit.built_ins):
+        return True
     nodes = (node for function in unit.reached if function is not unit.kernel for node in function.body.walk())
     names = {node.word for node in nodes if node.kind is Kind.CALL and node.function is None}
     return any(name.startswith(("get_", "printf")) or builtins.is_collective(name) for name in names)
@@ -67,7 +69,7 @@ class ProgramCache:
                 plain = prepare.parse(launch.program, launch.kernel, dialect)
                 admit(plain)
                 compiled = Compiled(plain if checks == "off" else prepare.check(plain, read_only, checks == "full"))
-            compiled.extra_options = ("-cl-opt-disable",) * (quick and not _helpers_ask_who(plain.unit))
+            compiled.extra_options = ("-cl-opt-disable",) * (quick and not _needs_optimiser(plain.unit))
             self._build_or_fall_back(compiled, lambda: prepare.check(plain, read_only))
             self._compiled[key] = compiled
             if len(self._compiled) > _CAPACITY:
