@@ -55,6 +55,14 @@ def closing(tokens: Sequence[Token], opening: int) -> int:
     return len(tokens) - 1
 
 
+def after_declarator(tokens: Sequence[Token], name: int) -> int:
+    """The index of the comma or semicolon that ends the declarator of the variable at `name`."""
+    index = name
+    while tokens[index].text not in (",", ";"):
+        index = closing(tokens, index) + 1
+    return index
+
+
 def item_end(tokens: Sequence[Token], first: int) -> int:
     """The index of the last token of the argument or initialiser that starts at `first`."""
     index = first

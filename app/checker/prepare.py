@@ -18,7 +18,6 @@ from app.checker.rewrite.program import Instrumented
 from app.checker.runtime import library
 from app.checker.syntax import Uncheckable, Unit
 from kernels.plan import Program
-from schemas.build_options import read_options
 from schemas.diagnostics import NotChecked
 from schemas.errors import Problem, Refusal
 
@@ -67,17 +66,6 @@ class Prepared:
         return self.instrumented is not None and not self.not_checked and not self.instrumented.unwiped
 
     @property
-    def options(self) -> list[str]:
-        options = [*read_options(self.program.options).for_compiler, "-w"]
-        if self.instrumented and self.dialect.fragile_barriers and self.unit.synchronises:
-            options.append("-cl-opt-disable")
-        return options
-
-    @property
-    def has_copies(self) -> bool:
-        return self.unit.calls(*builtins.ASYNC_COPIES, builtins.WAIT)
-
-    @property
     def _files(self) -> dict[str, str]:
         return {self.program.name: self.program.source, **dict(self.program.headers)}
 
@@ -108,9 +96,9 @@ class Prepared:
             "WIDE_ATOMICS": self.dialect.wide_atomics,
             "OBJECTS": checked.needs_objects,
             "PREDICATED": checked.predicated,
-            "COPIES": self.has_copies,
+            "COPIES": unit.has_copies,
             "IMAGES": any(each.type.is_image for each in variables) or "__fp_sampler" in checked.text,
-            "LOCAL_MEMORY": checked.full and (unit.has_local_memory or self.has_copies),
+            "LOCAL_MEMORY": checked.full and (unit.has_local_memory or unit.has_copies),
             "PRIVATE_MEMORY": table.private_words > 0,
             "SUB_GROUPS": unit.calls(builtins.SUB_GROUP_BARRIER),
         }

@@ -236,6 +236,10 @@ class Unit:
         return not self.built_ins.isdisjoint(names)
 
     @property
+    def has_copies(self) -> bool:
+        return self.calls(*builtins.ASYNC_COPIES, builtins.WAIT)
+
+    @property
     def has_local_memory(self) -> bool:
         targets = (parameter.type.element for parameter in self.kernel.parameters if parameter.type.form == "pointer")
         return bool(self.declared_bytes["local"]) or any(target and target.space == "local" for target in targets)

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from app.checker import builtins
 from app.checker.rewrite.scope import Scope
 from app.checker.sites import NOTHING, MemoryObject
 from app.checker.syntax import Function, Variable
@@ -31,7 +30,7 @@ def _context(scope: Scope) -> list[str]:
         "__fp_start(__fp_c);",
         "__fp_start_table(__fp_c);",
     ]
-    if scope.predicated or scope.unit.calls(*builtins.ASYNC_COPIES, builtins.WAIT):
+    if scope.predicated or scope.unit.has_copies:
         statements += ["__local ulong __fp_tally;", "__fp_c->tally = &__fp_tally;"]
     if scope.full:
         statements += [

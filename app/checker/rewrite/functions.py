@@ -183,9 +183,7 @@ class FunctionRewriter:
         opaque = kind.innermost.form == "opaque" and not kind.innermost.is_event
         if opaque or not (self._wipe or self._scope.full or kind.form in ("integer", "pointer")):
             return []
-        end = variable.token
-        while tokens[end].text not in (",", ";"):
-            end = hygiene.closing(tokens, end) + 1
+        end = hygiene.after_declarator(tokens, variable.token)
         if variable in self._scope.companions:
             blank = f"({self._scope.companions[variable]} = {NO_ORIGIN}, (__typeof__(((void)0, {variable.name})))0)"
         else:

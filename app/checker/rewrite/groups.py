@@ -17,28 +17,29 @@ def _site(scope: Scope, node: Node) -> int:
 
 def barrier(evaluator: Evaluator, node: Node) -> str:
     scope, given = evaluator.scope, node.children[0]
+    if scope.full and not scope.predicated:
+        return _counted(evaluator, node, "__fp_advance")
     texts = [(argument, evaluator.value(argument)) for argument in node.children]
-    if not (scope.predicated or scope.full):
+    if not scope.predicated:
         return scope.text.splice(node, texts)
     flags, site = scope.name("w"), _site(scope, node)
-    statements = [f"const uint {flags} = {texts[0][1]};"]
-    if scope.predicated:
-        computed = any(part.kind in (Kind.VARIABLE, Kind.CALL) for part in given.walk())
-        met = f"__fp_agree(__fp_c, {site}, {flags})" if computed else f"__fp_meet(__fp_c, {site})"
-        statements += [*(f"(void)({text});" for _, text in texts[1:]), f"__fp_pass(__fp_c, {met}, {flags});"]
-    else:
-        # The shadow is in global memory, whichever memory the barrier is for.
-        fenced = scope.text.splice(node, [(given, f"{flags} | {_FENCES}"), *texts[1:]])
-        statements += [f"{fenced};", f"__fp_advance(__fp_c, {flags});"]
-    return block(*statements)
+    computed = any(part.kind in (Kind.VARIABLE, Kind.CALL) for part in given.walk())
+    met = f"__fp_agree(__fp_c, {site}, {flags})" if computed else f"__fp_meet(__fp_c, {site})"
+    others = (f"(void)({text});" for _, text in texts[1:])
+    return block(f"const uint {flags} = {texts[0][1]};", *others, f"__fp_pass(__fp_c, {met}, {flags});")
 
 
 def sub_group_barrier(evaluator: Evaluator, node: Node) -> str:
     """For `full`."""
+    return _counted(evaluator, node, "__fp_advance_sub_group")
+
+
+def _counted(evaluator: Evaluator, node: Node, advance: str) -> str:
+    """The barrier, and then a new epoch. The shadow is in global memory, whichever memory the barrier is for."""
     flags, (given, *rest) = evaluator.scope.name("w"), node.children
+    declaration = f"const uint {flags} = {evaluator.value(given)};"
     texts = [(given, f"{flags} | {_FENCES}"), *((argument, evaluator.value(argument)) for argument in rest)]
-    passed = f"{evaluator.scope.text.splice(node, texts)}; __fp_advance_sub_group(__fp_c, {flags});"
-    return block(f"const uint {flags} = {evaluator.value(given)};", passed)
+    return block(declaration, f"{evaluator.scope.text.splice(node, texts)};", f"{advance}(__fp_c, {flags});")
 
 
 def async_copy(evaluator: Evaluator, node: Node) -> str:

@@ -21,9 +21,8 @@ def origin(scope: Scope, node: Node) -> str:
 def _constant_bits(scope: Scope, node: Node) -> str | None:
     if node.variable is None:
         return scope.text.of(node.children[0]) if node.kind is Kind.CAST else None
-    tokens, end = scope.unit.tokens, node.variable.token
-    while tokens[end].text not in (",", ";"):
-        end = hygiene.closing(tokens, end) + 1
+    tokens = scope.unit.tokens
+    end = hygiene.after_declarator(tokens, node.variable.token)
     equals = next((index for index in range(node.variable.token, end) if tokens[index].text == "="), None)
     return None if equals is None else scope.text.between(equals + 1, end - 1)
 

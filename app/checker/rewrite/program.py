@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from app.checker import builtins, hygiene
+from app.checker import hygiene
 from app.checker.dialect import Dialect
 from app.checker.preprocessor.tokens import Location
 from app.checker.rewrite.calls import HELPER_PARAMETERS
@@ -74,7 +74,7 @@ def instrument(
     """Raises Uncheckable, or if `predicated`, Unpredicable."""
     text = Text(unit)
     scope = Scope(unit, dialect, text, predicated, full)
-    if unit.calls(*builtins.ASYNC_COPIES, builtins.WAIT):
+    if unit.has_copies:
         for index, token in enumerate(unit.tokens):
             if token.text == "event_t" and text.piece(index) == token.text:
                 text.replace(index, index, "__fp_event")

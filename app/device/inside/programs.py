@@ -24,6 +24,8 @@ _SMALL_RANGE = 2**14
 @dataclass
 class Compiled:
     prepared: Prepared
+    # Whether its build would take far longer than its launch.
+    mostly_build: bool
     # The options are those added for this device.
     variants: dict[tuple[Variant, tuple[str, ...]], cl.Kernel] = field(default_factory=dict)
     extra_options: tuple[str, ...] = ()
@@ -44,6 +46,15 @@ def _needs_optimiser(unit: Unit) -> bool:
     nodes = (node for function in unit.reached if function is not unit.kernel for node in function.body.walk())
     names = {node.word for node in nodes if node.kind is Kind.CALL and node.function is None}
     return any(name.startswith(("get_", "printf")) or builtins.is_collective(name) for name in names)
+
+
+def _options(compiled: Compiled) -> list[str]:
+    prepared = compiled.prepared
+    # With its optimiser on, an old PoCL can take a check's verdict from the wrong work-item.
+    unsafe = prepared.instrumented is not None and prepared.dialect.fragile_barriers and prepared.unit.synchronises
+    unoptimised = unsafe or (compiled.mostly_build and not _needs_optimiser(prepared.unit))
+    given = read_options(prepared.program.options).for_compiler
+    return [*given, "-w", *["-cl-opt-disable"] * unoptimised, *compiled.extra_options]
 
 
 class ProgramCache:
@@ -68,8 +79,9 @@ class ProgramCache:
                 dialect = self._driver.dialect(read_options(launch.program.options))
                 plain = prepare.parse(launch.program, launch.kernel, dialect)
                 admit(plain)
-                compiled = Compiled(plain if checks == "off" else prepare.check(plain, read_only, checks == "full"))
-            compiled.extra_options = ("-cl-opt-disable",) * (quick and not _needs_optimiser(plain.unit))
+                compiled = Compiled(
+                    plain if checks == "off" else prepare.check(plain, read_only, checks == "full"), quick
+                )
             self._build_or_fall_back(compiled, lambda: prepare.check(plain, read_only))
             self._compiled[key] = compiled
             if len(self._compiled) > _CAPACITY:
@@ -94,8 +106,7 @@ class ProgramCache:
         key, prepared = (variant, compiled.extra_options), compiled.prepared
         if key not in compiled.variants:
             with self.timed():
-                options = [*prepared.options, *compiled.extra_options]
-                compiled.variants[key] = self._driver.build(prepared.text(variant), prepared.name, options)
+                compiled.variants[key] = self._driver.build(prepared.text(variant), prepared.name, _options(compiled))
         return compiled.variants[key]
 
     @contextlib.contextmanager

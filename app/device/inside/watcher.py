@@ -37,23 +37,23 @@ class Watcher:
         self._transfers = execution.shop.transfers
         self._buffers = execution.job.plan.buffers
         self._finer: dict[Owner, int] = {}
-        self._plan, self._cells = self._lay_out()
+        self._plan, self._cells, self._ledgers = self._lay_out()
 
-    def _lay_out(self) -> tuple[ShadowPlan, cl.Buffer]:
+    def _lay_out(self) -> tuple[ShadowPlan, cl.Buffer, list[Ledger]]:
         execution, traits = self._execution, self._execution.shop.driver.traits
-        launches = [Watched(step.launch, step.table, step.prepared.has_copies) for step in execution.steps]
+        launches = [Watched(step.launch, step.table, step.prepared.unit.has_copies) for step in execution.steps]
         plan = ShadowPlan(self._buffers, launches, self._finer, traits.compute_units * _GROUPS_PER_UNIT)
         needed, tensors = plan.words * WORD_BYTES, sum(buffer.nbytes for buffer in self._buffers)
         if needed > (room := min(traits.max_buffer_bytes, traits.global_memory_bytes - tensors)):
             message = f"full needs {needed:,} bytes of shadow memory, but the device has room for {room:,}"
             raise Refusal.of("limit_exceeded", f'{message}; use smaller buffers, or "checks": "bounds"', ("checks",))
         execution.shop.pool.make_room(needed + tensors)
-        return plan, execution.take(needed)
+        return plan, execution.take(needed), [plan.ledger(position) for position in range(len(launches))]
 
     def run(self) -> None:
         """A fault may depend on the schedule, so the first run that has one is the last, and is reported."""
         execution, times = self._execution, []
-        books = [execution.take(self._plan.ledger(position).array.nbytes) for position in range(len(execution.steps))]
+        books = [execution.take(ledger.array.nbytes) for ledger in self._ledgers]
         while True:
             seen, elapsed = self._watch(books)
             refinements = [self._plan.refinements(position, each.ledger) for position, each in enumerate(seen)]
@@ -61,7 +61,7 @@ class Watcher:
                 for owner, granule in (item for found in refinements for item in found.items()):
                     self._finer[owner] = min(granule, self._finer.get(owner, granule))
                 execution.discard(self._cells)
-                self._plan, self._cells = self._lay_out()
+                self._plan, self._cells, self._ledgers = self._lay_out()
                 continue
             times.append(elapsed)
             if len(times) == execution.job.repeat or any(each.mark.flags for each in seen):
@@ -81,8 +81,7 @@ class Watcher:
             assert isinstance(argument, BufferArgument) and argument.view is not None
             self._transfers.upload(self._cells, argument.view.mask(region.cells), region.start * WORD_BYTES)
         with execution.printing():
-            for position, book in enumerate(books):
-                ledger = self._plan.ledger(position)
+            for position, (book, ledger) in enumerate(zip(books, self._ledgers, strict=True)):
                 self._transfers.upload(book, ledger.array)
                 event, mark, found = execution.record(position, Variant.FIRST, [book, self._cells, None])
                 self._transfers.download(ledger.array, book)
