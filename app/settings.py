@@ -32,6 +32,7 @@ class Limits(BaseModel):
     max_source_bytes: int = Field(2**24, gt=0, description="Of a kernel's source and headers together.")
     max_tensor_bytes: int = Field(2**33, gt=0, description="Of all a request's tensors together.")
     max_data_elements: int = Field(2**26, gt=0, description='Of outputs returned as JSON lists (`"data"`).')
+    max_nodes: int = Field(4096, gt=0, description="Of a graph.")
     max_repeat: int = Field(1000, gt=0)
     max_requests: int = Field(64, gt=0, description="Running or waiting at one time.")
     timeout_s: Seconds = Field(60, description="For a request that gives no `timeout_s`.")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernels import plan
-from schemas.kernel import Argument, KernelRequest
+from schemas.kernel import Argument, KernelLaunch
 
 
 def _scale(guard: str) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def _argument(argument: Argument) -> plan.Argument:
     return plan.ScalarArgument(value=argument.value, dtype=dtype)
 
 
-def plan_kernel(request: KernelRequest) -> plan.Plan:
+def plan_kernel(request: KernelLaunch) -> plan.Plan:
     launch = plan.Launch(
         program=plan.Program(
             source=request.source, headers=tuple(request.headers.items()), options=tuple(request.options)
@@ -55,7 +55,7 @@ def plan_kernel(request: KernelRequest) -> plan.Plan:
             argument,
             "inout" if argument.role == "input" and argument.name in written else argument.role,
             ("args", position),
-        ).model_copy(update={"image": argument.image})
+        ).but(image=argument.image)
         for position, argument in enumerate(request.args)
         if argument.role is not None and argument.same_as is None
     )
@@ -63,8 +63,7 @@ def plan_kernel(request: KernelRequest) -> plan.Plan:
 
 
 def _writable(launch: plan.Launch) -> dict[str, plan.BufferArgument]:
-    arguments = launch.arguments.items()
-    return {name: each for name, each in arguments if isinstance(each, plan.BufferArgument) and not each.read_only}
+    return {name: each for name, each in launch.buffers.items() if not each.read_only}
 
 
 def returned_buffers(planned: plan.Plan) -> dict[str, plan.Buffer]:

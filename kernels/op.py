@@ -1,25 +1,54 @@
 """What an op's folder hands to the registry."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar, cast
 
-from kernels.plan import DeviceTraits, Plan
+from pydantic import create_model
+
+from kernels.layer import Layer, Names
+from kernels.plan import Buffer, DeviceTraits, Plan
 from schemas.diagnostics import Finding
-from schemas.op import OpRequest
+from schemas.op import OpBody, OpRequest, port
 from schemas.values import Array
 
-Request = TypeVar("Request", bound=OpRequest)
+Body = TypeVar("Body", bound=OpBody)
 
 
 @dataclass(frozen=True)
-class Op(Generic[Request]):
+class Op(Generic[Body]):
     name: str
-    request: type[Request]
-    plan: Callable[[Request, DeviceTraits], Plan]
-    reference: Callable[[Request], dict[str, Array]]
+    body: type[Body]
+    forward: Callable[[Body, Layer], None]
+    reference: Callable[[Body], dict[str, Array]]
     example: dict[str, Any]
+    # It is given the layers of both phases: `derivative`, and then `gradient`.
+    backward: Callable[[Body, Layer, Layer], None] | None = None
+    # The ports whose gradients the phase `gradient` makes. `derivative` makes the others.
+    weights: tuple[str, ...] = ()
+    # For each output, the inputs that its kernels may overwrite as they go.
+    in_place: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Whether results must equal the reference, as a copy's do, and not merely come close.
     exact: bool = False
-    # Findings that the op's own kernels report, from the plan's buffers after the run.
-    findings: Callable[[Request, Mapping[str, Array]], list[Finding]] = lambda request, buffers: []
+    # The flat indices of those inputs that are read only in part.
+    reads: Callable[[Body], Mapping[str, range]] = lambda body: {}
+    # Findings that the op's own kernels report, from its layer's `evidence` after the run.
+    findings: Callable[[Body, Mapping[str, Array]], list[Finding]] = lambda body, evidence: []
+
+    @property
+    def title(self) -> str:
+        return "".join(word.capitalize() for word in self.name.split("_"))
+
+    @cached_property
+    def request(self) -> type[OpRequest]:
+        bases: Any = (self.body, OpRequest)
+        return cast("type[OpRequest]", create_model(f"{self.title}Request", __base__=bases, __doc__=self.body.__doc__))
+
+    def plan(self, body: Body, device: DeviceTraits) -> tuple[Plan, Layer]:
+        """Of the op on its own."""
+        tensors = {port(loc): Buffer.holding(port(loc), tensor, loc=loc) for loc, tensor in body.tensors().items()}
+        tensors |= {name: Buffer.output(name, spec) for name, spec in body.infer()[0].items()}
+        layer = Layer(device, dict(tensors), Names(tensors))
+        self.forward(body, layer)
+        return Plan(buffers=(*tensors.values(), *layer.buffers), launches=tuple(layer.launches)), layer

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from schemas.diagnostics import Phase
 from schemas.errors import Loc
 from schemas.image import Image, Sampler
 from schemas.kernel import MAIN_FILE, Role
@@ -41,15 +42,44 @@ class Buffer(TensorSpec, frozen=True):
     loc: Loc = ()
     image: Image | None = None
     values: Tensor | None = Field(None, exclude=True, description="None for zeros. Crosses by shared memory.")
+    returned: bool = Field(False, description="Copied to the host after the last launch.")
+    memory: str | None = Field(
+        None,
+        description="Buffers that name the same take turns in it, and start with whatever it holds. "
+        "Without one, a buffer has memory of its own, under its own name, which starts with `values`.",
+    )
+    replaces: str | None = Field(None, description="The buffer that this one overwrites in place.")
+    tensor: str | None = Field(None, description="The name of its tensor in a graph, where that is not its own.")
 
     @classmethod
     def holding(cls, name: str, tensor: Tensor, role: Role = "input", loc: Loc = ()) -> "Buffer":
-        values = tensor if tensor.has_values else None
-        return cls(name=name, dtype=tensor.dtype, shape=tensor.dims, role=role, loc=loc, values=values)
+        values, returned = tensor if tensor.has_values else None, role != "input"
+        return cls(
+            name=name, dtype=tensor.dtype, shape=tensor.dims, role=role, loc=loc, values=values, returned=returned
+        )
 
     @classmethod
     def output(cls, name: str, spec: TensorSpec) -> "Buffer":
-        return cls(name=name, dtype=spec.dtype, shape=spec.shape, role="output")
+        return cls(name=name, dtype=spec.dtype, shape=spec.shape, role="output", loc=(name,), returned=True)
+
+    @classmethod
+    def on_device(cls, name: str, spec: TensorSpec, role: Role = "output") -> "Buffer":
+        return cls(name=name, dtype=spec.dtype, shape=spec.shape, role=role, memory=name)
+
+    @property
+    def allocation(self) -> str:
+        return self.name if self.memory is None else self.memory
+
+    @property
+    def label(self) -> str:
+        return self.tensor or self.name
+
+    def but(self, **changes: object) -> "Buffer":
+        return self.model_copy(update=changes)
+
+    def shaped(self, *shape: int) -> "Buffer":
+        """The same buffer, for a plan that takes its elements in another shape."""
+        return self.but(shape=shape)
 
 
 class BufferArgument(BaseModel, frozen=True):
@@ -102,24 +132,63 @@ class Launch(BaseModel, frozen=True):
     local_size: tuple[int, ...] | None = None
     global_offset: tuple[int, ...] | None = None
     arguments: dict[str, Argument]
+    clears: tuple[str, ...] = Field((), description="The buffers that are filled with zeros just before it.")
+
+    @property
+    def buffers(self) -> dict[str, BufferArgument]:
+        return {name: each for name, each in self.arguments.items() if isinstance(each, BufferArgument)}
+
+
+class Stage(BaseModel, frozen=True):
+    """One phase of one node of a graph."""
+
+    node: str
+    phase: Phase
+    loc: Loc
+    # Its launches are those of the plan from `start`, up to but without `stop`.
+    start: int
+    stop: int
+    makes: tuple[str, ...] = Field(description="Its outputs and scratch. It may change these, and what they replace.")
+    keeps: tuple[str, ...] = Field((), description="Those that are copied to the host as soon as it ends.")
 
 
 class Plan(BaseModel, frozen=True):
     buffers: tuple[Buffer, ...]
     launches: tuple[Launch, ...]
+    stages: tuple[Stage, ...] = ()
 
     @property
     def trusted(self) -> bool:
         return all(launch.program.trusted for launch in self.launches)
 
+    @property
+    def allocations(self) -> dict[str, int]:
+        """The bytes of each piece of device memory."""
+        sizes: dict[str, int] = {}
+        for buffer in self.buffers:
+            sizes[buffer.allocation] = max(buffer.nbytes, sizes.get(buffer.allocation, 0))
+        return sizes
 
-def bind(*buffers: Buffer, **scalars: float) -> dict[str, Argument]:
-    """Arguments for a kernel whose pointer parameters are named after their buffers."""
-    by_name: dict[str, Argument] = {
-        buffer.name: BufferArgument(buffer=buffer.name, role=buffer.role) for buffer in buffers
-    }
-    return by_name | {name: ScalarArgument(value=value) for name, value in scalars.items()}
+    @property
+    def device_bytes(self) -> int:
+        return sum(self.allocations.values())
 
+    @property
+    def crossing(self) -> list[Buffer]:
+        """The buffers that the host fills or reads."""
+        kept = {name for stage in self.stages for name in stage.keeps}
+        return [each for each in self.buffers if each.memory is None or each.returned or each.name in kept]
 
-def ceil_div(value: int, divisor: int) -> int:
-    return -(-value // divisor)
+    def staged(self) -> list[tuple[Launch, Stage | None]]:
+        stages = {position: stage for stage in self.stages for position in range(stage.start, stage.stop)}
+        return [(launch, stages.get(position)) for position, launch in enumerate(self.launches)]
+
+    def last_stages(self) -> dict[str, int]:
+        """For each buffer, the number of the last stage that needs it; past them all for one that is returned."""
+        last = {}
+        for number, stage in enumerate(self.stages):
+            used = (
+                each.buffer for launch in self.launches[stage.start : stage.stop] for each in launch.buffers.values()
+            )
+            last.update(dict.fromkeys([*stage.makes, *used], number))
+        return last | {buffer.name: len(self.stages) for buffer in self.buffers if buffer.returned}

@@ -1,12 +1,13 @@
 """Loads the built-in kernels' OpenCL C."""
 
+import re
 from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 
 from kernels.plan import Program
 
-_SHARED = ("common/storage.cl", "common/activations.cl")
+_INCLUDE = re.compile(r'^#include "(.+\.cl)"', re.MULTILINE)
 
 
 @cache
@@ -14,12 +15,19 @@ def read(path: str) -> str:
     return files("kernels").joinpath(path).read_text(encoding="utf-8")
 
 
-def program(path: str, macros: Mapping[str, object], headers: Mapping[str, str] | None = None) -> Program:
-    """The file at `path` under `kernels/`, which may include the shared headers and `headers`."""
+def _included(path: str) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name in _INCLUDE.findall(read(path)):
+        found |= {name: read(name)} | _included(name)
+    return found
+
+
+def program(path: str, macros: Mapping[str, object], generated: Mapping[str, str] | None = None) -> Program:
+    """The file at `path` under `kernels/`, which may include others from there, and the `generated` headers."""
     return Program(
         source=read(path),
         name=path,
-        headers=(*((name, read(name)) for name in _SHARED), *(headers or {}).items()),
+        headers=(*_included(path).items(), *(generated or {}).items()),
         options=tuple(f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in macros.items()),
         trusted=True,
     )

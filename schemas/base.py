@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 from schemas.errors import Code, Loc, Problem, Refusal, UnusableTensor, spell_loc
 
 MAX_REPORTED = 50
+_MOST_LISTED = 40
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
@@ -18,7 +19,8 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     names = list(known)
     folded = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(word[:100].lower(), folded, n=1, cutoff=0.5)
-    return f"did you mean {folded[nearest[0]]!r}?" if nearest else f"expected one of: {', '.join(names)}"
+    listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
+    return f"did you mean {folded[nearest[0]]!r}?" if nearest else f"expected one of: {listed}"
 
 
 def reject(message: str, code: Code = "invalid_request") -> PydanticCustomError:
@@ -30,6 +32,11 @@ class Strict(BaseModel):
     """Coerces nothing and refuses unknown keys."""
 
     model_config = ConfigDict(strict=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def elaborate(cls, problem: Problem, body: Any) -> Problem:
+        """Lets a request add what its body tells of the place of a problem that stopped its parsing."""
+        return problem
 
     @model_validator(mode="before")
     @classmethod
@@ -66,7 +73,7 @@ def parse(model: type[Model], body: object, files: Mapping[str, bytes] | None = 
     except ValidationError as error:
         details = error.errors(include_url=False)
         well_formed = all(detail["type"] in get_args(Code) for detail in details)
-        problems = [_problem(detail, body) for detail in details[:MAX_REPORTED]]
+        problems = [model.elaborate(_problem(detail, body), body) for detail in details[:MAX_REPORTED]]
         raise (UnusableTensor if well_formed else Refusal)(problems) from None
 
 
@@ -91,8 +98,12 @@ def _problem(detail: ErrorDetails, body: object) -> Problem:
 def _path_in(body: Any, loc: Loc, missing: bool) -> Loc:
     """Drops the names of union members, which Pydantic puts in a path though the body has no such key."""
     path: list[str | int] = []
+    tagged = None
     for position, part in enumerate(loc):
-        if (isinstance(body, dict) and part in body) or (isinstance(body, list) and isinstance(part, int)):
+        # A kernel's node is tagged "kernel", and has a key of that name too.
+        if isinstance(body, dict) and body is not tagged and path and body.get("op") == part:
+            tagged = body
+        elif (isinstance(body, dict) and part in body) or (isinstance(body, list) and isinstance(part, int)):
             body = body[part]  # type: ignore[index]
             path.append(part)
         elif missing and position == len(loc) - 1:

@@ -1,7 +1,8 @@
-"""Broadcasting an operand against a result whose shape must stay as it is."""
+"""Broadcasting, by NumPy's rules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 
 @dataclass(frozen=True)
@@ -19,19 +20,23 @@ class Conflict:
         return f"axis {self.axis}" if self.axis >= 0 else "a new leading axis"
 
 
+def common_shape(one: Sequence[int], other: Sequence[int]) -> tuple[int, ...] | None:
+    pairs = list(zip_longest(reversed(one), reversed(other), fillvalue=1))[::-1]
+    if any(left != right and 1 not in (left, right) for left, right in pairs):
+        return None
+    return tuple(right if left == 1 else left for left, right in pairs)
+
+
+def aligned(shape: Sequence[int], rank: int) -> list[int]:
+    """With leading axes of 1 added or dropped."""
+    return ([1] * rank + list(shape))[len(shape) :]
+
+
 def conflicts(shape: Sequence[int], result: Sequence[int]) -> list[Conflict]:
+    """With a result whose shape must stay as it is."""
     found = []
     for axis, extent in enumerate(shape, start=len(result) - len(shape)):
         result_extent = result[axis] if axis >= 0 else 1
         if extent not in (1, result_extent):
             found.append(Conflict(axis, extent, result_extent))
     return found
-
-
-def strides_against(shape: Sequence[int], rank: int) -> list[int]:
-    """Element strides of `shape` along each axis of a result of `rank` axes: 0 where it is repeated."""
-    strides, step = [], 1
-    for extent in reversed(([1] * rank + list(shape))[len(shape) :]):
-        strides.append(0 if extent == 1 else step)
-        step *= extent
-    return strides[::-1]

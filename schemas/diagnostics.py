@@ -21,6 +21,7 @@ Kind = Literal[
     "tensor_overwritten",
     "reference_mismatch",
 ]
+Phase = Literal["forward", "derivative", "gradient"]
 Value = int | float | str
 MOST_OTHERS = 16
 
@@ -51,8 +52,13 @@ class Finding(BaseModel):
 
     kind: Kind
     severity: Literal["error", "warning", "ignored"] = "error"
+    node: str | None = Field(None, description="In a graph.")
+    phase: Phase | None = None
     kernel: str | None = None
     buffer: str | None = None
+    tensor: str | None = Field(
+        None, description="In a graph: the tensor that `buffer`, a kernel's parameter, was given."
+    )
     address_space: str | None = None
     file: str | None = None
     line: int | None = None
@@ -80,6 +86,7 @@ class Finding(BaseModel):
 
 class NotChecked(BaseModel, frozen=True):
     reason: str
+    node: str | None = None
     kernel: str | None = None
     file: str | None = None
     line: int | None = None

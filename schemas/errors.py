@@ -18,6 +18,8 @@ Code = Literal[
     "post_op_not_broadcastable",
     "unsupported_by_profile",
     "index_out_of_range",
+    "tensor_rebound",
+    "tensor_overwritten",
     "build_failed",
     "argument_mismatch",
     "invalid_launch",
@@ -43,6 +45,13 @@ class Problem(BaseModel):
     file: str | None = Field(None, description="With `build_failed`: `source`, or a header's name.")
     line: int | None = None
     column: int | None = None
+    node: str | None = Field(None, description="In a graph: the node at fault.")
+
+    def in_node(self, node: str, loc: Loc = ()) -> "Problem":
+        """`loc` is the node's own path, where this one starts inside it."""
+        return self.model_copy(
+            update={"node": node, "loc": loc + self.loc, "message": f"node {node!r}: {self.message}"}
+        )
 
 
 class ErrorBody(BaseModel):

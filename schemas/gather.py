@@ -1,4 +1,4 @@
-"""The request of `gather`, its shape rules, and the wording of its finding."""
+"""The body of `gather`, its shape rules, and the wording of its finding."""
 
 from typing import Literal
 
@@ -6,10 +6,10 @@ import numpy as np
 from pydantic import Field
 
 from schemas.diagnostics import Finding, NotChecked
-from schemas.errors import Loc, Problem
-from schemas.op import OpRequest
+from schemas.errors import Problem
+from schemas.op import Inference, OpBody, invalid, require_axis
 from schemas.reply import Validation
-from schemas.tensor import Tensor, TensorSpec, spell_shape
+from schemas.tensor import Tensor, TensorSpec
 from schemas.values import Array, DType
 
 INDEX_DTYPES = ("int32", "uint32", "int64")
@@ -22,7 +22,7 @@ class Indices(Tensor):
     dtype: DType = "int32"
 
 
-class GatherRequest(OpRequest):
+class Gather(OpBody):
     """`dst = numpy.take(x, indices, axis)`, for any dtype, with a policy for indices outside the axis."""
 
     x: Tensor
@@ -33,9 +33,6 @@ class GatherRequest(OpRequest):
         description="`zero`: an index outside [0, extent) gives zeros and a warning. `error`: it is refused. "
         "`wrap`: -extent to -1 count from the end, and the rest are as with `zero`.",
     )
-
-    def tensors(self) -> dict[Loc, Tensor]:
-        return {("x",): self.x, ("indices",): self.indices}
 
     @property
     def position(self) -> int:
@@ -49,16 +46,14 @@ class GatherRequest(OpRequest):
     def lowest_index(self) -> int:
         return -self.extent if self.out_of_range == "wrap" else 0
 
-    def infer(self) -> tuple[dict[str, TensorSpec], list[Problem]]:
+    def infer(self) -> Inference:
         problems = []
         if self.indices.dtype not in INDEX_DTYPES:
             message = f"indices is {self.indices.dtype}, but must be int32, uint32 or int64"
-            problems.append(Problem(code="invalid_request", loc=("indices", "dtype"), message=message))
+            problems.append(invalid(message, "indices", "dtype"))
         dims = self.x.dims
-        if not -len(dims) <= self.axis < len(dims):
-            legal = f"whose axes are {-len(dims)} to {len(dims) - 1}" if dims else "which has no axes"
-            message = f"axis is {self.axis}, but x has shape {spell_shape(dims)}, {legal}"
-            return {}, [*problems, Problem(code="invalid_request", loc=("axis",), message=message)]
+        if outside := require_axis(self.axis, dims, "axis"):
+            return {}, problems + outside
         shape = dims[: self.position] + self.indices.dims + dims[self.position + 1 :]
         return {"dst": TensorSpec(dtype=self.x.dtype, shape=shape)}, problems
 

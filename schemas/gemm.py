@@ -1,21 +1,24 @@
-"""The request of `gemm` and its shape rules."""
-
-from itertools import zip_longest
+"""The bodies of `gemm` and `gemm_reshape`, and their shape rules."""
 
 from pydantic import Field
 
 from schemas import post_ops as post
-from schemas.broadcast import conflicts
-from schemas.errors import Loc, Problem
-from schemas.op import OpRequest, require_floats
+from schemas.blocks import LhsInfo, RhsInfo, check_pair
+from schemas.broadcast import common_shape, conflicts
+from schemas.errors import Problem
+from schemas.op import Inference, OpBody, invalid, mismatch, require_floats, require_one_dtype
 from schemas.tensor import Shape, Tensor, TensorSpec, spell_shape
 
 
-def _mismatch(field: str, message: str) -> Problem:
-    return Problem(code="shape_mismatch", loc=(field,), message=message)
+def _require_matrices(**operands: Tensor) -> list[Problem]:
+    return [
+        mismatch(f"{name} has shape {spell_shape(tensor.dims)}, but a matrix needs at least 2 axes", name)
+        for name, tensor in operands.items()
+        if len(tensor.dims) < 2
+    ]
 
 
-class GemmRequest(OpRequest):
+class Gemm(OpBody):
     """`dst = post_ops(alpha * a @ b + beta * c)`, in float32 or float16. Batch axes broadcast."""
 
     a: Tensor = Field(description="[..., M, K], or [..., K, M] with `transpose_a`.")
@@ -28,46 +31,35 @@ class GemmRequest(OpRequest):
     post_ops: post.PostOps = Field([])
     dst_shape: Shape | None = Field(None, description="If given, it must equal the inferred shape.")
     profile: post.Profile = Field("full", description="`acl` also refuses what ACL's reshaped GEMM would.")
+    lhs_info: LhsInfo | None = Field(None, description="With `rhs_info`: pack both, and multiply block by block.")
+    rhs_info: RhsInfo | None = None
+    depth_output_gemm3d: int = Field(0, ge=0, description="D views the M rows as planes: `dst` is [..., D, M/D, N].")
 
-    def tensors(self) -> dict[Loc, Tensor]:
-        operands: dict[Loc, Tensor] = {("a",): self.a, ("b",): self.b}
-        if self.c is not None:
-            operands["c",] = self.c
-        return operands | post.arguments(self.post_ops)
-
-    @property
-    def k(self) -> int:
-        return self.a.dims[-2 if self.transpose_a else -1]
-
-    def infer(self) -> tuple[dict[str, TensorSpec], list[Problem]]:
-        problems = require_floats(self.tensors())
-        if not problems and self.a.dtype != self.b.dtype:
-            message = f"b is {self.b.dtype} but a is {self.a.dtype}; give both the same dtype"
-            problems.append(Problem(code="invalid_request", loc=("b", "dtype"), message=message))
+    def infer(self) -> Inference:
+        problems = require_floats(self.tensors()) or require_one_dtype("b", self.b, "a", self.a)
         dst = self._infer_dst(problems)
         if dst is not None:
             problems += self._check_against(dst) + post.check_shapes(self.post_ops, dst, self.profile)
-        problems += post.check_sequence(self.post_ops, self.profile)
+        problems += post.check_sequence(self.post_ops, self.profile) + check_pair(self.lhs_info, self.rhs_info)
         return ({} if dst is None else {"dst": TensorSpec(dtype=self.a.dtype, shape=dst)}), problems
 
     def _infer_dst(self, problems: list[Problem]) -> tuple[int, ...] | None:
-        a, b = self.a.dims, self.b.dims
-        if flat := [(name, dims) for name, dims in (("a", a), ("b", b)) if len(dims) < 2]:
-            problems += [
-                _mismatch(name, f"{name} has shape {spell_shape(dims)}, but a matrix needs at least 2 axes")
-                for name, dims in flat
-            ]
+        a, b, depth = self.a.dims, self.b.dims, self.depth_output_gemm3d
+        if flat := _require_matrices(a=self.a, b=self.b):
+            problems += flat
             return None
         m, columns = (a[-1], a[-2]) if self.transpose_a else a[-2:]
         rows, n = (b[-1], b[-2]) if self.transpose_b else b[-2:]
         if rows != columns:
-            problems.append(_mismatch("b", self._inner_mismatch(m, columns, rows, n)))
-        pairs = list(zip_longest(reversed(a[:-2]), reversed(b[:-2]), fillvalue=1))[::-1]
-        if any(left != right and 1 not in (left, right) for left, right in pairs):
+            problems.append(mismatch(self._inner_mismatch(m, columns, rows, n), "b"))
+        if (batch := common_shape(a[:-2], b[:-2])) is None:
             message = f"the batch axes of b, {spell_shape(b[:-2])}, do not broadcast with a's, {spell_shape(a[:-2])}"
-            problems.append(_mismatch("b", message))
+            problems.append(mismatch(message, "b"))
+        if depth and m % depth:
+            message = f"depth_output_gemm3d is {depth}, which does not divide the {m} rows of a @ b"
+            problems.append(mismatch(message, "depth_output_gemm3d"))
             return None
-        return (*(right if left == 1 else left for left, right in pairs), m, n)
+        return None if batch is None else (*batch, *((depth, m // depth) if depth else (m,)), n)
 
     def _inner_mismatch(self, m: int, columns: int, rows: int, n: int) -> str:
         a, b = ("a transposed" if self.transpose_a else "a"), ("b transposed" if self.transpose_b else "b")
@@ -81,11 +73,30 @@ class GemmRequest(OpRequest):
         problems = []
         if self.dst_shape is not None and tuple(self.dst_shape) != dst:
             message = f"dst_shape is {spell_shape(self.dst_shape)} but a @ b has shape {spell_shape(dst)}"
-            problems.append(_mismatch("dst_shape", message))
+            problems.append(mismatch(message, "dst_shape"))
         if self.c is not None and (found := conflicts(self.c.dims, dst)):
             message = (
                 f"c has shape {spell_shape(self.c.dims)}, which does not broadcast to dst {spell_shape(dst)} "
                 f"along {found[0].place}"
             )
-            problems.append(_mismatch("c", message))
+            problems.append(mismatch(message, "c"))
         return problems
+
+
+class GemmReshape(OpBody):
+    """Packs one operand of the reshaped GEMM into zero-padded blocks. Any dtype."""
+
+    x: Tensor = Field(description="[..., M, K] with `lhs_info`, or [..., K, N] with `rhs_info`.")
+    lhs_info: LhsInfo | None = None
+    rhs_info: RhsInfo | None = None
+
+    def infer(self) -> Inference:
+        info, problems = self.lhs_info or self.rhs_info, _require_matrices(x=self.x)
+        if info is None or (self.lhs_info and self.rhs_info):
+            message = f"give one of lhs_info and rhs_info, not {'neither' if info is None else 'both'}"
+            return {}, [*problems, invalid(message, "lhs_info" if info is None else "rhs_info")]
+        if problems := problems + info.check():
+            return {}, problems
+        *batch, rows, columns = self.x.dims
+        packed = info.blocks.packed_shape(*((rows, columns) if self.lhs_info else (columns, rows)))
+        return {"dst": TensorSpec(dtype=self.x.dtype, shape=(*batch, *packed))}, []

@@ -15,7 +15,7 @@ from schemas.build_options import BuildOptions
 from schemas.diagnostics import Checks
 from schemas.image import Image, Sampler
 from schemas.options import RunOptions
-from schemas.tensor import VALUE_SOURCES, Tensor, spell_shape
+from schemas.tensor import VALUE_SOURCES, Tensor, TensorSpec, spell_shape
 from schemas.view import View
 
 Role = Literal["input", "output", "inout", "scratch"]
@@ -72,27 +72,31 @@ class Argument(Tensor):
             inherited["shape"] = holder["shape"]
         return body | {"expect": inherited | expect}
 
+    @property
+    def _keys(self) -> list[str]:
+        """Those that the caller gave, other than the name."""
+        return [key for key, value in self if value is not None and key in self.model_fields_set and key != "name"]
+
     def _read(self, files: Mapping[str, bytes]) -> None:
-        given = [key for key in type(self).model_fields if getattr(self, key) is not None]
-        given = [key for key in given if key in self.model_fields_set and key != "name"]
+        given = self._keys
         if self.same_as is not None:
-            self._allow(given, "another argument's buffer", "same_as", "role", "view", "expect", "rtol", "atol")
+            self._allow("another argument's buffer", "same_as", "role", "view", "expect", "rtol", "atol")
         elif self.null:
-            self._allow(given, "a null pointer", "null")
+            self._allow("a null pointer", "null")
         elif self.sampler is not None:
-            self._allow(given, "a sampler", "sampler")
+            self._allow("a sampler", "sampler")
         elif self.role is not None:
             layout = "view" if self.image is None else "image"
             kind = "a buffer" if self.image is None else "an image"
-            self._allow(given, kind, "role", "dtype", "shape", *VALUE_SOURCES, layout, "expect", "rtol", "atol")
+            self._allow(kind, "role", "dtype", "shape", *VALUE_SOURCES, layout, "expect", "rtol", "atol")
             super()._read(files)
             self._check_role([key for key in given if key in VALUE_SOURCES])
             self._check_layout()
             self._check_expect()
         elif self.local_bytes is not None:
-            self._allow(given, "local memory", "local_bytes")
+            self._allow("local memory", "local_bytes")
         elif self.value is not None:
-            self._allow(given, "a scalar", "value", "dtype")
+            self._allow("a scalar", "value", "dtype")
             lanes = self.value if isinstance(self.value, list) else [self.value]
             if not all(isinstance(lane, int | float | str) for lane in lanes):
                 raise reject(f"{self.name}'s value must be a number, or a flat list of them for a vector")
@@ -105,13 +109,17 @@ class Argument(Tensor):
             )
 
     def share(self, owner: "Argument") -> None:
-        self.dtype, self.shape = owner.dtype, owner.shape
         self.role, self.view = self.role or owner.role, self.view or owner.view
+        self.adopt(owner.spec)
+
+    def adopt(self, spec: TensorSpec) -> None:
+        """For an argument whose buffer is described elsewhere."""
+        self.dtype, self.shape = spec.dtype, list(spec.shape)
         self._check_layout()
         self._check_expect()
 
-    def _allow(self, given: list[str], kind: str, *keys: str) -> None:
-        if extra := [key for key in given if key not in keys]:
+    def _allow(self, kind: str, *keys: str) -> None:
+        if extra := [key for key in self._keys if key not in keys]:
             raise reject(f"{self.name} is {kind}, since it has {keys[0]}, and cannot also have {extra[0]}")
 
     def _check_role(self, sources: list[str]) -> None:
@@ -166,14 +174,11 @@ class KernelSource(Strict):
         return handler(body)
 
 
-class KernelRequest(RunOptions, KernelSource):
-    """Runs one kernel of the caller's OpenCL C."""
-
+class KernelLaunch(KernelSource):
     global_size: Range
     local_size: Range | None = Field(None, description="By default the driver chooses.")
     global_offset: Range | None = None
     args: list[Argument] = Field([], description="Matched to the kernel's parameters by name.")
-    checks: Checks = "full"
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
@@ -218,3 +223,9 @@ class KernelRequest(RunOptions, KernelSource):
             if each.expect is not None and (each.same_as or each.name) not in written:
                 raise reject(f"{each.name} has expect, but an input is never read back; make it inout")
         return self
+
+
+class KernelRequest(RunOptions, KernelLaunch):
+    """Runs one kernel of the caller's OpenCL C."""
+
+    checks: Checks = "full"

@@ -1,27 +1,30 @@
-"""What every built-in op's request provides."""
+"""What every built-in op's body provides, whether it is a request of its own or a node of a graph."""
 
 from abc import abstractmethod
+from collections.abc import Mapping, Sequence
 
 from pydantic import Field
 
+from schemas import post_ops
+from schemas.base import Strict
 from schemas.errors import Loc, Problem, spell_loc
 from schemas.options import RunOptions
 from schemas.reply import Validation
-from schemas.tensor import Tensor, TensorSpec
+from schemas.tensor import Tensor, TensorSpec, spell_shape
 
 FLOAT_DTYPES = ("float32", "float16")
+# The outputs, as far as they can be told, and everything wrong with the shapes and dtypes.
+Inference = tuple[dict[str, TensorSpec], list[Problem]]
 
 
-class OpRequest(RunOptions):
-    verify: bool = Field(False, description="Compare with the NumPy reference and report the largest error.")
-
-    @abstractmethod
+class OpBody(Strict):
     def tensors(self) -> dict[Loc, Tensor]:
         """Every input, by its path in the body."""
+        own: dict[Loc, Tensor] = {(name,): value for name, value in self if isinstance(value, Tensor)}
+        return own | post_ops.arguments(getattr(self, "post_ops", ()))
 
     @abstractmethod
-    def infer(self) -> tuple[dict[str, TensorSpec], list[Problem]]:
-        """The outputs, as far as they can be told, and everything wrong with the shapes and dtypes."""
+    def infer(self) -> Inference: ...
 
     def judges_values_first(self) -> bool:
         """Whether `inspect_values` can refuse this request, so that a run has to wait for it."""
@@ -32,13 +35,43 @@ class OpRequest(RunOptions):
         return Validation(valid=True)
 
 
-def require_floats(tensors: dict[Loc, Tensor]) -> list[Problem]:
+class OpRequest(RunOptions, OpBody):
+    verify: bool = Field(False, description="Compare with the NumPy reference and report the largest error.")
+
+
+def port(loc: Loc) -> str:
+    """The name by which an op's plan knows the input at this path."""
+    return post_ops.port(int(loc[1])) if loc[0] == "post_ops" else str(loc[0])
+
+
+def invalid(message: str, *loc: str | int) -> Problem:
+    return Problem(code="invalid_request", loc=loc, message=message)
+
+
+def mismatch(message: str, *loc: str | int) -> Problem:
+    return Problem(code="shape_mismatch", loc=loc, message=message)
+
+
+def require_floats(tensors: Mapping[Loc, Tensor]) -> list[Problem]:
     return [
-        Problem(
-            code="invalid_request",
-            loc=(*loc, "dtype"),
-            message=f"{spell_loc(loc)} is {tensor.dtype}, but this op takes float32 or float16",
-        )
+        invalid(f"{spell_loc(loc)} is {tensor.dtype}, but this op takes float32 or float16", *loc, "dtype")
         for loc, tensor in tensors.items()
         if tensor.dtype not in FLOAT_DTYPES
     ]
+
+
+def require_one_dtype(name: str, tensor: Tensor, other_name: str, other: Tensor) -> list[Problem]:
+    message = f"{name} is {tensor.dtype} but {other_name} is {other.dtype}; give both the same dtype"
+    return [] if tensor.dtype == other.dtype else [invalid(message, name, "dtype")]
+
+
+def require_axes(name: str, tensor: Tensor, axes: Sequence[str]) -> list[Problem]:
+    message = f"{name} has shape {spell_shape(tensor.dims)}, but needs {len(axes)} axes: [{','.join(axes)}]"
+    return [] if len(tensor.dims) == len(axes) else [mismatch(message, name)]
+
+
+def require_axis(axis: int, dims: Sequence[int], *loc: str | int) -> list[Problem]:
+    """Of the input `x`."""
+    legal = f"whose axes are {-len(dims)} to {len(dims) - 1}" if dims else "which has no axes"
+    message = f"{spell_loc(loc)} is {axis}, but x has shape {spell_shape(dims)}, {legal}"
+    return [] if -len(dims) <= axis < len(dims) else [invalid(message, *loc)]

@@ -14,14 +14,20 @@ class Ignore(Strict):
     """A known finding. A match is still listed, with severity `ignored`."""
 
     kind: Kind
-    buffer: str | None = None
+    node: str | None = Field(None, description="In a graph.")
+    buffer: str | None = Field(None, description="In a graph, a parameter's name or a tensor's.")
     file: str | None = Field(None, description="`source`, or a header's name.")
     line: int | None = Field(None, ge=1)
     reason: str = Field(min_length=1)
 
     def covers(self, finding: Finding, place: Finding | OtherAccess) -> bool:
-        names = self.kind == finding.kind and self.buffer in (None, finding.buffer)
-        return names and self.file in (None, place.file) and self.line in (None, place.line)
+        names = self.kind == finding.kind and self.buffer in (None, finding.buffer, finding.tensor)
+        return (
+            names
+            and self.node in (None, finding.node)
+            and self.file in (None, place.file)
+            and self.line in (None, place.line)
+        )
 
 
 def ignoring(rules: list[Ignore], finding: Finding) -> Ignore | None:

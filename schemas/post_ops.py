@@ -29,6 +29,7 @@ Function = Literal[
     "hard_swish",
     "gelu",
 ]
+RELUS = ("relu", "bounded_relu", "lu_bounded_relu")
 Profile = Literal["full", "acl"]
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 Float32 = Annotated[float, Field(ge=-_FLOAT32_MAX, le=_FLOAT32_MAX)]
@@ -47,8 +48,7 @@ _DEFAULT_PARAMETERS: dict[Function, tuple[float, float]] = {
 }
 
 
-class Activation(Strict):
-    op: Literal["activation"]
+class ActivationFunction(Strict):
     function: Function
     a: Float32 | None = None
     b: Float32 | None = None
@@ -57,6 +57,10 @@ class Activation(Strict):
     def parameters(self) -> tuple[float, float]:
         a, b = _DEFAULT_PARAMETERS.get(self.function, (0, 0))
         return a if self.a is None else self.a, b if self.b is None else self.b
+
+
+class Activation(ActivationFunction):
+    op: Literal["activation"]
 
 
 class Binary(Strict):
@@ -79,6 +83,10 @@ class Prelu(Binary):
 
 PostOp = Annotated[Activation | Add | Mul | Prelu, Field(discriminator="op")]
 PostOps = Annotated[list[PostOp], Field(max_length=MAX_POST_OPS)]
+
+
+def port(position: int) -> str:
+    return f"post_op_{position}"
 
 
 def arguments(post_ops: Sequence[PostOp]) -> dict[Loc, Tensor]:

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from schemas.diagnostics import Diagnostics, Finding, NotChecked, Value
+from schemas.diagnostics import Diagnostics, Finding, NotChecked, Phase, Value
 from schemas.errors import Problem
 from schemas.tensor import TensorSpec
 from schemas.values import DType
@@ -49,6 +49,7 @@ class Verification(BaseModel):
 
 class Reply(BaseModel):
     outputs: dict[str, OutputTensor]
+    gradients: dict[str, OutputTensor] | None = Field(None, description="Of a graph's backward pass.")
     diagnostics: Diagnostics
     verify: Verification | None = None
     printf: str | None = Field(None, description="What the kernel printed in one run, up to a limit.")
@@ -57,9 +58,33 @@ class Reply(BaseModel):
     device: DeviceLabel
 
 
+class PlannedLaunch(BaseModel):
+    node: str | None = None
+    phase: Phase | None = None
+    kernel: str | None
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...] | None
+    buffers: dict[str, str] = Field(description="What each of the kernel's pointers is given.")
+
+
+class ReadRange(BaseModel):
+    """Flat indices, both inclusive. They are absent where nothing is read."""
+
+    elements: int
+    first_index: int | None = None
+    last_index: int | None = None
+
+
 class Validation(BaseModel):
     valid: bool
     outputs: dict[str, TensorSpec] = {}
+    gradients: dict[str, TensorSpec] | None = None
+    planned_for: str | None = Field(None, description="The device that the launches are for.")
+    launches: list[PlannedLaunch] | None = None
+    reads: dict[str, ReadRange] | None = Field(None, description="By input. No element outside its range is read.")
+    device_bytes: int | None = Field(
+        None, description="The memory for tensors and scratch, without that of the checks."
+    )
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     errors: list[Problem] = []

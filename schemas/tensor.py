@@ -20,9 +20,16 @@ def spell_shape(shape: Sequence[int]) -> str:
     return f"[{','.join(map(str, shape))}]"
 
 
+def ceil_div(value: int, divisor: int) -> int:
+    return -(-value // divisor)
+
+
 class TensorSpec(BaseModel, frozen=True):
     dtype: DType
     shape: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {spell_shape(self.shape)}"
 
     @property
     def size(self) -> int:

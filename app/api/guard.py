@@ -16,10 +16,17 @@ from schemas.errors import Refusal
 _OPEN_PATHS = ("/", "/docs", "/openapi.json", "/v2/health/live", "/v2/health/ready")
 _OPEN_PREFIX = "/static/"
 _ADMIN_PREFIX = "/v1/kernels/"
+_LACKS_ADMIN_KEY = "fencepost.lacks_admin_key"
 
 
 def is_open(path: str) -> bool:
     return path in _OPEN_PATHS or path.startswith(_OPEN_PREFIX)
+
+
+def require_admin(scope: Scope) -> None:
+    """For a route that learns only from its body that it is sent a kernel."""
+    if scope.get(_LACKS_ADMIN_KEY):
+        raise Refusal.of("forbidden", "only a key among FENCEPOST_ADMIN_KEYS may send kernels")
 
 
 def _digests(keys: Iterable[SecretStr]) -> list[bytes]:
@@ -57,7 +64,7 @@ class Guard:
             self._check_site(headers, scope["scheme"])
             preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(headers)
             if self._settings.needs_key and not is_open(scope["path"]) and not preflight:
-                self._check_key(headers, scope["path"])
+                self._check_key(headers, scope)
             if (length := headers.get("content-length", "")).isdecimal():
                 self._check_size(int(length))
         except Refusal as refusal:
@@ -90,10 +97,11 @@ class Guard:
         if origin is not None and origin.lower() not in (f"{scheme}://{host}", *self._origins):
             raise Refusal.of("forbidden", f"the Origin {origin!r} is not among FENCEPOST_ALLOWED_ORIGINS")
 
-    def _check_key(self, headers: Headers, path: str) -> None:
+    def _check_key(self, headers: Headers, scope: Scope) -> None:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         key = token.strip().encode("latin-1")
         if scheme.lower() != "bearer" or not _is_among(key, self._everyone):
             raise Refusal.of("unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`")
-        if self._admins and path.startswith(_ADMIN_PREFIX) and not _is_among(key, self._admins):
-            raise Refusal.of("forbidden", "only a key among FENCEPOST_ADMIN_KEYS may send kernels")
+        scope[_LACKS_ADMIN_KEY] = bool(self._admins) and not _is_among(key, self._admins)
+        if scope["path"].startswith(_ADMIN_PREFIX):
+            require_admin(scope)

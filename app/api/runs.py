@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import anyio
@@ -11,9 +12,10 @@ from fastapi.responses import Response
 
 from app.api import bodies, openapi
 from app.api.bodies import Body
+from app.api.guard import require_admin
+from app.graph.request import EXAMPLE, GraphRequest
 from app.service import replies
 from app.service.runs import Outcome, Service
-from app.service.validation import validate_op
 from kernels.caller import EXAMPLES
 from kernels.op import Op
 from kernels.registry import OPS
@@ -25,7 +27,7 @@ from schemas.reply import Reply, Validation
 from schemas.signature import SignatureRequest, Signatures
 
 NPZ = "application/x-npz"
-BODIES: list[type[Strict]] = [KernelRequest, SignatureRequest, *(op.request for op in OPS.values())]
+BODIES: list[type[Strict]] = [KernelRequest, SignatureRequest, GraphRequest, *(op.request for op in OPS.values())]
 _RUN_RESPONSES = {200: {"model": Reply, "content": {NPZ: {}}}, **openapi.ERRORS}
 
 
@@ -39,6 +41,11 @@ class RunRoutes:
             self._add_op(op)
         self._add_run("/kernels/run", "run_kernel", "kernels", KernelRequest, EXAMPLES, service.run_kernel)
         self._add_signature()
+        examples = {"a convolution and its gradients": EXAMPLE}
+        self._add_run("/graphs/run", "run_graph", "graphs", GraphRequest, examples, service.run_graph)
+        self._add_validate(
+            "/graphs/validate", "validate_graph", "graphs", GraphRequest, examples, service.validate_graph
+        )
 
     async def _work(self, request: Request, work: Callable[[Body], Response]) -> Response:
         limits = self._service.limits
@@ -66,6 +73,8 @@ class RunRoutes:
 
             def work(body: Body) -> Response:
                 parsed = body.parse(model)
+                if isinstance(parsed, GraphRequest) and parsed.has_kernels:
+                    require_admin(request.scope)
                 outcome = run(parsed, parsed.returns == "data" and not as_npz)
                 if as_npz:
                     return Response(replies.as_npz(outcome, parsed.returns, started), media_type=NPZ)
@@ -102,26 +111,36 @@ class RunRoutes:
         )(route)
 
     def _add_op(self, op: Op[Any]) -> None:
-        def run(request: Any, as_lists: bool) -> Outcome:
-            return self._service.run_op(op, request, as_lists)
+        path, examples, service = f"/ops/{op.name}", {op.name: op.example}, self._service
+        self._add_run(path, f"run_{op.name}", "ops", op.request, examples, partial(service.run_op, op))
+        validate = partial(service.validate_op, op)
+        self._add_validate(f"{path}/validate", f"validate_{op.name}", "ops", op.request, examples, validate)
 
-        def validate(body: Body) -> Response:
+    def _add_validate(
+        self,
+        path: str,
+        name: str,
+        tag: str,
+        model: type[RunOptions],
+        examples: dict[str, dict[str, Any]],
+        validate: Callable[[Any], Validation],
+    ) -> None:
+        def work(body: Body) -> Response:
             try:
-                verdict = validate_op(body.parse(op.request), self._service.limits)
+                verdict = validate(body.parse(model))
             except UnusableTensor as refusal:
                 verdict = Validation(valid=False, errors=refusal.problems)
             return Response(verdict.model_dump_json(exclude_none=True), media_type="application/json")
 
         async def route(request: Request) -> Response:
-            return await self._work(request, validate)
+            return await self._work(request, work)
 
-        self._add_run(f"/ops/{op.name}", f"run_{op.name}", "ops", op.request, {op.name: op.example}, run)
         self.router.post(
-            f"/ops/{op.name}/validate",
-            name=f"validate_{op.name}",
-            operation_id=f"validate_{op.name}",
-            tags=["ops"],
+            path,
+            name=name,
+            operation_id=name,
+            tags=[tag],
             description="The same body, with values optional. Touches no device.",
             responses={200: {"model": Validation}, **openapi.ERRORS},
-            openapi_extra=openapi.request_body(op.request, {op.name: op.example}),
+            openapi_extra=openapi.request_body(model, examples),
         )(route)

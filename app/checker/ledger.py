@@ -14,7 +14,8 @@ import numpy as np
 from app.checker import padding
 from app.checker.sites import FIRST_OBJECT, SiteTable
 from app.checker.syntax import Type
-from kernels.plan import Buffer, BufferArgument, Launch, LocalArgument, ceil_div
+from kernels.plan import Buffer, BufferArgument, Launch, LocalArgument
+from schemas.tensor import ceil_div
 
 WORD_BYTES = 8
 PIXEL_BYTES = 4
@@ -49,6 +50,8 @@ class Cell(IntFlag):
     WRITTEN = 1
     READ = 2
     RACED = 4
+    # Written in the buffer that this one overwrites in place.
+    INHERITED = 8
 
 
 class Storage(IntFlag):
@@ -115,7 +118,11 @@ class ShadowPlan:
         self._buffers = {buffer.name: buffer for buffer in buffers}
         self.regions: dict[Owner, Region] = {}
         self.words = 0
+        # The buffers that overwrite in place one that may be unwritten in part. An heir comes after what it replaces.
+        self.heirs: set[str] = set()
         for buffer in buffers:
+            if buffer.replaces is not None and self._starts_unwritten(buffer.replaces):
+                self.heirs.add(buffer.name)
             self._place(buffer.name, _region(self.words, buffer, finer))
         # A byte for each element of the buffer, which is 1 inside the view.
         self.views: dict[tuple[int, str], Region] = {}
@@ -138,6 +145,9 @@ class ShadowPlan:
         groups = max((_most_groups(each.launch) for each in launches), default=1)
         self.slots = max(1, min(groups, concurrency, _SLOTS_BYTES // WORD_BYTES // self._slot_words))
         self.words += self.slots * self._slot_words
+
+    def _starts_unwritten(self, name: str) -> bool:
+        return self._buffers[name].role in ("output", "scratch") or name in self.heirs
 
     def _place(self, owner: Owner, region: Region) -> None:
         self.regions[owner] = region
@@ -190,7 +200,7 @@ class ShadowPlan:
             "storage": Storage.INPUT if role == "input" else Storage.GLOBAL,
             "start": region.start * WORD_BYTES // region.cell_bytes,
             "shift": region.shift,
-            "starts_unwritten": role in ("output", "scratch"),
+            "starts_unwritten": self._starts_unwritten(owner),
             **({"view": view.start * WORD_BYTES, "element_shift": view.shift} if view else {}),
         }
 

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernels.plan import Buffer, ceil_div
+from kernels.plan import Buffer
+from schemas.tensor import ceil_div
 from schemas.values import Array
 
 _ALIGNMENT = 128

@@ -94,10 +94,11 @@ class Device:
             free.put(seat)
 
     def _execute(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
-        descriptor = arena.create(job.plan.buffers)
+        crossing = job.plan.crossing
+        descriptor = arena.create(crossing)
         try:
-            arrays = arena.views(descriptor, job.plan.buffers)
-            for buffer in job.plan.buffers:
+            arrays = arena.views(descriptor, crossing)
+            for buffer in crossing:
                 if buffer.values is not None:
                     buffer.values.write(arrays[buffer.name])
             return Result(seat.worker.ask(job, Done, self._build_s, timeout_s, descriptor), arrays)

@@ -4,6 +4,7 @@ import base64
 import io
 import time
 import zipfile
+from urllib.parse import quote
 
 import numpy as np
 import orjson
@@ -39,21 +40,34 @@ def _summarise(array: Array) -> Summary:
     return Summary(min=low, max=high, mean=float(mean), non_finite=array.size - finite.size)
 
 
+def _members(outcome: Outcome) -> dict[tuple[str, str], tuple[str, Array]]:
+    """By section and name: each array, and where it goes in an .npz. A graph's names may hold any character."""
+    sections = (("outputs", "", outcome.outputs), ("gradients", "gradients/", outcome.gradients or {}))
+    return {
+        (section, name): (f"{folder}{quote(name, safe='')}.npy", array)
+        for section, folder, arrays in sections
+        for name, array in arrays.items()
+    }
+
+
 def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> bytes:
-    outputs = {}
-    for name, array in outcome.outputs.items():
+    sections: dict[str, dict[str, OutputTensor]] = {"outputs": {}}
+    lists = {}
+    for (section, name), (member, array) in _members(outcome).items():
         tensor = OutputTensor.model_validate({"dtype": array.dtype.name, "shape": array.shape})
         if returns == "summary":
             tensor.summary = _summarise(array)
         if in_archive:
-            tensor.file = f"{name}.npy"
+            tensor.file = member
         elif returns == "base64":
             tensor.base64 = base64.b64encode(array.reshape(-1).view(np.uint8).data).decode()
-        outputs[name] = tensor
-    lists = {name: _as_list(array) for name, array in outcome.outputs.items() if returns == "data" and not in_archive}
+        elif returns == "data":
+            lists[section, name] = _as_list(array)
+        sections.setdefault(section, {})[name] = tensor
     total_ms = (time.perf_counter() - started) * 1000
     reply = Reply(
-        outputs=outputs,
+        outputs=sections["outputs"],
+        gradients=sections.get("gradients"),
         diagnostics=outcome.diagnostics,
         verify=outcome.verification,
         printf=outcome.printed or None,
@@ -65,8 +79,8 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
         ),
         device=outcome.device,
     ).model_dump(exclude_none=True)
-    for name, fragment in lists.items():
-        reply["outputs"][name]["data"] = fragment
+    for (section, name), fragment in lists.items():
+        reply[section][name]["data"] = fragment
     return orjson.dumps(reply)
 
 
@@ -78,8 +92,8 @@ def as_json(outcome: Outcome, returns: Returns, started: float) -> bytes:
 def as_npz(outcome: Outcome, returns: Returns, started: float) -> memoryview:
     stream = io.BytesIO()
     with zipfile.ZipFile(stream, "w") as archive:
-        for name, array in outcome.outputs.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+        for name, array in _members(outcome).values():
+            with archive.open(name, "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
         archive.writestr(_JSON_MEMBER, _json(outcome, returns, True, started))
     return stream.getbuffer()

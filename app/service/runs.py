@@ -1,26 +1,28 @@
-"""Runs an op or a caller's kernel, and puts together what is known about the run."""
+"""Runs an op, a caller's kernel or a graph, and puts together what is known about the run."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from app.device.pool import Device, Devices, Result
 from app.device.protocol import Describe, Job
+from app.graph.request import GraphRequest
+from app.service import graphs, validation
 from app.service.expectations import mismatch
-from app.service.validation import enforce_limits, validate_op
-from app.service.verification import compare
+from app.service.validation import TYPICAL_GPU, Target
+from app.service.verification import verify, worst
 from app.settings import Limits
 from kernels.caller import plan_kernel, returned_buffers
 from kernels.op import Op
-from kernels.plan import DeviceTraits, Plan, Program
+from kernels.plan import Plan, Program
 from schemas.diagnostics import Diagnostics, Finding, NotChecked, status_of
 from schemas.errors import Loc, Refusal
-from schemas.kernel import KernelRequest, KernelSource
+from schemas.kernel import KernelRequest
 from schemas.op import OpRequest
 from schemas.options import RunOptions, ignoring
-from schemas.reply import DeviceLabel, Verification
+from schemas.reply import DeviceLabel, Validation, Verification
 from schemas.signature import SignatureRequest, Signatures
-from schemas.tensor import TensorSpec, spell_shape
+from schemas.tensor import TensorSpec
 from schemas.values import Array
 
 
@@ -34,6 +36,7 @@ class Outcome:
     verification: Verification | None = None
     printed: str = ""
     dropped_bytes: int = 0
+    gradients: dict[str, Array] | None = None
 
 
 class Service:
@@ -44,27 +47,50 @@ class Service:
         self.limits = limits
 
     def run_op(self, op: Op[Any], request: OpRequest, as_lists: bool = False) -> Outcome:
-        verdict = validate_op(request, self.limits, for_run=True)
+        verdict = validation.validate_op(request, self.limits, for_run=True)
         if not verdict.valid:
             raise Refusal(verdict.errors)
         device = self.devices.pick(request.device)
-        result = self._run(device, op.plan(request, device.traits), request, verdict.outputs, as_lists)
+        plan, layer = validation.plan_op(op, request, self.limits, device.traits)
+        result = self._run(device, plan, request, verdict.outputs.values(), as_lists)
         outputs = {name: result.arrays[name] for name in verdict.outputs}
-        findings = op.findings(request, result.arrays)
-        verification = None
-        for name, reference in op.reference(request).items() if request.verify else ():
-            summary, mismatch = compare(name, outputs[name], reference, op.exact)
-            verification = summary if verification is None or verification.passed else verification
-            findings += [mismatch] if mismatch else []
-        return _outcome(device, request, result, outputs, findings, verification)
+        findings = op.findings(request, {name: result.arrays[each.name] for name, each in layer.evidence.items()})
+        summaries, mismatches = verify(op, request, outputs) if request.verify else ([], [])
+        return _outcome(device, request, result, outputs, findings + mismatches, worst(summaries))
+
+    def validate_op(self, op: Op[Any], request: OpRequest) -> Validation:
+        return validation.explain_op(op, request, self.limits, self._target(request))
+
+    def run_graph(self, request: GraphRequest, as_lists: bool = False) -> Outcome:
+        verdict, planned = validation.validate_graph(request, self.limits, self._target(request), for_run=True)
+        if planned is None:
+            raise Refusal(verdict.errors)
+        device = self.devices.pick(request.device)
+        returned = [*planned.outputs.values(), *(planned.gradients or {}).values()]
+        result = self._run(device, planned.plan, request, returned, as_lists)
+        judged = [graphs.judge(node, result.arrays, request.verify) for node in planned.nodes]
+        findings = [*planned.breaches] if request.checks != "off" else []
+        findings += (finding for found, _ in judged for finding in found)
+        outputs = {name: result.arrays[buffer.name] for name, buffer in planned.outputs.items()}
+        gradients = {name: result.arrays[each.name] for name, each in (planned.gradients or {}).items()}
+        verification = worst([summary for _, summaries in judged for summary in summaries])
+        return replace(_outcome(device, request, result, outputs, findings, verification), gradients=gradients or None)
+
+    def validate_graph(self, request: GraphRequest) -> Validation:
+        return validation.validate_graph(request, self.limits, self._target(request))[0]
+
+    def _target(self, options: RunOptions) -> Target:
+        served = (device for device in self.devices.served if device.info.answers_to(options.device))
+        return next((Target(device.info.name, device.traits) for device in served), TYPICAL_GPU)
 
     def run_kernel(self, request: KernelRequest, as_lists: bool = False) -> Outcome:
-        self._limit_source(request)
+        validation.limit_sources(self.limits, [request])
         plan = plan_kernel(request)
-        enforce_limits(self.limits, request, {buffer.loc: buffer for buffer in plan.buffers} | _expected(request))
+        validation.enforce_limits(self.limits, request, {each.loc: each for each in plan.buffers} | _expected(request))
         device = self.devices.pick(request.device)
+        validation.require_room(self.limits, plan, device.traits)
         returned = returned_buffers(plan)
-        result = self._run(device, plan, request, returned, as_lists)
+        result = self._run(device, plan, request, returned.values(), as_lists)
         outputs = {name: result.arrays[buffer.name] for name, buffer in returned.items()}
         compared = (
             mismatch(each, result.arrays[each.same_as or each.name], request.kernel)
@@ -74,26 +100,21 @@ class Service:
         return _outcome(device, request, result, outputs, [finding for finding in compared if finding], None)
 
     def describe(self, request: SignatureRequest) -> Signatures:
-        self._limit_source(request)
+        validation.limit_sources(self.limits, [request])
         program = Program(source=request.source, headers=tuple(request.headers.items()), options=tuple(request.options))
         order = Describe(program=program, kernel=request.kernel)
         return Signatures(kernels=self.devices.pick(request.device).describe(order))
-
-    def _limit_source(self, request: KernelSource) -> None:
-        size = sum(len(text.encode()) for text in (request.source, *request.headers.values(), *request.options))
-        self.limits.enforce("max_source_bytes", size, "the size in bytes of the source and headers", ("source",))
 
     def _run(
         self,
         device: Device,
         plan: Plan,
         options: RunOptions,
-        returned: Mapping[str, TensorSpec],
+        returned: Iterable[TensorSpec],
         as_lists: bool,
     ) -> Result:
-        _require_room(plan, device.traits)
         if as_lists:
-            elements = sum(spec.size for spec in returned.values())
+            elements = sum(spec.size for spec in returned)
             advice = '; ask for "returns": "summary" or "base64", or for an .npz'
             self.limits.enforce("max_data_elements", elements, "the number of output elements", ("returns",), advice)
         job = Job(plan=plan, checks=options.checks, repeat=options.repeat)
@@ -102,22 +123,6 @@ class Service:
 
 def _expected(request: KernelRequest) -> dict[Loc, TensorSpec]:
     return {("args", index, "expect"): each.expect.spec for index, each in enumerate(request.args) if each.expect}
-
-
-def _require_room(plan: Plan, device: DeviceTraits) -> None:
-    for buffer in plan.buffers:
-        if buffer.nbytes > device.max_buffer_bytes:
-            message = (
-                f"{buffer.name}, {buffer.dtype} {spell_shape(buffer.shape)}, takes {buffer.nbytes:,} bytes, "
-                f"above the device's max_buffer_bytes of {device.max_buffer_bytes:,}"
-            )
-            raise Refusal.of("limit_exceeded", message, buffer.loc)
-    if (total := sum(buffer.nbytes for buffer in plan.buffers)) > device.global_memory_bytes:
-        message = (
-            f"the tensors take {total:,} bytes, "
-            f"above the device's global_memory_bytes of {device.global_memory_bytes:,}"
-        )
-        raise Refusal.of("limit_exceeded", message)
 
 
 def diagnose(options: RunOptions, findings: list[Finding], not_checked: list[NotChecked]) -> Diagnostics:

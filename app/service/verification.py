@@ -1,10 +1,14 @@
 """Compares a result with its reference."""
 
 import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from kernels.op import Op
 from schemas.diagnostics import Finding, Value, WorstElement
+from schemas.op import OpBody
 from schemas.reply import Verification
 from schemas.values import Array
 
@@ -18,6 +22,26 @@ def spell_value(value: float) -> Value:
     if math.isinf(value):
         return "Infinity" if value > 0 else "-Infinity"
     return value
+
+
+def verify(op: Op[Any], body: OpBody, results: Mapping[str, Array]) -> tuple[list[Verification], list[Finding]]:
+    with np.errstate(all="ignore"):
+        # An empty result's other axes may be far too long to walk.
+        references = op.reference(body) if any(each.size for each in results.values()) else results
+    compared = [
+        compare(name, result, references[name], op.exact or result.dtype.kind != "f")
+        for name, result in results.items()
+    ]
+    return [summary for summary, _ in compared], [finding for _, finding in compared if finding]
+
+
+def worst(summaries: Sequence[Verification]) -> Verification | None:
+    """One that failed, or else the one that came nearest to its tolerance."""
+
+    def rank(summary: Verification) -> tuple[bool, float]:
+        return not summary.passed, float(summary.max_abs_error) / (summary.tolerance or 1)
+
+    return max(summaries, key=rank, default=None)
 
 
 def compare(name: str, result: Array, reference: Array, exact: bool) -> tuple[Verification, Finding | None]:

@@ -1,1 +1,1 @@
-"""What several ops share: storage formats and post-ops."""
+"""What several ops share: storage, indices, the epilogue, tiled products, sums and copies."""

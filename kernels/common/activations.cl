@@ -29,3 +29,7 @@ ACTIVATION(gelu) { return 0.5f * x * erfc(-x * M_SQRT1_2_F); }
 INLINE float4 combine_add(float4 left, float4 right) { return left + right; }
 INLINE float4 combine_mul(float4 left, float4 right) { return left * right; }
 INLINE float4 combine_prelu(float4 left, float4 right) { return left > 0.0f ? left : left * right; }
+
+// These two are for the stored values of a quantised result.
+INLINE float4 combine_add_saturate(float4 left, float4 right) { return fmin(left + right, 255.0f); }
+INLINE float4 combine_add_wrap(float4 left, float4 right) { return fmod(left + right, 256.0f); }

@@ -1,61 +1,114 @@
-"""Fuses a list of post-ops into a kernel, as a generated header and the arguments that go with it.
+"""Post-ops: fused into an epilogue going forward, and taken one at a time going backward."""
 
-The header defines three macros:
+from collections.abc import Callable, Sequence
 
-    POST_OP_PARAMETERS   what to append to a parameter list
-    POST_OP_ARGUMENTS    what to append to a call
-    APPLY_POST_OPS(r)    the statements that take the float4 `r` through every step
-
-The kernel supplies `OPERAND(T, pointer, slot, form)`, which fetches the four lanes that go with `r`.
-Only names from the schema's enumerations go into the text; numbers are arguments, so that a new value
-needs no new build.
-"""
-
-from collections.abc import Sequence
-from dataclasses import dataclass
-
+from kernels.common import maps
+from kernels.common.epilogue import Epilogue
+from kernels.common.sums import total
+from kernels.layer import Layer
 from kernels.plan import Buffer
-from schemas.post_ops import Activation, PostOp
+from schemas.post_ops import RELUS, Activation, ActivationFunction, Add, Mul, PostOp, Prelu, port
 
-HEADER = "post_ops.h"
-STORAGE = {"float32": "float", "float16": "half"}
-
-
-def operand_form(buffer: Buffer) -> str:
-    """Whether the operand varies along the result's last axis or is one value for a whole row."""
-    return "ALONG_ROW" if buffer.shape and buffer.shape[-1] != 1 else "SAME_IN_ROW"
+_SHORT = (*RELUS, "identity", "leaky_relu", "abs", "square", "linear")
 
 
-@dataclass(frozen=True)
-class FusedPostOps:
-    header: str
-    buffers: tuple[Buffer, ...]
-    scalars: dict[str, float]
+def activate(epilogue: Epilogue, name: str, function: str, parameters: tuple[float, float]) -> Epilogue:
+    a, b = f"{name}_a", f"{name}_b"
+    operands = dict(zip((a, b), parameters, strict=True))
+    return epilogue.then(f"activate_{function}(r, {a}, {b})", operands, is_long=function not in _SHORT)
 
 
-def fuse(post_ops: Sequence[PostOp], first_slot: int) -> FusedPostOps:
-    """Operands take the slots from `first_slot` on, in the order of `buffers`."""
-    parameters: dict[str, str] = {}
-    statements: list[str] = []
-    buffers: list[Buffer] = []
-    scalars: dict[str, float] = {}
-    for i, step in enumerate(post_ops):
-        name = f"post_op_{i}"
-        if isinstance(step, Activation):
-            scalars[f"{name}_a"], scalars[f"{name}_b"] = step.parameters
-            parameters |= {f"{name}_a": "const float", f"{name}_b": "const float"}
-            statements.append(f"r = activate_{step.function}(r, {name}_a, {name}_b);")
-            continue
-        buffer = Buffer.holding(name, step.arg, loc=("post_ops", i, "arg"))
-        storage = STORAGE[buffer.dtype]
-        parameters[name] = f"const global {storage} *restrict"
-        operand = f"OPERAND({storage}, {name}, {first_slot + len(buffers)}, {operand_form(buffer)})"
-        left, right = (operand, "r") if step.prev_dst_pos else ("r", operand)
-        statements.append(f"r = combine_{step.op}({left}, {right});")
-        buffers.append(buffer)
-    header = (
-        f"#define POST_OP_PARAMETERS {''.join(f', {kind} {name}' for name, kind in parameters.items())}\n"
-        f"#define POST_OP_ARGUMENTS {''.join(f', {name}' for name in parameters)}\n"
-        f"#define APPLY_POST_OPS(r) {' '.join(statements)}\n"
-    )
-    return FusedPostOps(header, tuple(buffers), scalars)
+def _apply(epilogue: Epilogue, step: PostOp, name: str, arg: Buffer | None) -> Epilogue:
+    if isinstance(step, Activation):
+        return activate(epilogue, name, step.function, step.parameters)
+    assert arg is not None
+    operands = f"{{{name}}}, r" if step.prev_dst_pos else f"r, {{{name}}}"
+    return epilogue.then(f"combine_{step.op}({operands})", {name: arg})
+
+
+def fuse(epilogue: Epilogue, layer: Layer, post_ops: Sequence[PostOp]) -> Epilogue:
+    for position, step in enumerate(post_ops):
+        _apply(epilogue, step, port(position), layer.get(port(position)))
+    return epilogue
+
+
+def slope_shows_in_result(step: ActivationFunction) -> bool:
+    """Whether the slope at f(x) is that at x."""
+    return step.function in RELUS or (step.function == "leaky_relu" and step.parameters[0] >= 0)
+
+
+def through_activation(
+    layer: Layer, dst: Buffer, step: ActivationFunction, g: Buffer, x: Callable[[], Buffer]
+) -> Buffer:
+    """`x` is asked for only if the slope depends on it."""
+    a, b = step.parameters
+    at = g if step.function in ("identity", "linear") else x()
+    expression = f"{{g}} * slope_{step.function}({{x}}, a, b)"
+    return maps.compute(layer, dst, f"{step.function}_derivative", expression, g=g, x=at, a=a, b=b)
+
+
+class Unfused:
+    """The post-ops of a layer's phase `derivative`.
+
+    The forward pass keeps no running result. Where one is needed, `recompute` writes the first into a new buffer.
+    """
+
+    def __init__(self, layer: Layer, post_ops: Sequence[PostOp], recompute: Callable[[Buffer], None]) -> None:
+        self._layer, self._steps, self._recompute = layer, post_ops, recompute
+        self._results: dict[int, Buffer] = {}
+
+    def backward(self, wanted: bool) -> Buffer:
+        """Writes the arguments' gradients, and if it is `wanted`, gives that of the result before any post-op."""
+        layer, g = self._layer, self._layer["d_dst"]
+        for position in reversed(range(len(self._steps))):
+            if d_arg := layer.get(f"d_{port(position)}"):
+                self._by_argument(position, d_arg, g)
+            if wanted or any(layer.get(f"d_{port(earlier)}") for earlier in range(position)):
+                g = self._by_result(position, g)
+        return g
+
+    def _scratch(self, name: str) -> Buffer:
+        return self._layer.scratch(name, self._layer["dst"].shape)
+
+    def _before(self, position: int) -> Buffer:
+        if position not in self._results:
+            result = self._results[position] = self._scratch(f"before_{port(position)}")
+            if position:
+                epilogue = Epilogue(result).then("{x}", {"x": self._before(position - 1)})
+                arg = self._layer.get(port(position - 1))
+                maps.run(self._layer, "post_op", _apply(epilogue, self._steps[position - 1], "arg", arg))
+            else:
+                self._recompute(result)
+        return self._results[position]
+
+    def _by_argument(self, position: int, d_arg: Buffer, g: Buffer) -> None:
+        step = self._steps[position]
+        if isinstance(step, Mul):
+            maps.total_of_product(self._layer, d_arg, g, self._before(position))
+        else:
+            total(
+                self._layer, d_arg, self._prelu(position, g, step.prev_dst_pos == 1) if isinstance(step, Prelu) else g
+            )
+
+    def _by_result(self, position: int, g: Buffer) -> Buffer:
+        layer, step = self._layer, self._steps[position]
+        if isinstance(step, Add):
+            return g
+        if isinstance(step, Prelu):
+            return self._prelu(position, g, step.prev_dst_pos == 0)
+        earlier = self._scratch(f"d_before_{port(position)}")
+        if isinstance(step, Mul):
+            return maps.multiply(layer, earlier, g, layer[port(position)])
+        shows = position == len(self._steps) - 1 and slope_shows_in_result(step) and "dst" not in layer.lost
+        return through_activation(layer, earlier, step, g, lambda: layer["dst"] if shows else self._before(position))
+
+    def _prelu(self, position: int, g: Buffer, by_left: bool) -> Buffer:
+        layer, step, dst = self._layer, self._steps[position], self._scratch(f"d_{port(position)}")
+        assert isinstance(step, Prelu)
+        arg = layer[port(position)]
+        left = arg if step.prev_dst_pos else self._before(position)
+        if not by_left:
+            return maps.compute(layer, dst, "prelu_by_right", "{g} * prelu_by_right({left})", g=g, left=left)
+        right = self._before(position) if step.prev_dst_pos else arg
+        expression = "{g} * prelu_by_left({left}, {right})"
+        return maps.compute(layer, dst, "prelu_by_left", expression, g=g, left=left, right=right)

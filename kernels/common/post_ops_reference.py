@@ -5,13 +5,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from schemas.broadcast import aligned
 from schemas.post_ops import Activation, Add, Function, Mul, PostOp
 from schemas.tensor import Tensor
 from schemas.values import Array
 
 _erfc = np.vectorize(math.erfc, otypes=[np.float64])
 
-_ACTIVATIONS: dict[Function, Callable[[Array, float, float], Array]] = {
+ACTIVATIONS: dict[Function, Callable[[Array, float, float], Array]] = {
     "identity": lambda x, a, b: x,
     "relu": lambda x, a, b: np.maximum(0, x),
     "bounded_relu": lambda x, a, b: np.minimum(a, np.maximum(0, x)),
@@ -33,13 +34,13 @@ _ACTIVATIONS: dict[Function, Callable[[Array, float, float], Array]] = {
 
 def against(operand: Tensor, result: Array) -> Array:
     """The operand in float64, without the leading axes of 1 that the result lacks."""
-    return operand.array().astype(np.float64).reshape(operand.dims[-result.ndim :])
+    return operand.array().astype(np.float64).reshape(aligned(operand.dims, result.ndim))
 
 
 def apply_post_ops(result: Array, post_ops: Sequence[PostOp]) -> Array:
     for step in post_ops:
         if isinstance(step, Activation):
-            result = _ACTIVATIONS[step.function](result, *step.parameters)
+            result = ACTIVATIONS[step.function](result, *step.parameters)
             continue
         arg = against(step.arg, result)
         left, right = (arg, result) if step.prev_dst_pos else (result, arg)

@@ -1,14 +1,17 @@
 """`numpy.take`, with a policy for indices outside the axis."""
 
-from kernels.gather.plan import findings, plan
+from kernels.gather.backward import backward
+from kernels.gather.plan import findings, forward, reads
 from kernels.gather.reference import reference
 from kernels.op import Op
-from schemas.gather import GatherRequest
+from schemas.gather import Gather
 
 GATHER = Op(
     name="gather",
-    request=GatherRequest,
-    plan=plan,
+    body=Gather,
+    forward=forward,
+    backward=backward,
+    reads=reads,
     reference=reference,
     findings=findings,
     exact=True,

@@ -1,94 +1,104 @@
-"""The plan of `gemm`: one launch, with `c` and the post-ops fused."""
+"""The plans of `gemm`, which has `c` and the post-ops fused, and of `gemm_reshape`."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import dataclass
 
-import numpy as np
-
-from kernels import sources
-from kernels.common import post_ops
-from kernels.gemm import tuning
-from kernels.plan import Buffer, DeviceTraits, Launch, Plan, bind
-from schemas.broadcast import strides_against
-from schemas.gemm import GemmRequest
-from schemas.post_ops import Activation
-from schemas.tensor import Tensor
-
-_FIRST_POST_OP_SLOT = 3
-# Indices run up to a tile past a tensor's end before they are guarded.
-_NARROW_ELEMENTS = 2**30
-_SHORT_ACTIVATIONS = (
-    "identity",
-    "relu",
-    "bounded_relu",
-    "lu_bounded_relu",
-    "leaky_relu",
-    "abs",
-    "square",
-    "linear",
-)
+from kernels.common import copies, post_ops, tiles
+from kernels.common.epilogue import STORAGE, Epilogue, Kernel
+from kernels.common.indices import Indices, runs
+from kernels.layer import Given, Layer
+from kernels.plan import Buffer
+from schemas.blocks import Blocks
+from schemas.broadcast import common_shape
+from schemas.gemm import Gemm, GemmReshape
+from schemas.tensor import ceil_div
 
 
-def plan(request: GemmRequest, device: DeviceTraits) -> Plan:
-    dst = Buffer.output("dst", request.infer()[0]["dst"])
-    if not dst.size:
-        return Plan(buffers=(dst,), launches=())
-    *batch, m, n = dst.shape
-    a, b = Buffer.holding("a", request.a, loc=("a",)), Buffer.holding("b", request.b, loc=("b",))
-    c = [] if request.c is None else [Buffer.holding("c", request.c, loc=("c",))]
-    fused = post_ops.fuse(request.post_ops, _FIRST_POST_OP_SLOT)
-    wide = max(a.size, b.size, dst.size) >= _NARROW_ELEMENTS
-    slots = [a.shape, b.shape, c[0].shape if c else (), *(buffer.shape for buffer in fused.buffers)]
-    batch_rank, layout = _layout(batch, slots, wide)
+@dataclass(frozen=True)
+class Operand:
+    """A batch of matrices. Its lines are rows on the left of a product, and columns on the right."""
 
-    macros: dict[str, object] = {
-        "T": post_ops.STORAGE[dst.dtype],
-        "index_t": "long" if wide else "int",
-        "TRANSPOSE_A": request.transpose_a,
-        "TRANSPOSE_B": request.transpose_b,
-        "BATCH_RANK": batch_rank,
-        "SLOTS": len(slots),
-        "WHOLE_DST": n % 4 == 0,
-    }
-    scalars = {"M": m, "N": n, "K": request.k, "alpha": request.alpha, **fused.scalars}
-    if c:
-        macros |= {"C_T": post_ops.STORAGE[c[0].dtype], "C_FORM": post_ops.operand_form(c[0])}
-        scalars["beta"] = request.beta
+    buffer: Buffer
+    k_last: bool
 
-    tiling = tuning.choose(device, math.prod(batch), m, n)
-    macros |= {name.upper(): value for name, value in asdict(tiling).items()}
-    path, items = "gemm/cpu.cl", 1
-    if isinstance(tiling, tuning.GpuTiling):
-        path, items = "gemm/gpu.cl", tiling.items
+    @property
+    def lines(self) -> int:
+        return self.buffer.shape[-2 if self.k_last else -1]
+
+    @property
+    def k(self) -> int:
+        return self.buffer.shape[-1 if self.k_last else -2]
+
+    @property
+    def batch(self) -> tuple[int, ...]:
+        return self.buffer.shape[:-2]
+
+
+def operands(body: Gemm, layer: Layer) -> tuple[Operand, Operand]:
+    return Operand(layer["a"], not body.transpose_a), Operand(layer["b"], body.transpose_b)
+
+
+def product_shape(a: Operand, b: Operand) -> tuple[int, ...]:
+    return (*(common_shape(a.batch, b.batch) or ()), a.lines, b.lines)
+
+
+def _batches(layer: Layer, a: Operand, b: Operand, batch: Sequence[int], indices: Indices) -> Buffer:
+    return layer.constant("batches", indices.layout([runs(a.batch, batch), runs(b.batch, batch)]))
+
+
+def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
+    if not (dst := epilogue.dst).size:
+        return
+    *batch, m, n = product_shape(a, b)
+    indices, macros = Indices.reaching(a.buffer.size, b.buffer.size, dst.size), dict[str, object]()
+    for side, (buffer, k_last) in (("A", (a.buffer, a.k_last)), ("B", (b.buffer, b.k_last))):
         macros |= {
-            "WHOLE_A": a.shape[-1] % 4 == 0,
-            "WHOLE_B": b.shape[-1] % 4 == 0,
-            "UNROLL_EPILOGUE": n % 4 == 0 and _has_short_epilogue(request),
+            f"{side}_T": STORAGE[buffer.dtype],
+            f"{side}_ALONG_K": k_last,
+            f"WHOLE_{side}": buffer.shape[-1] % 4 == 0,
         }
-
-    buffers = (a, b, *c, *fused.buffers, layout, dst)
-    headers = {"gemm/common.cl": sources.read("gemm/common.cl"), post_ops.HEADER: fused.header}
-    launch = Launch(
-        program=sources.program(path, macros, headers),
-        kernel="gemm",
-        global_size=(math.prod(batch) * tiling.tiles(m, n) * items,),
-        local_size=(items,),
-        arguments=bind(*buffers, **scalars),
-    )
-    return Plan(buffers=buffers, launches=(launch,))
+    given: dict[str, Given] = {"K": a.k, "a": a.buffer, "b": b.buffer, "batches": _batches(layer, a, b, batch, indices)}
+    kernel = Kernel("gemm/gemm.cl", "gemm", macros, indices, given, math.prod(batch), n % 4 == 0, len(dst.shape) - 1)
+    tiles.launch(layer, epilogue, kernel, m, n)
 
 
-def _has_short_epilogue(request: GemmRequest) -> bool:
-    activations = (step.function for step in request.post_ops if isinstance(step, Activation))
-    return len(request.post_ops) <= 4 and all(function in _SHORT_ACTIVATIONS for function in activations)
+def _multiply_blocks(layer: Layer, a: Operand, b: Operand, lhs: Blocks, rhs: Blocks, epilogue: Epilogue) -> None:
+    *batch, m, n = product_shape(a, b)
+    items = math.prod(batch) * ceil_div(m, lhs.lines) * ceil_div(n, rhs.lines)
+    given: dict[str, Given] = {"size": items, "M": m, "N": n, "steps": ceil_div(a.k, lhs.depth)}
+    sizes = [epilogue.dst.size]
+    for side, operand, blocks in (("lhs", a, lhs), ("rhs", b, rhs)):
+        rows, columns = blocks.packed_shape(operand.lines, operand.k)
+        packed = layer.scratch(f"packed_{side}", (*operand.batch, rows, columns), operand.buffer.dtype)
+        given[side] = copies.pack(layer, packed, operand.buffer, blocks, operand.k_last)
+        given[f"{side}_packing"] = (blocks.stacked, blocks.block_stride, blocks.row_stride, rows)
+        sizes += [packed.size, blocks.stacked * blocks.lines * blocks.depth]
+    indices = Indices.reaching(*sizes)
+    given["batches"] = _batches(layer, a, b, batch, indices)
+    macros = {"T": STORAGE[a.buffer.dtype], "M0": lhs.lines, "N0": rhs.lines, "K0": lhs.depth, "ALONG_K": lhs.along_k}
+    whole, last_axis = n % 4 == 0 and rhs.lines % 4 == 0, len(epilogue.dst.shape) - 1
+    epilogue.launch(layer, Kernel("gemm/blocks.cl", "gemm_reshaped", macros, indices, given, items, whole, last_axis))
 
 
-def _layout(batch: Sequence[int], slots: Sequence[Sequence[int]], wide: bool) -> tuple[int, Buffer]:
-    """The table that `gemm/common.cl` describes, and its number of batch axes."""
-    axes = [axis for axis, extent in enumerate(batch) if extent != 1]
-    table = [batch[axis] for axis in axes]
-    for shape in slots:
-        strides = strides_against(shape, len(batch) + 2)
-        table += [*(strides[axis] for axis in axes), strides[-2]]
-    return len(axes), Buffer.holding("layout", Tensor.of(np.array(table, np.int64 if wide else np.int32)))
+def scaled(dst: Buffer, alpha: float) -> Epilogue:
+    return Epilogue(dst).then("r * alpha", {"alpha": alpha})
+
+
+def before_post_ops(body: Gemm, layer: Layer, dst: Buffer) -> Epilogue:
+    epilogue, c = scaled(dst, body.alpha), layer.get("c")
+    return epilogue if c is None else epilogue.then("r + beta * {c}", {"c": c, "beta": body.beta})
+
+
+def forward(body: Gemm, layer: Layer) -> None:
+    epilogue = post_ops.fuse(before_post_ops(body, layer, layer["dst"]), layer, body.post_ops)
+    if body.lhs_info and body.rhs_info and layer["dst"].size:
+        _multiply_blocks(layer, *operands(body, layer), body.lhs_info.blocks, body.rhs_info.blocks, epilogue)
+    else:
+        multiply(layer, *operands(body, layer), epilogue)
+
+
+def reshape(body: GemmReshape, layer: Layer) -> None:
+    info = body.lhs_info or body.rhs_info
+    assert info is not None
+    copies.pack(layer, layer["dst"], layer["x"], info.blocks, k_last=info is body.lhs_info)

@@ -1,18 +1,30 @@
-"""The NumPy reference of `gemm`, in float64."""
+"""The NumPy references of `gemm`, in float64, and of `gemm_reshape`."""
 
 import numpy as np
 
 from kernels.common.post_ops_reference import against, apply_post_ops
-from schemas.gemm import GemmRequest
+from schemas.gemm import Gemm, GemmReshape
 from schemas.values import Array
 
 
-def reference(request: GemmRequest) -> dict[str, Array]:
-    if not (spec := request.infer()[0]["dst"]).size:  # Its other axes may be far too long to walk.
-        return {"dst": np.empty(spec.shape)}
-    a, b = request.a.array().astype(np.float64), request.b.array().astype(np.float64)
-    with np.errstate(all="ignore"):
-        dst = request.alpha * ((a.mT if request.transpose_a else a) @ (b.mT if request.transpose_b else b))
-        if request.c is not None:
-            dst += request.beta * against(request.c, dst)
-        return {"dst": apply_post_ops(dst, request.post_ops)}
+def gemm(body: Gemm) -> dict[str, Array]:
+    a, b = body.a.array().astype(np.float64), body.b.array().astype(np.float64)
+    dst = body.alpha * ((a.mT if body.transpose_a else a) @ (b.mT if body.transpose_b else b))
+    dst = dst.reshape(body.infer()[0]["dst"].shape)
+    if body.c is not None:
+        dst += body.beta * against(body.c, dst)
+    return {"dst": apply_post_ops(dst, body.post_ops)}
+
+
+def reshape(body: GemmReshape) -> dict[str, Array]:
+    info = body.lhs_info or body.rhs_info
+    assert info is not None
+    blocks, shape = info.blocks, body.infer()[0]["dst"].shape
+    x = body.x.array() if body.lhs_info else body.x.array().mT
+    x = x.reshape(-1, *x.shape[-2:])
+    stack = blocks.lines * blocks.stacked
+    x = np.pad(x, [(0, 0), (0, -x.shape[1] % stack), (0, -x.shape[2] % blocks.depth)])
+    # Its axes: the matrix, the packed row, the block of a stack, the line, the stack, and k.
+    x = x.reshape(len(x), shape[-2], blocks.stacked, blocks.lines, -1, blocks.depth)
+    down, across = (3, 5) if blocks.along_k else (5, 3)
+    return {"dst": x.transpose(0, 1, 4, *((down, 2) if blocks.interleaved else (2, down)), across).reshape(shape)}

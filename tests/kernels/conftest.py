@@ -1,6 +1,7 @@
 import pytest
 
 from kernels import sources
+from kernels.common import tuning
 
 
 @pytest.fixture
@@ -13,3 +14,15 @@ def edit_kernel(monkeypatch):
         monkeypatch.setattr(sources, "read", lambda name: read(name).replace(old, new) if name == path else read(name))
 
     return edit
+
+
+@pytest.fixture
+def use_tiling(monkeypatch, service):
+    def use(tiling):
+        if tiling is tuning.CPU and service.devices.pick(None).info.type != "cpu":
+            tiling = tuning.FRUGAL
+        if isinstance(tiling, tuning.GpuTiling) and not tiling.fits(service.devices.pick(None).traits):
+            pytest.skip("the device's work-groups are too small for this tiling")
+        monkeypatch.setattr(tuning, "choose", lambda *_: tiling)
+
+    return use

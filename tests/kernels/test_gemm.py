@@ -1,13 +1,12 @@
 """Each dtype, transposition, post-op list and remainder by 4 is a build, so those are varied sparingly."""
 
-from importlib import import_module
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kernels.gemm import tuning
+from kernels.common import indices, tuning
 from tests.kernels import oracle
 
 PRIMES = [1, 2, 3, 5, 7, 13, 31, 67, 151]
@@ -51,18 +50,6 @@ def assert_matches_numpy(run_op, checks="bounds", **body):
 
 # PoCL 3 generates code at the first launch, and takes minutes over the GPU kernel with its faults explained.
 SLOW_BUILD_S = 400
-
-
-@pytest.fixture
-def use_tiling(monkeypatch, service):
-    def use(tiling):
-        if tiling is tuning.CPU and service.devices.pick(None).info.type != "cpu":
-            tiling = tuning.FRUGAL
-        if isinstance(tiling, tuning.GpuTiling) and not tiling.fits(service.devices.pick(None).traits):
-            pytest.skip("the device's work-groups are too small for this tiling")
-        monkeypatch.setattr(tuning, "choose", lambda *_: tiling)
-
-    return use
 
 
 @pytest.mark.parametrize(
@@ -147,7 +134,7 @@ def test_gpu_tiles_cover_a_last_band_that_is_short(run_op, use_tiling):
 @pytest.mark.parametrize("tiling", [tuning.CPU, tuning.GPU[-1]], ids=["cpu", "gpu"])
 def test_64_bit_indices_give_the_same_result(run_op, use_tiling, monkeypatch, tiling):
     use_tiling(tiling)
-    monkeypatch.setattr(import_module("kernels.gemm.plan"), "_NARROW_ELEMENTS", 0)
+    monkeypatch.setattr(indices, "NARROW_ELEMENTS", 0)
     generator = np.random.default_rng(0)
     body = operands(generator, 133, 35, 131, batches=((2, 1), (3,)))
     assert_matches_numpy(run_op, **body, c=uniform(generator, (3, 1, 35)))
@@ -206,7 +193,7 @@ def test_an_empty_result_costs_nothing_however_long_its_other_axes(run_op):
 
 
 def test_verify_reports_a_kernel_that_computes_wrongly(run_op, edit_kernel):
-    edit_kernel("gemm/common.cl", "r *= alpha;", "r *= alpha; r.y *= 2;")
+    edit_kernel("common/epilogue.cl", "    APPLY_STEPS", "APPLY_STEPS r.y *= 2;")
     outcome = run_op("gemm", a={"data": [[1], [10]]}, b={"data": [[1, 2, 3]]}, verify=True)
     (finding,) = outcome.diagnostics.findings
     assert outcome.diagnostics.status == "faults"
@@ -221,27 +208,19 @@ def only_finding(outcome):
     return finding
 
 
-def test_the_cpu_kernel_without_its_row_clamp_reads_past_a(run_op, use_tiling, edit_kernel):
-    use_tiling(tuning.CPU)
-    edit_kernel("gemm/cpu.cl", "min(m0 + (index_t)(s * STRIP + r), M - 1)", "(m0 + s * STRIP + r)")
-    finding = only_finding(run_op("gemm", **oracle.as_body(operands(np.random.default_rng(0), 5, 3, 3))))
-    assert (finding.kind, finding.buffer, finding.file) == ("out_of_bounds_read", "a", "gemm/cpu.cl")
-    assert (finding.count, finding.first_index, finding.last_index) == (3, 15, 17)
-
-
-def test_the_gpu_kernel_without_its_row_clamp_reads_past_a(run_op, use_tiling, edit_kernel):
-    tiling = tuning.GPU[-1]
+@pytest.mark.parametrize(("tiling", "rows"), [(tuning.CPU, 12), (tuning.GPU[-1], 32)], ids=["cpu", "gpu"])
+def test_the_kernel_without_its_row_clamp_reads_past_a(run_op, use_tiling, edit_kernel, tiling, rows):
     use_tiling(tiling)
-    edit_kernel("gemm/gpu.cl", "min(x, X - 1) * K + k", "x * K + k")
+    edit_kernel("gemm/gemm.cl", "min(x, X - 1) * K + k", "x * K + k")
     finding = only_finding(
         run_op("gemm", timeout_s=SLOW_BUILD_S, **oracle.as_body(operands(np.random.default_rng(0), 5, 4, 4)))
     )
-    assert (finding.kind, finding.buffer, finding.file) == ("out_of_bounds_read", "a", "gemm/gpu.cl")
-    assert (finding.first_index, finding.last_index) == (20, tiling.tile_m * 4 - 1)
+    assert (finding.kind, finding.buffer, finding.file) == ("out_of_bounds_read", "a", "gemm/gemm.cl")
+    assert (finding.first_index, finding.last_index) == (20, rows * 4 - 1)
 
 
 def test_the_epilogue_without_its_store_guard_writes_past_dst(run_op, edit_kernel):
-    edit_kernel("gemm/common.cl", "if (n + 3 < N)", "")
+    edit_kernel("common/epilogue.cl", "if (count > 3)", "")
     finding = only_finding(run_op("gemm", **oracle.as_body(operands(np.random.default_rng(0), 2, 3, 3))))
-    assert (finding.kind, finding.buffer, finding.file) == ("out_of_bounds_write", "dst", "gemm/common.cl")
+    assert (finding.kind, finding.buffer, finding.file) == ("out_of_bounds_write", "dst", "common/epilogue.cl")
     assert (finding.count, finding.first_index, finding.last_index) == (1, 6, 6)

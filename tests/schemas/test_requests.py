@@ -1,9 +1,9 @@
 import pytest
 
+from kernels.registry import OPS
 from schemas.base import parse
 from schemas.build_options import read_options
 from schemas.errors import Refusal
-from schemas.gemm import GemmRequest
 from schemas.kernel import KernelRequest
 
 GEMM = {"a": {"shape": [2, 2]}, "b": {"shape": [2, 2]}}
@@ -28,18 +28,18 @@ def problems(model, body):
     ],
 )
 def test_an_unknown_key_or_kind_names_the_nearest(change, loc, nearest):
-    (problem,) = problems(GemmRequest, GEMM | change)
+    (problem,) = problems(OPS["gemm"].request, GEMM | change)
     assert (problem.code, problem.loc) == ("invalid_request", loc)
     assert f"did you mean {nearest!r}?" in problem.message
 
 
 def test_a_post_op_with_no_op_names_the_missing_key():
-    (problem,) = problems(GemmRequest, GEMM | {"post_ops": [{"function": "relu"}]})
+    (problem,) = problems(OPS["gemm"].request, GEMM | {"post_ops": [{"function": "relu"}]})
     assert problem.message == "post_ops[0].op: Field required"
 
 
 def test_wrong_types_are_all_listed_and_never_coerced():
-    found = problems(GemmRequest, {"a": [1], "alpha": "2", "transpose_a": 1, "repeat": 1.5})
+    found = problems(OPS["gemm"].request, {"a": [1], "alpha": "2", "transpose_a": 1, "repeat": 1.5})
     assert {problem.loc for problem in found} == {("a",), ("b",), ("alpha",), ("transpose_a",), ("repeat",)}
 
 

@@ -7,8 +7,9 @@ import numpy as np
 
 from app.checker.ledger import Cell, Region
 from app.checker.report.words import C_NAMES, listed, plural, span
-from kernels.plan import Buffer, ceil_div
+from kernels.plan import Buffer
 from schemas.diagnostics import BufferMap, Coverage, Finding, Overrun
+from schemas.tensor import ceil_div
 from schemas.values import Array
 from schemas.view import View
 

@@ -49,7 +49,8 @@ def explain(scene: Scene, records: list[Record]) -> tuple[list[Finding], list[No
     findings = [_finding(scene, at, kind, group) for (at, kind, _), group in sorted(groups.items())]
     findings += races.explain(scene, raced)
     findings.sort(key=lambda finding: (finding.file, finding.line, finding.column))
-    return findings, list(dict.fromkeys(gaps))
+    node = scene.stage and scene.stage.node
+    return list(map(scene.label, findings)), [gap.model_copy(update={"node": node}) for gap in dict.fromkeys(gaps)]
 
 
 def _kind(record: Record, site: Site) -> Kind:

@@ -11,8 +11,8 @@ from app.checker.preprocessor.tokens import Location
 from app.checker.records import GROUP_BITS, Problem, Record
 from app.checker.report.words import C_NAMES, plural
 from app.checker.sites import FIRST_OBJECT, SiteTable
-from kernels.plan import Buffer, Launch, LocalArgument
-from schemas.diagnostics import WorkItem
+from kernels.plan import Buffer, Launch, LocalArgument, Stage
+from schemas.diagnostics import Finding, WorkItem
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,15 @@ class Scene:
     buffers: Mapping[str, Buffer]
     # The one that the device ran with, in three dimensions.
     local_size: Sequence[int]
+    stage: Stage | None = None
+
+    def label(self, finding: Finding) -> Finding:
+        """With its place in a graph."""
+        if self.stage is not None:
+            buffer = self.buffers.get(finding.buffer or "") if finding.address_space in ("global", "constant") else None
+            finding.node, finding.phase = self.stage.node, self.stage.phase
+            finding.tensor = buffer.label if buffer else None
+        return finding
 
     @property
     def table(self) -> SiteTable:

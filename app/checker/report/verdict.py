@@ -1,6 +1,8 @@
 """All that a run at level `full` found: in its launches' records, and then in its buffers' shadows."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,78 +13,101 @@ from app.checker.report import findings, hints
 from app.checker.report.coverage import Usage
 from app.checker.report.scene import Scene
 from app.checker.sites import FIRST_OBJECT
-from kernels.plan import Buffer, BufferArgument
+from kernels.plan import Buffer, Stage
 from schemas.diagnostics import Coverage, Finding, NotChecked, Overrun, Unreached
 from schemas.values import Array
 
 _REFUSED = (Problem.MISALIGNED, Problem.READ_ONLY, Problem.DIVERGED)
 
 
+@dataclass(frozen=True)
+class _Launch:
+    scene: Scene
+    records: list[Record]
+    findings: list[Finding]
+
+
 class Verdict:
-    def __init__(self, plan: ShadowPlan, scenes: list[Scene], records: list[list[Record]], trusted: bool) -> None:
-        self._plan, self._launches = plan, list(zip(scenes, records, strict=True))
+    def __init__(
+        self, plan: ShadowPlan, scenes: list[Scene], records: list[list[Record]], stages: Sequence[Stage]
+    ) -> None:
+        self._plan, self._makers = plan, {name: stage for stage in stages for name in stage.makes}
         everything = [record for found in records for record in found]
         self.untraced = any(record.problem == Problem.UNTRACED for record in everything)
         self._blind = self.untraced or any(scene.kernel.is_blind for scene in scenes)
         # A kernel whose accesses inside a buffer were refused has not shown how much it needs.
-        # Of an op, that is no caller's concern.
-        astray = any(record.problem in _REFUSED or Trait.HANGS_OVER in record.traits for record in everything)
-        self._judges_size = not (trusted or astray)
-        self._findings: list[Finding] = []
+        self._astray = any(record.problem in _REFUSED or Trait.HANGS_OVER in record.traits for record in everything)
+        self._launches: list[_Launch] = []
+        # For each buffer: the position of each launch that is given it, and the parameter.
+        self._uses: dict[str, list[tuple[int, str]]] = defaultdict(list)
+        self._of_buffers: list[Finding] = []
         self.not_checked: list[NotChecked] = []
         self.coverage: list[Coverage] = []
-        for scene, found in self._launches:
+        for position, (scene, found) in enumerate(zip(scenes, records, strict=True)):
             sure = [record for record in found if not (self._blind and record.problem == Problem.UNWRITTEN)]
             explained, gaps = findings.explain(scene, sure)
-            self._findings += explained
+            self._launches.append(_Launch(scene, found, explained))
             self.not_checked += gaps
+            for name, buffer in scene.buffers.items():
+                self._uses[buffer.name].append((position, name))
 
     def add_buffer(self, buffer: Buffer, flags: Array) -> None:
         """`flags` has a byte for each of its cells."""
-        arguments = {
-            name: argument
-            for scene, _ in self._launches
-            for name, argument in scene.launch.arguments.items()
-            if isinstance(argument, BufferArgument) and argument.buffer == buffer.name
-        }
+        uses = [(self._launches[position], name) for position, name in self._uses[buffer.name]]
         usage = Usage(buffer, self._plan.regions[buffer.name], flags, self._masks(buffer))
-        self.coverage.append(usage.coverage(self._overruns(set(arguments))))
+        self.coverage.append(usage.coverage(_overruns(uses)))
         if self._blind:
             return
-        kernel = self._launches[0][0].kernel.name if len(self._launches) == 1 else None
-        judged = [usage.unwritten(kernel, name, each.view) for name, each in arguments.items() if each.role == "output"]
-        # A view has said how much of its buffer is meant.
-        if self._judges_size and all(each.view is None for each in arguments.values()):
-            judged.append(usage.oversized(kernel))
-        self._findings += filter(None, judged)
+        arguments = [(launch, name, launch.scene.launch.buffers[name]) for launch, name in uses]
+        writers = [(launch, name, each.view) for launch, name, each in arguments if each.role == "output"]
+        for launch, name, view in writers:
+            if missed := usage.unwritten(launch.scene.kernel.name, name, view):
+                launch.findings.append(launch.scene.label(missed))
+        if buffer.role == "output" and not writers and (missed := usage.unwritten(None, buffer.name, None)):
+            self._add(missed, buffer, self._makers.get(buffer.name))
+        # How much an op touches is no caller's concern, and a view has said how much of its buffer is meant.
+        callers = [launch.scene for launch, _ in uses if not launch.scene.launch.program.trusted]
+        whole = buffer.replaces is None and all(each.view is None for _, _, each in arguments)
+        if callers and whole and not self._astray and (spare := usage.oversized(callers[0].kernel.name)):
+            self._add(spare, buffer, callers[0].stage)
+
+    def _add(self, finding: Finding, buffer: Buffer, stage: Stage | None) -> None:
+        if stage is not None:
+            finding.node, finding.phase, finding.tensor = stage.node, stage.phase, buffer.label
+        self._of_buffers.append(finding)
 
     def findings(self) -> list[Finding]:
-        for scene, found in self._launches:
-            hints.blame_dropped_writes(scene, found, self._findings)
-        return self._findings
+        for launch in self._launches:
+            hints.blame_dropped_writes(launch.scene, launch.records, launch.findings)
+        return [*(finding for launch in self._launches for finding in launch.findings), *self._of_buffers]
 
     def unreached(self, ledgers: Sequence[Ledger]) -> list[Unreached]:
-        listed = []
-        for (scene, found), ledger in zip(self._launches, ledgers, strict=True):
-            reached = {record.site for record in found} | set(np.flatnonzero(ledger.sites["seen"]).tolist())
-            lines = {site: scene.table.sites[site].at[:2] for site in scene.table.watches}
-            missed = set(lines.values()) - {line for site, line in lines.items() if site in reached}
-            listed += [Unreached(kernel=scene.kernel.name, file=file, line=line) for file, line in sorted(missed)]
-        return listed
+        """By any launch of their kernel."""
+        lines: dict[tuple[str, str, int], bool] = {}
+        for launch, ledger in zip(self._launches, ledgers, strict=True):
+            reached = {record.site for record in launch.records} | set(np.flatnonzero(ledger.sites["seen"]).tolist())
+            table, kernel = launch.scene.table, launch.scene.kernel.name
+            for site in table.watches:
+                line = (kernel, table.sites[site].at.file, table.sites[site].at.line)
+                lines[line] = lines.get(line, False) or site in reached
+        missed = sorted(line for line, ran in lines.items() if not ran)
+        return [Unreached(kernel=kernel, file=file, line=line) for kernel, file, line in missed]
 
     def _masks(self, buffer: Buffer) -> list[bytes]:
         return [
             padding.of_object(memory.element)
-            for position, (scene, _) in enumerate(self._launches)
-            for object_id, memory in enumerate(scene.table.objects, FIRST_OBJECT)
+            for position in {position for position, _ in self._uses[buffer.name]}
+            for object_id, memory in enumerate(self._launches[position].scene.table.objects, FIRST_OBJECT)
             if self._plan.owner(position, object_id) == buffer.name
         ]
 
-    def _overruns(self, names: set[str]) -> list[Overrun]:
-        overruns = {
-            (finding.kind.removeprefix("out_of_bounds_"), finding.first_index, finding.last_index): None
-            for finding in self._findings
-            if finding.kind.startswith("out_of_bounds_") and finding.buffer in names and finding.dimension is None
-            if finding.address_space in ("global", "constant")
-        }
-        return [Overrun.model_validate(dict(zip(Overrun.model_fields, each, strict=True))) for each in overruns]
+
+def _overruns(uses: list[tuple[_Launch, str]]) -> list[Overrun]:
+    overruns = {
+        (finding.kind.removeprefix("out_of_bounds_"), finding.first_index, finding.last_index): None
+        for launch, name in uses
+        for finding in launch.findings
+        if finding.kind.startswith("out_of_bounds_") and finding.buffer == name and finding.dimension is None
+        if finding.address_space in ("global", "constant")
+    }
+    return [Overrun.model_validate(dict(zip(Overrun.model_fields, each, strict=True))) for each in overruns]

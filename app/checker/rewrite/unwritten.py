@@ -10,7 +10,7 @@ from app.checker.rewrite import lanes
 from app.checker.rewrite.scope import Scope, block
 from app.checker.sites import Site
 from app.checker.syntax import Kind, Node, Variable
-from kernels.plan import ceil_div
+from schemas.tensor import ceil_div
 
 _WORD_BITS = 64
 _ALL_LANES = 0xFFFF

@@ -133,7 +133,7 @@ INLINE void __fp_touch_shared(CONTEXT, uint number, uint id, ulong offset, ulong
             if (!(c->cells[key] & CELL_RACED))
                 atom_or(c->cells + key, CELL_RACED);
         }
-        if (access & READS && !(word & CELL_WRITTEN) && layout->starts_unwritten)
+        if (access & READS && !(word & (CELL_WRITTEN | CELL_INHERITED)) && layout->starts_unwritten)
             __fp_add_unset(c, unset, layout, offset + along, granule, meant);
 #if COPIES
         if (c->copies)

@@ -137,6 +137,10 @@ class Driver:
             raise BuildError(_SERVER_PATH.sub("", log).strip() or str(error)) from None
         return cl.Kernel(program, kernel)
 
+    def build_own(self, name: str) -> cl.Kernel:
+        """One of this package's small kernels, each of which has a file of its name."""
+        return self.build(_source(f"{name}.cl"), name, Options().for_compiler)
+
     def _fill(self, kernel: cl.Kernel, result: Array, items: int, *scalars: np.generic) -> None:
         """Runs one of this package's small kernels, whose first argument is `result`."""
         buffer = cl.Buffer(self.context, cl.mem_flags.COPY_HOST_PTR, hostbuf=result)
@@ -154,13 +158,13 @@ class Driver:
         """PoCL takes two seconds to load its built-ins, in the first build that its own cache cannot answer."""
         if self.is_pocl:
             with contextlib.suppress(BuildError):
-                self.build(_source("warm_up.cl"), "warm_up", Options().for_compiler)
+                self.build_own("warm_up")
 
     def self_test(self) -> Working:
         """A listed device may fail every build, or build and then run nothing."""
         result, items = np.zeros(1, np.uint32), 64
         try:
-            self._fill(self.build(_source("self_test.cl"), "self_test", Options().for_compiler), result, items)
+            self._fill(self.build_own("self_test"), result, items)
         except BuildError as error:
             raise Refusal.of("no_device", f"it does not build: {str(error)[:500]}") from None
         if result[0] != (expected := sum(item * item for item in range(items))):

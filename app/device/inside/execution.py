@@ -1,8 +1,7 @@
 """A job's memory on the device, and runs of its launches from the same inputs."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -11,11 +10,12 @@ from app.checker import records
 from app.checker.prepare import Variant
 from app.checker.records import Flag, Mark, Record
 from app.device.inside import images, printing
-from app.device.inside.driver import BuildError, Driver, require_completion
-from app.device.inside.memory import BufferPool, Transfers
-from app.device.inside.step import Step
+from app.device.inside.driver import require_completion
+from app.device.inside.integrity import Integrity
+from app.device.inside.step import Step, blaming
+from app.device.inside.workshop import Workshop
 from app.device.protocol import Done, Job, Phase
-from schemas.diagnostics import NotChecked
+from schemas.diagnostics import Finding, NotChecked
 from schemas.errors import Refusal
 from schemas.values import Array
 
@@ -27,22 +27,12 @@ _LIMITS = {
 }
 
 
-@dataclass(frozen=True)
-class Workshop:
-    """What a worker keeps from job to job."""
-
-    driver: Driver
-    pool: BufferPool
-    transfers: Transfers
-    announce: Callable[[Phase], None]
-
-
 def milliseconds(events: Sequence[cl.Event]) -> float:
     return sum(event.profile.end - event.profile.start for event in events) / 1e6
 
 
 def limits_met(step: Step, flags: Flag) -> list[NotChecked]:
-    return [step.prepared.note(reason) for flag, reason in _LIMITS.items() if flag in flags]
+    return [step.note(reason) for flag, reason in _LIMITS.items() if flag in flags]
 
 
 class Execution:
@@ -52,8 +42,14 @@ class Execution:
         self._inputs_are_safe = done.contained or job.plan.trusted
         self._inputs_loaded = False
         self._taken: list[cl.Buffer] = []
-        self._buffers = {each.name: self.take(each.nbytes) for each in job.plan.buffers if each.image is None}
-        self._images = {each.name: images.create(shop.driver, each) for each in job.plan.buffers if each.image}
+        plan = job.plan
+        self._images = {each.name: images.create(shop.driver, each) for each in plan.buffers if each.image}
+        allocations = {name: self.take(nbytes) for name, nbytes in plan.allocations.items() if name not in self._images}
+        self._buffers = {each.name: allocations[each.allocation] for each in plan.buffers if each.image is None}
+        self._memory: dict[str, cl.Buffer | cl.Image] = {**self._buffers, **self._images}
+        self._nbytes = {buffer.name: buffer.nbytes for buffer in plan.buffers}
+        self._ends = {stage.stop - 1: number for number, stage in enumerate(plan.stages) if stage.stop > stage.start}
+        self._integrity = Integrity(shop, plan, self._buffers) if plan.stages and job.checks == "full" else None
         self._words = np.zeros((len(steps), records.MARK_WORDS), np.uint32)
         self._marks = self.take(self._words.nbytes)
         self._records: tuple[Array, cl.Buffer] | None = None
@@ -66,7 +62,13 @@ class Execution:
         self._taken.remove(buffer)
         buffer.release()
 
+    @property
+    def breaches(self) -> list[Finding]:
+        return self._integrity.findings if self._integrity else []
+
     def close(self) -> None:
+        if self._integrity:
+            self._integrity.close()
         self.shop.pool.give_back(self._taken)
         for image in self._images.values():
             image.release()
@@ -74,7 +76,7 @@ class Execution:
     def reset(self) -> None:
         transfers = self.shop.transfers
         for buffer in self.job.plan.buffers:
-            if buffer.role == "input" and self._inputs_loaded:
+            if buffer.memory is not None or (buffer.role == "input" and self._inputs_loaded):
                 continue
             if buffer.image is not None:
                 images.upload(self.shop.driver, self._images[buffer.name], self._arrays[buffer.name])
@@ -84,22 +86,21 @@ class Execution:
                 transfers.upload(self._buffers[buffer.name], self._arrays[buffer.name])
         self._inputs_loaded = self._inputs_are_safe
         transfers.clear(self._marks, self._words.nbytes)
+        if self._integrity:
+            self._integrity.begin()
 
     def download(self) -> None:
         """After the last run, since it overwrites the inputs of an `inout`."""
         for buffer in self.job.plan.buffers:
-            if buffer.role != "input" and buffer.image is not None:
+            if buffer.returned and buffer.image is not None:
                 images.download(self.shop.driver, self._arrays[buffer.name], self._images[buffer.name])
-            elif buffer.role != "input":
+            elif buffer.returned:
                 self.shop.transfers.download(self._arrays[buffer.name], self._buffers[buffer.name])
 
-    def build(self, variant: Variant) -> None:
+    def build(self, variant: Variant, steps: Sequence[Step]) -> None:
         self.shop.announce(Phase(name="build"))
-        for step in self.steps:
-            try:
-                step.build(variant)
-            except BuildError as error:
-                raise step.prepared.refusal(str(error)) from None
+        for step in steps:
+            step.build(variant)
         self.shop.announce(Phase(name="run"))
 
     @contextlib.contextmanager
@@ -113,7 +114,20 @@ class Execution:
         self.done.printed, self.done.dropped_bytes = printed.kept.decode(errors="replace"), printed.dropped
 
     def enqueue(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> cl.Event:
-        step, memory = self.steps[position], self._buffers | self._images
+        step = self.steps[position]
+        for name in step.launch.clears:
+            self.shop.transfers.clear(self._buffers[name], self._nbytes[name])
+        with blaming(step.stage):
+            event = self._launch(position, variant, checker)
+        if (number := self._ends.get(position)) is not None:
+            if self._integrity:
+                self._integrity.verify(number)
+            for name in self.job.plan.stages[number].keeps:
+                self.shop.transfers.download(self._arrays[name], self._buffers[name])
+        return event
+
+    def _launch(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> cl.Event:
+        step, memory = self.steps[position], self._memory
         if not step.compiles_at_launch(variant):
             return step.enqueue(memory, self._marks, position, variant, checker)
         self.shop.driver.queue.finish()
@@ -127,15 +141,16 @@ class Execution:
         """The marks of the steps at these positions, once each is known to have run."""
         self.shop.driver.queue.finish()
         for position, event in events.items():
-            require_completion(event, self.steps[position].prepared.name)
+            with blaming(self.steps[position].stage):
+                require_completion(event, self.steps[position].prepared.name)
         self.shop.transfers.download(self._words, self._marks)
         marks = {position: Mark.read(self._words[position]) for position in events}
         for position, mark in marks.items():
             # A barrier that part of a group never reaches can stop the rest, and is already listed.
-            if not mark.ran and not (kernel := self.steps[position].prepared).may_diverge:
-                raise Refusal.of(
-                    "kernel_crashed", f"the driver reported no error, but {kernel.name} did not run to its end"
-                )
+            if not mark.ran and not (step := self.steps[position]).prepared.may_diverge:
+                with blaming(step.stage):
+                    message = f"the driver reported no error, but {step.prepared.name} did not run to its end"
+                    raise Refusal.of("kernel_crashed", message)
         return list(marks.values())
 
     def record(

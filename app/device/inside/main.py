@@ -35,7 +35,7 @@ def _carry_out(order: Order, descriptor: int | None, runner: Runner | None) -> A
         dialect = runner.driver.dialect(read_options(order.program.options))
         return Described(kernels=signature.describe(order.program, order.kernel, dialect))
     assert isinstance(order, Job)
-    return runner.run(order, {} if descriptor is None else arena.views(descriptor, order.plan.buffers))
+    return runner.run(order, {} if descriptor is None else arena.views(descriptor, order.plan.crossing))
 
 
 def _as_refusal(error: Exception) -> Refusal:

@@ -7,7 +7,7 @@ import numpy as np
 import pyopencl as cl
 
 from app.device.inside.driver import Driver
-from kernels.plan import ceil_div
+from schemas.tensor import ceil_div
 from schemas.values import Array
 
 _SMALLEST = 512

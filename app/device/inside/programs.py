@@ -13,11 +13,11 @@ from app.checker import builtins, prepare
 from app.checker.prepare import Prepared, Variant
 from app.checker.syntax import Kind, Unit
 from app.device.inside.driver import BuildError, Driver
-from kernels.plan import BufferArgument, Launch, Program
+from kernels.plan import Launch, Program
 from schemas.build_options import read_options
 from schemas.diagnostics import Checks
 
-_CAPACITY = 128
+_CAPACITY = 256
 _SMALL_RANGE = 2**14
 
 
@@ -29,8 +29,8 @@ class Compiled:
     # The options are those added for this device.
     variants: dict[tuple[Variant, tuple[str, ...]], cl.Kernel] = field(default_factory=dict)
     extra_options: tuple[str, ...] = ()
-    # The range that each variant was last launched over.
-    launched: dict[Variant, object] = field(default_factory=dict)
+    # The kinds of range that each variant has been launched over.
+    launched: dict[Variant, set[object]] = field(default_factory=dict)
 
 
 def _is_mostly_build(launch: Launch) -> bool:
@@ -70,8 +70,7 @@ class ProgramCache:
 
     def get(self, launch: Launch, checks: Checks, admit: Callable[[Prepared], object]) -> Compiled:
         """`admit` may refuse a new kernel before a build is spent on it."""
-        arguments = launch.arguments.items()
-        read_only = frozenset(name for name, each in arguments if isinstance(each, BufferArgument) and each.read_only)
+        read_only = frozenset(name for name, each in launch.buffers.items() if each.read_only)
         quick = checks == "full" and self._driver.is_pocl and _is_mostly_build(launch)
         key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, quick))
         if key not in self._compiled:

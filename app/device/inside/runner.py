@@ -9,11 +9,12 @@ from app.checker.records import Flag
 from app.checker.report import findings
 from app.device.inside import images
 from app.device.inside.driver import Driver
-from app.device.inside.execution import Execution, Workshop, limits_met, milliseconds
+from app.device.inside.execution import Execution, limits_met, milliseconds
 from app.device.inside.memory import BufferPool, Transfers
 from app.device.inside.programs import ProgramCache
-from app.device.inside.step import Step
+from app.device.inside.step import Step, blaming
 from app.device.inside.watcher import Watcher
+from app.device.inside.workshop import Workshop
 from app.device.protocol import Done, Job, Phase
 from schemas.diagnostics import Checks
 from schemas.values import Array
@@ -31,51 +32,63 @@ class Runner:
             if buffer.image is not None:
                 images.require_support(self.driver, buffer)
         steps = self._steps(job, job.checks)
-        notes = [note for step in steps for note in step.prepared.not_checked]
+        notes = [note for step in steps for note in step.not_checked]
         watched = all(step.prepared.is_full for step in steps)
         if not watched and any(step.prepared.is_full for step in steps):
             # A shadow that one launch passes by would mislead the others. That launch has its note.
             steps = self._steps(job, "bounds")
-        done = Done(contained=all(step.prepared.contained for step in steps))
+        done = Done(contained=all(step.contained for step in steps))
         if not job.build_only and steps:
             self._shop.announce(Phase(name="run"))
-            self._shop.pool.make_room(sum(buffer.nbytes for buffer in job.plan.buffers))
+            self._shop.pool.make_room(job.plan.device_bytes)
             with contextlib.closing(Execution(self._shop, job, steps, arrays, done)) as execution:
                 if watched:
                     Watcher(execution).run()
                 else:
                     _run_unwatched(execution)
                 execution.download()
+                done.findings += execution.breaches
             done.not_checked = list(dict.fromkeys([*done.not_checked, *notes]))
         done.build_ms = self._programs.take_build_ms()
         return done
 
     def _steps(self, job: Job, checks: Checks) -> list[Step]:
         buffers = {buffer.name: buffer for buffer in job.plan.buffers}
-        return [Step(self.driver, self._programs, launch, buffers, checks) for launch in job.plan.launches]
+        steps = []
+        for launch, stage in job.plan.staged():
+            with blaming(stage):
+                steps.append(Step(self.driver, self._programs, launch, stage, buffers, checks))
+        return steps
 
 
 def _run_unwatched(execution: Execution) -> None:
     """Once for each repeat with checks that only raise a flag, and again to explain if one was raised."""
     done, positions = execution.done, range(len(execution.steps))
-    times, faulted = [], False
+    times, faulted = [], set[int]()
     for _ in range(execution.job.repeat):
         execution.reset()
         with execution.printing():
             events = {position: execution.enqueue(position, Variant.FIRST, [None]) for position in positions}
-            faulted |= any(Flag.FAULTED in mark.flags for mark in execution.wait(events))
+            faulted.update(
+                position for position, mark in enumerate(execution.wait(events)) if Flag.FAULTED in mark.flags
+            )
         times.append(milliseconds(list(events.values())))
     done.kernel_ms = statistics.median(times)
     if not faulted:
         return
-    execution.build(Variant.EXPLAIN)
+    execution.build(Variant.EXPLAIN, [execution.steps[position] for position in faulted])
     execution.reset()
     for position, step in enumerate(execution.steps):
-        _, mark, found = execution.record(position, Variant.EXPLAIN)
-        explained, untraced = findings.explain(step.scene(mark), found)
-        done.findings += explained
-        done.not_checked += [*untraced, *limits_met(step, mark.flags)]
-    if not done.findings and not done.not_checked:
-        reason = "a fault was seen in one run but not in the next, from the same inputs; the kernel may have a race"
-        done.not_checked.append(execution.steps[0].prepared.note(reason))
+        if position in faulted:
+            _, mark, found = execution.record(position, Variant.EXPLAIN)
+            explained, untraced = findings.explain(step.scene(mark), found)
+            done.findings += explained
+            done.not_checked += [*untraced, *limits_met(step, mark.flags)]
+            unsteady = not found
+        else:
+            (mark,) = execution.wait({position: execution.enqueue(position, Variant.FIRST, [None])})
+            unsteady = Flag.FAULTED in mark.flags
+        if unsteady:
+            reason = "a fault was seen in one run but not in the next, from the same inputs; the kernel may have a race"
+            done.not_checked.append(step.note(reason))
     done.contained &= not done.not_checked

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import pyopencl as cl
@@ -14,14 +14,28 @@ from app.checker.records import MARK_WORDS, Mark
 from app.checker.report.scene import Scene
 from app.checker.sites import SiteTable
 from app.device.inside import binding, images
-from app.device.inside.driver import THREAD_STACK_BYTES, Driver
+from app.device.inside.driver import THREAD_STACK_BYTES, BuildError, Driver
 from app.device.inside.programs import ProgramCache
-from kernels.plan import Buffer, BufferArgument, Launch
-from schemas.diagnostics import Checks
+from kernels.plan import Buffer, Launch, Stage
+from schemas.diagnostics import Checks, NotChecked
+from schemas.errors import Refusal
 from schemas.image import Sampler
 
 _NVIDIA_REGISTERS = 65536
 _POLL_S = 0.0005
+_MOST_RANGES = 64
+_POCL_SMALL_RANGE = 2**16 - 1
+
+
+@contextlib.contextmanager
+def blaming(stage: Stage | None) -> Iterator[None]:
+    """In a graph, a refusal names its node."""
+    try:
+        yield
+    except Refusal as refusal:
+        if stage is None:
+            raise
+        raise Refusal([problem.in_node(stage.node, stage.loc) for problem in refusal.problems]) from None
 
 
 class Step:
@@ -30,17 +44,15 @@ class Step:
         driver: Driver,
         programs: ProgramCache,
         launch: Launch,
+        stage: Stage | None,
         buffers: Mapping[str, Buffer],
         checks: Checks,
     ) -> None:
         self._driver = driver
         self._programs = programs
+        self.stage = stage
         binding.check_range(launch, driver.traits)
-        self.buffers = {
-            name: buffers[argument.buffer]
-            for name, argument in launch.arguments.items()
-            if isinstance(argument, BufferArgument)
-        }
+        self.buffers = {name: buffers[argument.buffer] for name, argument in launch.buffers.items()}
 
         def bind(prepared: Prepared) -> list[binding.Bound]:
             return binding.bind(prepared.unit.kernel, launch, buffers, driver.traits)
@@ -90,25 +102,49 @@ class Step:
     def scene(self, mark: Mark) -> Scene:
         # A group that a divergent barrier stopped has left no mark.
         local_size = mark.local_size if mark.ran else self.launch.local_size or (1, 1, 1)
-        return Scene(self.prepared, self.launch, self.buffers, local_size)
+        return Scene(self.prepared, self.launch, self.buffers, local_size, self.stage)
+
+    def note(self, reason: str) -> NotChecked:
+        return self._labelled(self.prepared.note(reason))
+
+    @property
+    def not_checked(self) -> list[NotChecked]:
+        return [self._labelled(note) for note in self.prepared.not_checked]
+
+    def _labelled(self, note: NotChecked) -> NotChecked:
+        return note.model_copy(update={"node": self.stage and self.stage.node})
+
+    @property
+    def contained(self) -> bool:
+        """Our own kernels pass on nothing that they find in memory."""
+        return self.prepared.contained or self.launch.program.trusted
 
     def build(self, variant: Variant) -> None:
-        self._programs.kernel(self._compiled, variant)
+        with blaming(self.stage):
+            try:
+                self._programs.kernel(self._compiled, variant)
+            except BuildError as error:
+                raise self.prepared.refusal(str(error)) from None
 
     def compiles_at_launch(self, variant: Variant) -> bool:
         """PoCL finishes a build only when it knows the range. That time is the build's, and not the kernel's."""
-        return self._driver.is_pocl and self._compiled.launched.get(variant) != self._range
+        return self._driver.is_pocl and self._range not in self._compiled.launched.get(variant, ())
 
     def await_start(self, event: cl.Event, variant: Variant) -> None:
         self._driver.queue.flush()
         with contextlib.nullcontext() if variant in self._compiled.launched else self._programs.timed():
             while event.command_execution_status > cl.command_execution_status.RUNNING:
                 time.sleep(_POLL_S)
-        self._compiled.launched[variant] = self._range
+        ranges = self._compiled.launched.setdefault(variant, set())
+        if len(ranges) > _MOST_RANGES:
+            ranges.clear()
+        ranges.add(self._range)
 
     @property
     def _range(self) -> object:
-        return self.launch.global_size, self.launch.local_size, self.launch.global_offset
+        """As far as PoCL makes code for it."""
+        size, offset = self.launch.global_size, self.launch.global_offset
+        return self.launch.local_size or ("chosen for", size), any(offset or ()), max(size) < _POCL_SMALL_RANGE
 
     def _argument(self, bound: binding.Bound, memory: Mapping[str, cl.Buffer | cl.Image]) -> object:
         if isinstance(bound, Buffer):

@@ -10,7 +10,8 @@ from app.checker.prepare import Variant
 from app.checker.records import Problem, Record
 from app.checker.sites import SiteTable
 from app.device.inside.execution import Execution, limits_met
-from kernels.plan import ceil_div
+from app.device.inside.step import Step
+from schemas.tensor import ceil_div
 from schemas.values import Array
 
 _COLUMN_WORDS = 3
@@ -30,13 +31,13 @@ class Tracer:
         self._row_words = _COLUMN_WORDS * max(int(ledger.header["columns"][0]) for ledger in ledgers)
         self._found: list[list[Record]] = [[] for _ in ledgers]
 
-    def trace(self, in_global: Sequence[Array], in_local: Sequence[Array]) -> list[list[Record]]:
-        """Takes the numbers of the marked cells, and gives each launch's records of races."""
+    def trace(self, in_global: Sequence[Array], in_local: Sequence[Array], raced: Step) -> list[list[Record]]:
+        """Takes the marked cells' numbers and the first step that raced, and gives each launch's records of races."""
         execution = self._execution
         global_keys, local_keys = np.concatenate([np.empty(0, np.int64), *in_global]), np.concatenate(in_local)
         keys = np.concatenate([global_keys, local_keys]).astype(np.uint64)
         runs = min(ceil_div(keys.size * (self._row_words + 2), _ROWS_WORDS), keys.size)
-        execution.build(Variant.TRACE)
+        execution.build(Variant.TRACE, execution.steps)
         bounds = np.cumsum([0, *(each.size for each in (*in_global, *in_local))])
         ends = np.unique(np.clip(np.concatenate([bounds, bounds - 1]), 0, keys.size - 1))
         traced, came_again = 0, np.zeros(keys.size, bool)
@@ -47,14 +48,13 @@ class Tracer:
                 share = np.sort(np.concatenate([share, ends[ends % runs != 0]]))
             came_again[share] |= self._run(keys[share], int(np.searchsorted(share, global_keys.size)))
             traced += len(range(run, keys.size, runs))
-        kernel = execution.steps[0].prepared
         harmful = any(record.problem == Problem.RACE for found in self._found for record in found)
         if traced < keys.size:
             reason = f"{keys.size:,} places in memory have a race, and the lines were traced for {traced:,} of them"
-            execution.done.not_checked.append(kernel.note(reason))
+            execution.done.not_checked.append(raced.note(reason))
         elif not (harmful or came_again.all()):
             reason = "a race was seen in one run but not in the next, from the same inputs, so its lines are not known"
-            execution.done.not_checked.append(kernel.note(reason))
+            execution.done.not_checked.append(raced.note(reason))
         return self._found
 
     def _run(self, keys: Array, global_keys: int) -> Array:

@@ -12,7 +12,7 @@ from app.checker.records import Flag, Mark, Record
 from app.checker.report.verdict import Verdict
 from app.device.inside.execution import Execution, limits_met, milliseconds
 from app.device.inside.tracer import Tracer
-from kernels.plan import BufferArgument
+from kernels.plan import Buffer, BufferArgument
 from schemas.errors import Refusal
 from schemas.values import Array
 
@@ -36,6 +36,7 @@ class Watcher:
         self._execution = execution
         self._transfers = execution.shop.transfers
         self._buffers = execution.job.plan.buffers
+        self._named = {buffer.name: buffer for buffer in self._buffers}
         self._finer: dict[Owner, int] = {}
         self._plan, self._cells, self._ledgers = self._lay_out()
 
@@ -43,7 +44,7 @@ class Watcher:
         execution, traits = self._execution, self._execution.shop.driver.traits
         launches = [Watched(step.launch, step.table, step.prepared.unit.has_copies) for step in execution.steps]
         plan = ShadowPlan(self._buffers, launches, self._finer, traits.compute_units * _GROUPS_PER_UNIT)
-        needed, tensors = plan.words * WORD_BYTES, sum(buffer.nbytes for buffer in self._buffers)
+        needed, tensors = plan.words * WORD_BYTES, execution.job.plan.device_bytes
         if needed > (room := min(traits.max_buffer_bytes, traits.global_memory_bytes - tensors)):
             message = f"full needs {needed:,} bytes of shadow memory, but the device has room for {room:,}"
             raise Refusal.of("limit_exceeded", f'{message}; use smaller buffers, or "checks": "bounds"', ("checks",))
@@ -64,7 +65,7 @@ class Watcher:
                 self._plan, self._cells, self._ledgers = self._lay_out()
                 continue
             times.append(elapsed)
-            if len(times) == execution.job.repeat or any(each.mark.flags for each in seen):
+            if len(times) == execution.job.repeat or execution.breaches or any(each.mark.flags for each in seen):
                 break
         execution.done.kernel_ms = statistics.median(times)
         flags = {buffer.name: self._flags(self._plan.regions[buffer.name]) for buffer in self._buffers}
@@ -83,11 +84,22 @@ class Watcher:
         with execution.printing():
             for position, (book, ledger) in enumerate(zip(books, self._ledgers, strict=True)):
                 self._transfers.upload(book, ledger.array)
+                if (stage := execution.steps[position].stage) and stage.start == position:
+                    for name in self._plan.heirs.intersection(stage.makes):
+                        self._inherit(self._named[name])
                 event, mark, found = execution.record(position, Variant.FIRST, [book, self._cells, None])
                 self._transfers.download(ledger.array, book)
                 seen.append(_Seen(mark, found, ledger))
                 events.append(event)
         return seen, milliseconds(events)
+
+    def _inherit(self, buffer: Buffer) -> None:
+        """Marks as set what was set in the buffer that this one overwrites in place."""
+        assert buffer.replaces is not None
+        old, new = self._plan.regions[buffer.replaces], self._plan.regions[buffer.name]
+        is_set = np.repeat(self._flags(old) & np.uint8(Cell.WRITTEN | Cell.INHERITED) != 0, old.granule)
+        cells = np.where(is_set.reshape(-1, new.granule).all(axis=1), np.uint64(Cell.INHERITED), np.uint64(0))
+        self._transfers.upload(self._cells, cells, new.start * WORD_BYTES)
 
     def _flags(self, region: Region) -> Array:
         """The low byte of each cell."""
@@ -105,13 +117,16 @@ class Watcher:
         in_global = [raced(self._plan.regions[name], cells) for name, cells in flags.items()]
         in_local = [raced(region, self._flags(region)) for region in self._plan.local_races]
         tracer = Tracer(self._execution, self._cells, books, [each.ledger for each in seen])
-        for each, found in zip(seen, tracer.trace(in_global, in_local), strict=True):
+        first = next(
+            step for step, each in zip(self._execution.steps, seen, strict=True) if Flag.RACED in each.mark.flags
+        )
+        for each, found in zip(seen, tracer.trace(in_global, in_local, first), strict=True):
             each.records += found
 
     def _report(self, seen: list[_Seen], flags: dict[str, Array]) -> None:
         execution, done = self._execution, self._execution.done
         scenes = [step.scene(each.mark) for step, each in zip(execution.steps, seen, strict=True)]
-        verdict = Verdict(self._plan, scenes, [each.records for each in seen], execution.job.plan.trusted)
+        verdict = Verdict(self._plan, scenes, [each.records for each in seen], execution.job.plan.stages)
         for buffer in self._buffers:
             verdict.add_buffer(buffer, flags.pop(buffer.name))
         done.contained &= not verdict.untraced

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from kernels.plan import DeviceTraits, ceil_div
+from kernels.plan import DeviceTraits
+from schemas.tensor import ceil_div
 
 
 @dataclass(frozen=True)

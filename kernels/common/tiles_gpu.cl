@@ -1,6 +1,6 @@
-// GEMM for GPUs. A work-group makes one TILE_M x TILE_N tile of dst, walking K in steps of TILE_K
-// through two pairs of local tiles: while it multiplies one pair, the next is on its way from global
-// memory. Both local tiles have k as their row, whatever the operands' own layout.
+// The kernel of tiles.cl for GPUs. A work-group makes one TILE_M x TILE_N tile, walking K in steps of
+// TILE_K through two pairs of local tiles: while it multiplies one pair, the next is on its way from
+// global memory. Both local tiles have k as their row, whatever the operands' own layout.
 //
 // A work-item holds ITEM_M x ITEM_N sums, as blocks of 4 x 4. The 32 work-items of a warp stand in a
 // LANES_M x LANES_N grid, and a work-item's blocks are a whole grid apart, so that neighbours read
@@ -14,9 +14,7 @@
 //
 //   TILE_M, TILE_N, TILE_K, ITEM_M, ITEM_N, LANES_M   as above; all but LANES_M are multiples of 4
 //   BAND               tiles are dealt out in bands of this many rows, which share operands in the cache
-//   WHOLE_A, WHOLE_B   the operand's rows are a multiple of 4 long, and take aligned vector loads
 //   UNROLL_EPILOGUE    faster, but the code of the post-ops is repeated for each block
-#include "gemm/common.cl"
 
 #define ITEMS ((TILE_M / ITEM_M) * (TILE_N / ITEM_N))
 #define LANES_N (32 / LANES_M)
@@ -25,29 +23,14 @@
 #define VECTORS_B (TILE_N * TILE_K / 4 / ITEMS)
 // An operand that is contiguous along k is stored a column at a time; one spare vector in each row
 // spreads those stores over the banks.
-#define PITCH_A (TILE_M / 4 + !TRANSPOSE_A)
-#define PITCH_B (TILE_N / 4 + TRANSPOSE_B)
+#define PITCH_A (TILE_M / 4 + A_ALONG_K)
+#define PITCH_B (TILE_N / 4 + B_ALONG_K)
 
-// How a work-item's share of an operand's tile is fetched. x stands for m or n, and X for M or N.
-// `along_k`, `whole` and `tile_x` are constants, which the compiler folds.
+// The line and the k of a vector of a tile. `along_k` and `tile_x` are constants, which the compiler folds.
 INLINE uint2 place(uint vector, bool along_k, uint tile_x)
 {
     return along_k ? (uint2)(vector / (TILE_K / 4), vector % (TILE_K / 4) * 4)
                    : (uint2)(vector % (tile_x / 4) * 4, vector / (tile_x / 4));
-}
-
-// Past X, any values will do, since those sums are never stored: x is clamped, which needs no branch.
-// Past K there must be zeros, and only the last step (`ragged`) can get there.
-INLINE float4 fetch(const global T *restrict p, index_t x, index_t k, index_t X, index_t K, bool along_k,
-                    bool whole, bool ragged)
-{
-    if (ragged && k >= K)
-        return 0.0f;
-    if (along_k) {
-        const index_t i = min(x, X - 1) * K + k;
-        return whole ? LOAD4(T, p, i) : LOAD_LANES(T, p, i, ragged ? K - k : 4);
-    }
-    return whole ? LOAD4(T, p, k * X + min(x, X - 4)) : LOAD_LANES(T, p, k * X + x, X - x);
 }
 
 INLINE void stage(local float4 *tile, uint pitch, uint2 at, bool along_k, float4 v)
@@ -63,22 +46,19 @@ INLINE void stage(local float4 *tile, uint pitch, uint2 at, bool along_k, float4
     }
 }
 
-#define EACH(i, count) _Pragma("unroll") for (uint i = 0; i < (count); i++)
-#define PLACE_A(v) place(item + (v) * ITEMS, !TRANSPOSE_A, TILE_M)
-#define PLACE_B(v) place(item + (v) * ITEMS, TRANSPOSE_B, TILE_N)
+#define PLACE_A(v) place(item + (v) * ITEMS, A_ALONG_K, TILE_M)
+#define PLACE_B(v) place(item + (v) * ITEMS, B_ALONG_K, TILE_N)
 
 #define FETCH_TILES(k0, ragged)                                                                          \
     {                                                                                                    \
-        EACH(v, VECTORS_A)                                                                               \
-            next_a[v] = fetch(a, m0 + PLACE_A(v).x, (k0) + PLACE_A(v).y, M, K, !TRANSPOSE_A, WHOLE_A, ragged); \
-        EACH(v, VECTORS_B)                                                                               \
-            next_b[v] = fetch(b, n0 + PLACE_B(v).x, (k0) + PLACE_B(v).y, N, K, TRANSPOSE_B, WHOLE_B, ragged);  \
+        EACH(v, VECTORS_A) next_a[v] = FETCH_A(m0 + PLACE_A(v).x, (k0) + PLACE_A(v).y, ragged);          \
+        EACH(v, VECTORS_B) next_b[v] = FETCH_B(n0 + PLACE_B(v).x, (k0) + PLACE_B(v).y, ragged);          \
     }
 
 #define STAGE_TILES(side)                                                                                \
     {                                                                                                    \
-        EACH(v, VECTORS_A) stage(tile_a[side], PITCH_A, PLACE_A(v), !TRANSPOSE_A, next_a[v]);            \
-        EACH(v, VECTORS_B) stage(tile_b[side], PITCH_B, PLACE_B(v), TRANSPOSE_B, next_b[v]);             \
+        EACH(v, VECTORS_A) stage(tile_a[side], PITCH_A, PLACE_A(v), A_ALONG_K, next_a[v]);               \
+        EACH(v, VECTORS_B) stage(tile_b[side], PITCH_B, PLACE_B(v), B_ALONG_K, next_b[v]);               \
     }
 
 // Row k of the local tiles goes to registers one turn before it is multiplied.
@@ -98,7 +78,7 @@ INLINE void stage(local float4 *tile, uint pitch, uint2 at, bool along_k, float4
         sum[4 * i + 3][j] = fma((float4)(left.w), right, sum[4 * i + 3][j]);                             \
     }
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMETERS)
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(const index_t M, const index_t N, PARAMETERS)
 {
     local float4 tile_a[2][TILE_K * PITCH_A], tile_b[2][TILE_K * PITCH_B];
 
@@ -114,8 +94,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMET
     const index_t band_rows = min(tiles_m - band_start, (index_t)BAND);
     const index_t m0 = (band_start + in_band % band_rows) * TILE_M, n0 = in_band / band_rows * TILE_N;
     const index_t batch = group / (tiles_m * tiles_n);
-    a += locate(layout, batch, M, N).start[0];
-    b += locate(layout, batch, M, N).start[1];
+    OPEN
 
     float4 sum[ITEM_M][ITEM_N / 4], row_a[2][ITEM_M / 4], row_b[2][ITEM_N / 4];
     float4 next_a[VECTORS_A], next_b[VECTORS_B];
@@ -148,7 +127,6 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMET
         MULTIPLY_ROW(k)
     }
 
-    const Origins at = locate(layout, batch, M, N);
 #if UNROLL_EPILOGUE
 #define results sum
 #pragma unroll
@@ -161,6 +139,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void gemm(GEMM_PARAMET
     for (uint block = 0; block < ITEM_M * ITEM_N / 4; block++) {
         const uint i = block / (ITEM_N / 4), j = block % (ITEM_N / 4);
         const index_t m = m0 + (first_m + i / 4 * LANES_M) * 4 + i % 4, n = n0 + (first_n + j * LANES_N) * 4;
-        finish(results[i][j], m, n, M, N, at, EPILOGUE_ARGUMENTS);
+        if (m < M && n < N)
+            FINISH(results[i][j], m, n);
     }
 }

@@ -1,0 +1,105 @@
+"""Verifies, after each stage of a graph, that no tensor but its own has changed.
+
+Every live buffer has a copy, made when its stage ended. This trusts neither the checker nor the memory plan: it sees
+the work of a kernel that could not be checked, and of two live tensors that were given the same memory.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pyopencl as cl
+
+from app.checker.report.words import C_NAMES, plural, span
+from app.device.inside.driver import require_completion
+from app.device.inside.workshop import Workshop
+from kernels.plan import Buffer, Plan, Stage
+from schemas.diagnostics import Finding
+from schemas.tensor import ceil_div
+
+_BYTES_PER_ITEM = 16
+_GROUP = 64
+
+
+class Integrity:
+    def __init__(self, shop: Workshop, plan: Plan, memory: Mapping[str, cl.Buffer]) -> None:
+        self._shop, self._stages, self._memory = shop, plan.stages, memory
+        self._buffers = {buffer.name: buffer for buffer in plan.buffers if buffer.name in memory and buffer.size}
+        # An input outlives the run, since a repeat uses it again.
+        inputs = {buffer.name: len(plan.stages) for buffer in plan.buffers if buffer.role == "input"}
+        self._last = plan.last_stages() | inputs
+        self._copies: dict[str, cl.Buffer] = {}
+        self._changed = shop.pool.take(4 * len(plan.buffers))
+        self._found: dict[tuple[int, str], Finding] = {}
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._found.values())
+
+    def begin(self) -> None:
+        """Once the inputs are on the device."""
+        self._forget(list(self._copies))
+        for buffer in self._buffers.values():
+            if buffer.memory is None:
+                self._remember(buffer)
+
+    def verify(self, number: int) -> None:
+        stage = self._stages[number]
+        made = [self._buffers[name] for name in stage.makes if name in self._buffers]
+        own = {name for buffer in made for name in (buffer.name, buffer.replaces)}
+        self._forget([name for name in self._copies if name in own or self._last.get(name, -1) < number])
+        for buffer in self._differing():
+            self._found.setdefault((number, buffer.name), self._breach(stage, buffer))
+            made.append(buffer)
+        for buffer in made:
+            self._remember(buffer)
+
+    def close(self) -> None:
+        self._forget(list(self._copies))
+        self._shop.pool.give_back([self._changed])
+
+    def _remember(self, buffer: Buffer) -> None:
+        if buffer.name not in self._copies:
+            self._copies[buffer.name] = self._shop.pool.take(buffer.nbytes)
+        cl.enqueue_copy(
+            self._shop.driver.queue, self._copies[buffer.name], self._memory[buffer.name], byte_count=buffer.nbytes
+        )
+
+    def _forget(self, names: list[str]) -> None:
+        self._shop.pool.give_back([self._copies.pop(name) for name in names])
+
+    def _differing(self) -> list[Buffer]:
+        watched, kernel, events = [self._buffers[name] for name in self._copies], self._shop.compare, []
+        changed, group = np.zeros(len(watched), np.uint32), min(_GROUP, self._shop.driver.traits.max_work_group_size)
+        self._shop.transfers.clear(self._changed, changed.nbytes)
+        for slot, buffer in enumerate(watched):
+            now, then = self._memory[buffer.name], self._copies[buffer.name]
+            kernel.set_args(now, then, np.uint64(buffer.nbytes), self._changed, np.uint32(slot))
+            items = ceil_div(buffer.nbytes, _BYTES_PER_ITEM * group) * group
+            events.append(cl.enqueue_nd_range_kernel(self._shop.driver.queue, kernel, (items,), (group,)))
+        self._shop.transfers.download(changed, self._changed)
+        for event in events:
+            require_completion(event, "the comparison of a graph's tensors")
+        return [watched[slot] for slot in np.flatnonzero(changed)]
+
+    def _breach(self, stage: Stage, buffer: Buffer) -> Finding:
+        now, then = np.empty((2, buffer.size), f"u{buffer.itemsize}")
+        self._shop.transfers.download(now, self._memory[buffer.name])
+        self._shop.transfers.download(then, self._copies[buffer.name])
+        changed = np.flatnonzero(now != then)
+        first, last = int(changed[0]), int(changed[-1])
+        message = (
+            f"node {stage.node!r}, in its phase {stage.phase}, changed {changed.size} of {buffer.name} "
+            f"({plural(buffer.size, C_NAMES[buffer.dtype])}), which is not its own: {span('element', first, last)}"
+        )
+        return Finding(
+            kind="tensor_overwritten",
+            node=stage.node,
+            phase=stage.phase,
+            buffer=buffer.name,
+            tensor=buffer.name,
+            count=changed.size,
+            first_index=first,
+            last_index=last,
+            buffer_elements=buffer.size,
+            message=message,
+        )

@@ -1,0 +1,23 @@
+"""What a worker keeps from job to job."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import pyopencl as cl
+
+from app.device.inside.driver import Driver
+from app.device.inside.memory import BufferPool, Transfers
+from app.device.protocol import Phase
+
+
+@dataclass(frozen=True)
+class Workshop:
+    driver: Driver
+    pool: BufferPool
+    transfers: Transfers
+    announce: Callable[[Phase], None]
+
+    @cached_property
+    def compare(self) -> cl.Kernel:
+        return self.driver.build_own("compare")

@@ -1,0 +1,99 @@
+"""The stages of a graph, as they are planned one after another, and the buffers of its values."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from app.graph.wiring import Value, Vertex
+from kernels.layer import Layer, Names
+from kernels.plan import Buffer, DeviceTraits, Launch, Plan, Stage
+from schemas.diagnostics import Finding, Phase
+from schemas.kernel import Role
+
+
+@dataclass(frozen=True)
+class Turn:
+    """One phase of one node, while it is planned."""
+
+    vertex: Vertex
+    phase: Phase
+    layer: Layer
+    # What the layer was given, which it must leave as it is.
+    planned: Mapping[str, Buffer]
+
+
+@dataclass
+class Schedule:
+    device: DeviceTraits
+    names: Names
+    buffers: dict[str, Buffer] = field(default_factory=dict)
+    of_value: dict[Value, Buffer] = field(default_factory=dict)
+    launches: list[Launch] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+    turns: list[Turn] = field(default_factory=list)
+    # Of layers that re-bound a tensor.
+    breaches: list[Finding] = field(default_factory=list)
+
+    def add(self, buffer: Buffer) -> Buffer:
+        self.buffers[buffer.name] = buffer
+        return buffer
+
+    def place(self, value: Value, role: Role = "output") -> Buffer:
+        """A value that replaces another is a buffer of its own, in the same memory."""
+        assert value.spec is not None
+        if value.given is not None:
+            buffer = Buffer.holding(value.name, value.given, "inout" if value.replaced_by else "input", value.loc)
+        elif value.replaces is None:
+            buffer = Buffer.on_device(value.name, value.spec, role)
+        else:
+            old = self.of_value[value.replaces]
+            buffer = Buffer.on_device(self.names.claim(value.name), value.spec, "inout")
+            buffer = buffer.but(memory=old.allocation, replaces=old.name, tensor=value.name)
+        self.of_value[value] = self.add(buffer.but(returned=False))
+        return self.of_value[value]
+
+    def open(self, vertex: Vertex, phase: Phase, tensors: Mapping[str, Buffer]) -> Turn:
+        lost = [port for port, value in (vertex.inputs | vertex.outputs).items() if value.replaced_by]
+        return Turn(vertex, phase, Layer(self.device, dict(tensors), self.names, f"{vertex.node.name}/", lost), tensors)
+
+    def close(self, turn: Turn, outputs: Collection[Buffer]) -> None:
+        """`outputs` are what the stage makes besides its layer's own buffers."""
+        layer, start = turn.layer, len(self.launches)
+        self.breaches += [
+            _rebound(turn, planned, layer.get(port))
+            for port, planned in turn.planned.items()
+            if port not in layer.tensors or layer[port].name != planned.name
+        ]
+        self.launches += layer.launches
+        makes = tuple(each.name for each in (*outputs, *map(self.add, layer.buffers)) if each.role != "input")
+        node, loc = turn.vertex.node.name, turn.vertex.loc
+        self.stages.append(
+            Stage(node=node, phase=turn.phase, loc=loc, start=start, stop=len(self.launches), makes=makes)
+        )
+        self.turns.append(turn)
+
+    def plan(self, returned: Collection[str], kept: Collection[str]) -> Plan:
+        """The buffers in `kept` reach the host as their stages left them, whatever becomes of their memory."""
+        buffers = (
+            each.but(returned=True) if name in returned and each.memory else each for name, each in self.buffers.items()
+        )
+        stages = (
+            stage.model_copy(
+                update={"keeps": tuple(name for name in stage.makes if name in kept and self.buffers[name].memory)}
+            )
+            for stage in self.stages
+        )
+        return Plan(buffers=tuple(buffers), launches=tuple(self.launches), stages=tuple(stages))
+
+
+def _rebound(turn: Turn, planned: Buffer, bound: Buffer | None) -> Finding:
+    node = turn.vertex.node.name
+    return Finding(
+        kind="tensor_overwritten",
+        node=node,
+        phase=turn.phase,
+        buffer=planned.name,
+        tensor=planned.label,
+        count=1,
+        message=f"node {node!r}, in its phase {turn.phase}, re-bound {planned.label} to "
+        f"{bound.label if bound else 'nothing'}, in place of writing into the memory that was planned for it",
+    )

@@ -1,0 +1,172 @@
+"""Resolves a graph's names, and puts its nodes in order.
+
+A name stands for one value, until a node overwrites it in place. The nodes that are listed after that one read the
+new value, and those before it the old.
+"""
+
+import graphlib
+import heapq
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from app.graph.request import GraphRequest
+from schemas.base import suggestion
+from schemas.errors import Code, Loc, Problem, spell_loc
+from schemas.graph import KernelNode, OpNode, Reference
+from schemas.op import port
+from schemas.tensor import Tensor, TensorSpec
+
+
+@dataclass(eq=False)
+class Value:
+    name: str
+    # Where it is defined: in the request, or for a node's output, in that node.
+    loc: Loc
+    given: Tensor | None = None
+    producer: "Vertex | None" = None
+    replaces: "Value | None" = None
+    replaced_by: "Value | None" = None
+    readers: list["Vertex"] = field(default_factory=list)
+    # None until it has been inferred, and for good if it cannot be.
+    spec: TensorSpec | None = None
+
+
+class Use(NamedTuple):
+    """A name in a node."""
+
+    port: str
+    loc: Loc
+    name: str
+
+
+@dataclass(eq=False)
+class Vertex:
+    node: OpNode | KernelNode
+    position: int
+    # By port, which for a kernel is an argument's name. A tensor that is given in the node itself is not among them.
+    inputs: dict[str, Value] = field(default_factory=dict)
+    outputs: dict[str, Value] = field(default_factory=dict)
+
+    @property
+    def loc(self) -> Loc:
+        return "nodes", self.position
+
+    def own(self, problem: Problem) -> Problem:
+        """For a problem whose path starts inside the node."""
+        return problem.in_node(self.node.name, self.loc)
+
+    def problem(self, code: Code, message: str, loc: Loc) -> Problem:
+        return self.own(Problem(code=code, loc=loc, message=message))
+
+    def reads(self) -> list[Use]:
+        if isinstance(self.node, KernelNode):
+            return list(self._arguments("input", "inout"))
+        tensors = self.node.tensors().items()
+        return [Use(port(loc), loc, each.name) for loc, each in tensors if isinstance(each, Reference)]
+
+    def writes(self) -> list[Use]:
+        if isinstance(self.node, KernelNode):
+            return list(self._arguments("output", "inout", "scratch"))
+        return [Use(key, ("outputs", key), name) for key, name in self.node.outputs.items()]
+
+    def _arguments(self, *roles: str) -> Iterator[Use]:
+        assert isinstance(self.node, KernelNode)
+        for position, argument in enumerate(self.node.args):
+            if argument.tensor is not None and argument.role in roles:
+                yield Use(argument.name, ("args", position, "tensor"), argument.tensor)
+
+
+class Wiring:
+    def __init__(self, request: GraphRequest) -> None:
+        self.problems: list[Problem] = []
+        self.vertices = [Vertex(node, position) for position, node in enumerate(request.nodes)]
+        # The value that each name has at first, and in the end.
+        self.first = {
+            name: Value(name, ("tensors", name), each, spec=each.spec) for name, each in request.tensors.items()
+        }
+        self._check_node_names()
+        # A node that works in place defines a name only if no other node does.
+        for vertex in sorted(self.vertices, key=lambda vertex: vertex.node.in_place):
+            self._define(vertex)
+        self.last = dict(self.first)
+        for vertex in self.vertices:
+            self._connect(vertex)
+        self.order = self._ordered()
+
+    def unknown(self, name: str, loc: Loc) -> Problem:
+        advice = suggestion(name, self.first) if self.first else "the graph has none"
+        message = f"{spell_loc(loc)} names {name!r}, which is neither among tensors nor a node's output; {advice}"
+        return Problem(code="invalid_request", loc=loc, message=message)
+
+    def _check_node_names(self) -> None:
+        positions: dict[str, int] = {}
+        for vertex in self.vertices:
+            if (earlier := positions.setdefault(vertex.node.name, vertex.position)) != vertex.position:
+                message = f"nodes[{earlier}] and nodes[{vertex.position}] have the same name"
+                self.problems.append(vertex.problem("invalid_request", message, ("name",)))
+
+    def _define(self, vertex: Vertex) -> None:
+        read_too = {use.port for use in vertex.reads()} if isinstance(vertex.node, KernelNode) else ()
+        named: dict[str, Use] = {}
+        for use in vertex.writes():
+            subject = f"{spell_loc(use.loc)} names {use.name!r}"
+            if (twin := named.setdefault(use.name, use)) is not use:
+                message = f"{subject}, and so does {spell_loc(twin.loc)}; a node's outputs must differ"
+                self.problems.append(vertex.problem("tensor_rebound", message, use.loc))
+            elif use.name not in self.first and use.port not in read_too:
+                self.first[use.name] = vertex.outputs[use.port] = Value(use.name, use.loc, producer=vertex)
+            elif not vertex.node.in_place:
+                maker = self.first[use.name].producer if use.name in self.first else None
+                owner = f"the output of node {maker.node.name!r}" if maker else "a tensor that exists"
+                message = f'{subject}, {owner}; choose a new name, or say "in_place": true to overwrite it'
+                self.problems.append(vertex.problem("tensor_rebound", message, use.loc))
+
+    def _connect(self, vertex: Vertex) -> None:
+        for use in vertex.reads():
+            if use.name in self.last:
+                vertex.inputs[use.port] = self.last[use.name]
+                self.last[use.name].readers.append(vertex)
+            else:
+                self.problems.append(vertex.own(self.unknown(use.name, use.loc)))
+        for use in vertex.writes() if vertex.node.in_place else ():
+            if (old := self.last.get(use.name)) and old.producer is not vertex:
+                new = Value(use.name, use.loc, producer=vertex, replaces=old)
+                old.replaced_by = self.last[use.name] = vertex.outputs[use.port] = new
+
+    def _ordered(self) -> list[Vertex]:
+        """As they are listed, as far as that can be."""
+        sorter = graphlib.TopologicalSorter({vertex.position: _awaited(vertex) for vertex in self.vertices})
+        try:
+            sorter.prepare()
+        except graphlib.CycleError as error:
+            self.problems.append(self._cycle([self.vertices[position] for position in error.args[1]]))
+        order: list[Vertex] = []
+        ready: list[int] = []
+        while True:
+            for position in sorter.get_ready():
+                heapq.heappush(ready, position)
+            if not ready:
+                return order
+            order.append(self.vertices[heapq.heappop(ready)])
+            sorter.done(order[-1].position)
+
+    def _cycle(self, ring: list[Vertex]) -> Problem:
+        """Each of `ring` must run before the next, and the last is the first again."""
+        earlier, vertex = ring[:2]
+        loc = _awaited(vertex)[earlier.position]
+        path = " -> ".join(repr(each.node.name) for each in [*ring[1:], vertex])
+        return vertex.problem("invalid_request", f"{spell_loc(loc)} closes a cycle of nodes: {path}", loc)
+
+
+def _awaited(vertex: Vertex) -> dict[int, Loc]:
+    """The positions of the nodes that must run first, each with the field that says so."""
+    awaited: dict[int, Loc] = {}
+    for value in vertex.outputs.values():
+        if value.replaces is not None:
+            others = [value.replaces.producer, *value.replaces.readers]
+            awaited |= {other.position: value.loc for other in others if other and other is not vertex}
+    for use in vertex.reads():
+        if use.port in vertex.inputs and (producer := vertex.inputs[use.port].producer):
+            awaited[producer.position] = use.loc
+    return awaited

@@ -1,0 +1,64 @@
+"""The host's half of `indices.cl`."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+
+import numpy as np
+
+from schemas.broadcast import aligned
+from schemas.tensor import Tensor
+
+# Indices run up to a tile past a tensor's end before they are guarded.
+NARROW_ELEMENTS = 2**30
+_LAYOUT_PITCH = 33
+
+
+@dataclass(frozen=True)
+class Run:
+    """Neighbouring axes of a result, along all of which an operand varies, or along none."""
+
+    stride: int
+    length: int
+    varies: bool
+
+
+def runs(shape: Sequence[int], result: Sequence[int]) -> list[Run]:
+    """Of an operand that broadcasts to `result`, outermost first."""
+    axes = [(own != 1, extent) for own, extent in zip(aligned(shape, len(result)), result, strict=True) if extent != 1]
+    found, stride = [], 1
+    for varies, alike in groupby(reversed(axes), lambda axis: axis[0]):
+        found.append(Run(stride, math.prod(extent for _, extent in alike), varies))
+        stride *= found[-1].length
+    return found[::-1]
+
+
+@dataclass(frozen=True)
+class Indices:
+    wide: bool
+
+    @classmethod
+    def reaching(cls, *sizes: int) -> "Indices":
+        return cls(max(sizes) >= NARROW_ELEMENTS)
+
+    @property
+    def macros(self) -> dict[str, object]:
+        return {"WIDE": self.wide}
+
+    def divisor(self, number: int) -> list[int]:
+        """Granlund and Montgomery's division by multiplication. Nothing is divided by the 0 of an empty tensor."""
+        number = max(number, 1)
+        shift = (number - 1).bit_length()
+        return [number, 0, 0, 0] if self.wide else [number, 2**32 * (2**shift - number) // number + 1, shift, 0]
+
+    def layout(self, operands: Sequence[Sequence[Run]]) -> Tensor:
+        table = np.zeros((len(operands), _LAYOUT_PITCH), np.int64 if self.wide else np.int32)
+        for row, found in zip(table, operands, strict=True):
+            pairs = [number for run in found if run.varies for number in (run.stride, run.length)]
+            row[: 1 + len(pairs)] = len(pairs) // 2, *pairs
+        return Tensor.of(table)
+
+
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -1,0 +1,115 @@
+// A convolution as a tiled product of swizzled weights and patches of x, which are never laid out in memory.
+// Each product of the batch is one group of channels, and one share of the sum.
+//
+//   k       a tap of a channel: (channel, ky, kx), or with BY_CHANNEL (ky, kx, channel)
+//   pixel   (image, oy, ox). Tap ky of oy reads x at oy * stride - before + ky * dilation
+//   slab    `run` pixels that lie side by side in dst for each filter. Lines are padded to 4 for each slab
+//
+// Pairs are (rows, columns). `strides` are x's, for an image, a channel, a row and a column.
+//
+//   X_T, W_T       how x and the weights are stored
+//   FACTOR         the weights are [group][filter / FACTOR][channel][ky][kx][filter % FACTOR]
+//   FILTERS_LAST   dst is [pixel][filter], and not [slab][filter][pixel]
+//   BY_CHANNEL     x has its channels last, and a group's are a multiple of 4
+//   SPREAD         x is read as if its rows and columns were `spread` apart, with zeros between
+#include "common/epilogue.cl"
+
+#define SHAPE_PARAMETERS                                                                                     \
+    const divisor_t channels, const divisor_t taps, const divisor_t tap_columns, const index_t depth
+#define SHAPE_ARGUMENTS channels, taps, tap_columns, depth
+#define PATCH_PARAMETERS                                                                                     \
+    const index_t pixels, const index_t run, const divisor_t padded_run, const divisor_t plane,              \
+        const divisor_t plane_columns, const index2 extent, const index4 strides, const index2 stride,       \
+        const index2 dilation, const index2 before, const divisor_t spread_y, const divisor_t spread_x
+#define PATCH_ARGUMENTS                                                                                      \
+    pixels, run, padded_run, plane, plane_columns, extent, strides, stride, dilation, before, spread_y, spread_x
+
+// The channel of k, and its tap.
+INLINE index2 unravel(index_t k, SHAPE_PARAMETERS)
+{
+#if BY_CHANNEL
+    const index_t tap = quotient(k, channels);
+    return (index2)(k - tap * NUMBER(channels), tap);
+#else
+    const index_t channel = quotient(k, taps);
+    return (index2)(channel, k - channel * NUMBER(taps));
+#endif
+}
+
+INLINE float4 fetch_filters(const global W_T *restrict weights, index_t filter, index_t k, index_t filters,
+                            SHAPE_PARAMETERS)
+{
+    const index2 at = unravel(k, SHAPE_ARGUMENTS);
+    const index_t row = BY_CHANNEL ? at.x * NUMBER(taps) + at.y : k;
+    filter = min(filter, (filters - 1) & -4);
+    return LOAD4(W_T, weights, (filter & -FACTOR) * depth + (filter & (FACTOR - 1)) + row * FACTOR);
+}
+
+// Four pixels, or with BY_CHANNEL four channels of one.
+INLINE float4 fetch_patches(const global X_T *restrict x, index_t line, index_t k, SHAPE_PARAMETERS, PATCH_PARAMETERS)
+{
+    const index_t slab = FILTERS_LAST ? 0 : quotient(line, padded_run);
+    const index4 pixel = min(slab * run + min(line - slab * NUMBER(padded_run) + LANES, run - 1), pixels - 1);
+    const index4 image = quotient4(pixel, plane), in_plane = pixel - image * NUMBER(plane);
+    const index4 oy = quotient4(in_plane, plane_columns), ox = in_plane - oy * NUMBER(plane_columns);
+    const index4 top = oy * stride.x - before.x, left = ox * stride.y - before.y;
+
+    const index2 tap = unravel(k, SHAPE_ARGUMENTS);
+    const index_t ky = quotient(tap.y, tap_columns), kx = tap.y - ky * NUMBER(tap_columns);
+    const index_t down = ky * dilation.x, across = kx * dilation.y;
+#if SPREAD
+    const index4 row = quotient4(max(top + down, 0), spread_y), column = quotient4(max(left + across, 0), spread_x);
+    const index4 inside = (row * NUMBER(spread_y) == top + down) & (column * NUMBER(spread_x) == left + across) &
+                          (row < extent.x) & (column < extent.y);
+    const index4 at = image * strides.x + tap.x * strides.y + row * strides.z + column * strides.w;
+#else
+    const index4 inside = BELOW4(top + down, extent.x) & BELOW4(left + across, extent.y);
+    // The first sum does not depend on k, and so is made once.
+    const index4 at = (image * strides.x + top * strides.z + left * strides.w) +
+                      (tap.x * strides.y + down * strides.z + across * strides.w);
+#endif
+#if BY_CHANNEL
+    return inside.x ? LOAD4(X_T, x, at.x) : 0.0f;
+#else
+    return LOAD_EACH(X_T, x, at, inside, 0.0f);
+#endif
+}
+
+#define KERNEL conv2d
+#define PARAMETERS                                                                                           \
+    const index_t groups, const index_t filters, const index_t group_stride, const index_t share,            \
+        const global X_T *restrict x, const global W_T *restrict weights, SHAPE_PARAMETERS, PATCH_PARAMETERS, \
+        EPILOGUE_PARAMETERS
+#define OPEN                                                                                                 \
+    const index_t part = batch / groups, first_k = part * share, K = min(share, depth - first_k);            \
+    const index_t first_filter = batch % groups * filters;                                                   \
+    x += batch % groups * group_stride;                                                                      \
+    weights += batch % groups * ((filters + FACTOR - 1) & -FACTOR) * depth;
+
+#define FETCH_FILTERS(line, k, ragged) \
+    ((ragged) && (k) >= K ? 0.0f : fetch_filters(weights, line, first_k + (k), filters, SHAPE_ARGUMENTS))
+#define FETCH_PATCHES(line, k, ragged) \
+    ((ragged) && (k) >= K ? 0.0f : fetch_patches(x, line, first_k + (k), SHAPE_ARGUMENTS, PATCH_ARGUMENTS))
+
+#define B_ALONG_K 0
+#if FILTERS_LAST
+#define A_ALONG_K BY_CHANNEL
+#define B_BY_LINES 0
+#define FETCH_A FETCH_PATCHES
+#define FETCH_B FETCH_FILTERS
+#define FINISH(r, m, n) \
+    finish(r, (m) * groups * filters + first_filter + (n), first_filter + (n), filters - (n), EPILOGUE_ARGUMENTS)
+#else
+#define A_ALONG_K 0
+#define B_BY_LINES 1
+#define FETCH_A FETCH_FILTERS
+#define FETCH_B FETCH_PATCHES
+// A sum is shared out only where there is one slab, and then each share has a slab of its own.
+#define FINISH(r, m, n)                                                                                      \
+    do {                                                                                                     \
+        const index_t slab = quotient(n, padded_run), pixel = (n) - slab * NUMBER(padded_run);               \
+        const index_t filter = first_filter + (m);                                                           \
+        finish(r, ((slab + part) * groups * filters + filter) * run + pixel, filter, run - pixel, EPILOGUE_ARGUMENTS); \
+    } while (0)
+#endif
+#include "common/tiles.cl"

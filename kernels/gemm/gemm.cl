@@ -1,0 +1,34 @@
+// dst[batch, m, n] = epilogue(sum over k of a[batch, m, k] * b[batch, k, n]), as a tiled product.
+// Rows 0 and 1 of `batches` say which matrices of a and b go with each of dst.
+//
+//   A_T, B_T               how a and b are stored
+//   A_ALONG_K, B_ALONG_K   k is the operand's last axis
+//   WHOLE_A, WHOLE_B       that axis is a multiple of 4 long, and takes aligned vector loads
+#include "common/epilogue.cl"
+
+// x stands for m or n, and X for M or N. Past X it is clamped, which needs no branch.
+#define DEFINE_FETCH(name, T, along_k, whole)                                                              \
+    INLINE float4 name(const global T *restrict p, index_t x, index_t k, index_t X, index_t K, bool ragged) \
+    {                                                                                                      \
+        if (ragged && k >= K)                                                                              \
+            return 0.0f;                                                                                   \
+        const index_t i = along_k ? min(x, X - 1) * K + k : k * X + (whole ? min(x, X - 4) : x);           \
+        return PASTE(FOUR_, whole)(T, p, i, !along_k ? X - x : ragged ? K - k : 4);                        \
+    }
+#define FOUR_1(T, p, i, count) LOAD4(T, p, i)
+#define FOUR_0(T, p, i, count) LOAD_LANES(T, p, i, count)
+DEFINE_FETCH(fetch_a, A_T, A_ALONG_K, WHOLE_A)
+DEFINE_FETCH(fetch_b, B_T, B_ALONG_K, WHOLE_B)
+
+#define KERNEL gemm
+#define PARAMETERS                                                                    \
+    const index_t K, const global A_T *restrict a, const global B_T *restrict b,      \
+        const global index_t *restrict batches, EPILOGUE_PARAMETERS
+#define OPEN                                  \
+    a += spot(batches, 0, batch) * M * K;     \
+    b += spot(batches, 1, batch) * K * N;
+#define FETCH_A(m, k, ragged) fetch_a(a, m, k, M, K, ragged)
+#define FETCH_B(n, k, ragged) fetch_b(b, n, k, N, K, ragged)
+#define B_BY_LINES 0
+#define FINISH(r, m, n) finish(r, (batch * M + (m)) * N + (n), n, N - (n), EPILOGUE_ARGUMENTS)
+#include "common/tiles.cl"
