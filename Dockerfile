@@ -6,6 +6,7 @@ RUN python3 -m venv /opt/fencepost
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md ./
 COPY app app
+COPY examples examples
 COPY kernels kernels
 COPY schemas schemas
 RUN /opt/fencepost/bin/pip install --no-cache-dir --constraint requirements.lock .

@@ -5,6 +5,7 @@ from typing import Any
 from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
+from app.api import examples
 from app.api.openapi import ERRORS
 from app.device.discovery import DeviceFacts
 from app.service.runs import Service
@@ -30,6 +31,7 @@ class Health(BaseModel):
 
 def router(service: Service) -> APIRouter:
     routes = APIRouter(tags=["server"], responses=ERRORS)
+    known_faults = examples.load()
 
     @routes.get("/v1/ops", operation_id="list_ops")
     async def list_ops() -> list[OpEntry]:
@@ -37,6 +39,11 @@ def router(service: Service) -> APIRouter:
             OpEntry(name=op.name, about=op.request.__doc__ or "", path=f"/v1/ops/{op.name}", example=op.example)
             for op in OPS.values()
         ]
+
+    @routes.get("/v1/examples", operation_id="list_examples")
+    async def list_examples() -> list[examples.Example]:
+        """Faults that real libraries have had, each as two bodies to post to `path`."""
+        return known_faults
 
     @routes.get("/v1/devices", operation_id="list_devices", response_model_exclude_none=True)
     async def list_devices() -> list[DeviceEntry]:
