@@ -10,7 +10,7 @@ import typer
 from app.device.pool import Devices
 from app.service.runs import Service
 from app.settings import Settings
-from benchmarks import checker, work
+from benchmarks import autograd, checker, work
 from benchmarks.peers import Absent, Measured
 from kernels.registry import OPS
 from schemas.base import parse
@@ -50,7 +50,9 @@ def _report(service: Service, task: work.Work, repeat: int) -> None:
 def main(
     device: Annotated[str | None, typer.Option(help="As for `fencepost serve`.")] = None,
     repeat: Annotated[int, typer.Option(help="Each time is the median of this many runs.", min=1)] = 15,
-    only: Annotated[Literal["ops", "kernels", "builds"] | None, typer.Option(help="Just one part.")] = None,
+    only: Annotated[
+        Literal["ops", "kernels", "builds", "gradients"] | None, typer.Option(help="Just one part.")
+    ] = None,
 ) -> None:
     settings = Settings() if device is None else Settings(device=device)
     with contextlib.closing(Devices(settings)) as devices:
@@ -60,6 +62,10 @@ def main(
         if only in (None, "ops"):
             _report(service, work.gemm(info, side, side, side, repeat), repeat)
             _report(service, work.gather(info, 65536, 1024, repeat), repeat)
+            _report(service, work.conv2d(info, 32, 128, 28, repeat), repeat)
+            _report(service, work.depthwise(info, 32, 144, 56, repeat), repeat)
+        if only in (None, "gradients"):
+            autograd.compare(service)
         if only in (None, "kernels"):
             checker.kernels(service, info.type == "cpu", repeat)
             checker.flood(service)

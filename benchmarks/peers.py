@@ -90,7 +90,7 @@ def clblast_gemm(device: DeviceInfo, a: Array, b: Array, repeat: int) -> Measure
 
 
 def with_torch(device: DeviceInfo, operation: Callable[..., Any], inputs: list[Array], repeat: int) -> Measured:
-    """`operation(torch, *tensors)` on the same GPU, timed by CUDA events, with TF32 off."""
+    """`operation(torch, *tensors)` on the same GPU, timed by CUDA events, with TF32 off and cuDNN's search on."""
     if "NVIDIA" not in device.platform:
         raise Absent("the device is not an NVIDIA GPU")
     try:
@@ -99,7 +99,8 @@ def with_torch(device: DeviceInfo, operation: Callable[..., Any], inputs: list[A
         raise Absent("torch is not installed") from None
     if not torch.cuda.is_available():
         raise Absent("torch does not see the GPU")
-    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
     tensors = [torch.from_numpy(array).cuda() for array in inputs]
 
     def once() -> float:

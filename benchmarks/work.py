@@ -9,6 +9,8 @@ import numpy as np
 
 from app.device.discovery import DeviceInfo
 from benchmarks import peers
+from kernels.registry import OPS
+from schemas.base import parse
 from schemas.tensor import Tensor
 from schemas.values import Array
 
@@ -68,4 +70,47 @@ def gather(device: DeviceInfo, rows: int, width: int, repeat: int) -> Work:
             ),
             "NumPy (CPU)": partial(peers.numpy_gather, x, indices, repeat),
         },
+    )
+
+
+def _convolution(op: str, x: list[int], weights: list[int]) -> tuple[dict[str, Any], list[Array], Array]:
+    """3x3 with a padding of 1: the body, its tensors, and the result in float64."""
+    body = {"x": _random(x, 1), "weights": _random(weights, 2), "padding": 1}
+    request: Any = parse(OPS[op].request, body)
+    return body, [request.x.array(), request.weights.array()], OPS[op].reference(request)["dst"]
+
+
+def conv2d(device: DeviceInfo, images: int, channels: int, side: int, repeat: int) -> Work:
+    body, arrays, expected = _convolution("conv2d", [images, channels, side, side], [channels, channels, 3, 3])
+
+    def in_torch(torch: Any, x: Any, weights: Any) -> Any:
+        return torch.nn.functional.conv2d(x, weights, padding=1)
+
+    return Work(
+        title=f"Convolution 3x3 float32 {images}x{channels}x{side}x{side}, {channels} filters",
+        op="conv2d",
+        body=body,
+        expected=expected,
+        tolerance=1e-4 * np.abs(expected).max(),
+        amount=2 * expected.size * channels * 9 / 1e6,
+        unit="GFLOPS",
+        peers={"cuDNN": partial(peers.with_torch, device, in_torch, arrays, repeat)},
+    )
+
+
+def depthwise(device: DeviceInfo, images: int, channels: int, side: int, repeat: int) -> Work:
+    body, arrays, expected = _convolution("depthwise_conv2d", [images, channels, side, side], [channels, 3, 3])
+
+    def in_torch(torch: Any, x: Any, weights: Any) -> Any:
+        return torch.nn.functional.conv2d(x, weights[:, None], padding=1, groups=channels)
+
+    return Work(
+        title=f"Depthwise 3x3 float32 {images}x{channels}x{side}x{side}",
+        op="depthwise_conv2d",
+        body=body,
+        expected=expected,
+        tolerance=1e-4 * np.abs(expected).max(),
+        amount=2 * arrays[0].nbytes / 1e6,
+        unit="GB/s",
+        peers={"torch": partial(peers.with_torch, device, in_torch, arrays, repeat)},
     )

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from app.device.pool import Device, Devices
+from app.graph.request import GraphRequest
 from app.service.runs import Service
 from app.settings import Settings
 from kernels.registry import OPS
@@ -14,6 +15,7 @@ from schemas.base import parse
 from schemas.kernel import KernelRequest
 from tests.audit import journal
 from tests.audit.sent import Auditor
+from tests.kernels.oracle import as_body
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
@@ -78,3 +80,13 @@ def run_kernel(service):
         return service.run_kernel(parse(KernelRequest, body | rest))
 
     return run
+
+
+@pytest.fixture(scope="session")
+def run_graph(service):
+    return lambda **body: service.run_graph(parse(GraphRequest, as_body(body)))
+
+
+@pytest.fixture(scope="session")
+def validate_graph(service):
+    return lambda **body: service.validate_graph(parse(GraphRequest, as_body(body)))

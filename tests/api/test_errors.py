@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from tests.graph.nodes import arg, kernel, node
 from tests.server import refusal, wait_until
 
 GEMM = {"a": {"data": [[1]]}, "b": {"data": [[1]]}}
@@ -188,6 +189,22 @@ WHOLE_KERNEL = {
         {"name": "s", "base64": "AAAA\u00a0AA=="},
     ],
 }
+WINDOW = {"stride": [1, 2], "dilation": 1, "padding": [1, 1, 0, 0], "layout": "nchw"}
+BLOCKS = {"lhs_info": {"m0": 2, "k0": 2, "v0": 1}, "rhs_info": {"n0": 2, "k0": 2, "h0": 1, "transpose": True}}
+WHOLE_GRAPH = {
+    "tensors": {"x": {"shape": [1, 2, 3, 3]}, "w": {"shape": [2, 2, 2, 2]}, "v": {"shape": [2]}},
+    "nodes": [
+        node("conv2d", "a", x="x", weights="w", bias="v", groups=1, **WINDOW),
+        node("depthwise_conv2d", "b", x="a", weights={"shape": [2, 1, 1]}, depth_multiplier=1),
+        node("batch_norm", "c", x="b", gamma="v", beta="v", mean="v", var="v", axis=1, training=True),
+        node("gemm", "d", a="c", b="w", depth_output_gemm3d=3, **BLOCKS),
+        node("sum", "y", x="d", axes=[0, 1, 2, 3]),
+        node("weight_swizzle", "s", weights="w", factor=3),
+        kernel("k", "", 1, arg("p", "s", "inout", view={"shape": [2]}), in_place=True),
+    ],
+    "outputs": ["y"],
+    "backward": {"output_grads": {"y": {"shape": [2]}}, "wrt": ["x", "w", "v"]},
+}
 
 
 def places(value, path=()):
@@ -212,6 +229,7 @@ def replaced(value, path, odd):
         ("/v1/ops/gemm", WHOLE_GEMM),
         ("/v1/ops/gather", WHOLE_GATHER),
         ("/v1/kernels/run", WHOLE_KERNEL),
+        ("/v1/graphs/validate", WHOLE_GRAPH),
     ],
 )
 def test_no_odd_value_in_any_place_is_a_server_error(client, path, body):

@@ -81,3 +81,11 @@ def test_docs_and_probes_need_no_key_and_the_schema_says_what_does(keyed):
     paths = keyed.get("/openapi.json").json()["paths"]
     assert paths["/v1/ops/gemm"]["post"]["security"] == [{"key": []}]
     assert "security" not in paths["/v2/health/live"]["get"]
+
+
+@pytest.mark.parametrize(("key", "status", "code"), [("first", 403, "forbidden"), ("admin", 503, "no_device")])
+def test_a_graph_with_a_kernel_needs_an_admin_key(keyed, key, status, code):
+    body = {"nodes": [{"name": "k", "op": "kernel", **KERNEL}], "outputs": []}
+    refusal(keyed.post("/v1/graphs/run", json=body, headers=bearer(key)), status, code)
+    of_ops = {"nodes": [{"name": "s", "op": "sum", "x": {"data": [1]}, "outputs": {"dst": "y"}}], "outputs": []}
+    refusal(keyed.post("/v1/graphs/run", json=of_ops, headers=bearer(key)), 503, "no_device")

@@ -1,6 +1,5 @@
 """Each dtype, transposition, post-op list and remainder by 4 is a build, so those are varied sparingly."""
 
-
 import numpy as np
 import pytest
 from hypothesis import given, settings

@@ -60,7 +60,8 @@ class Verdict:
             return
         arguments = [(launch, name, launch.scene.launch.buffers[name]) for launch, name in uses]
         writers = [(launch, name, each.view) for launch, name, each in arguments if each.role == "output"]
-        for launch, name, view in writers:
+        # An input's shadow shows no writes. One that a graph's layer takes for its output is a breach of another kind.
+        for launch, name, view in writers if buffer.role != "input" else ():
             if missed := usage.unwritten(launch.scene.kernel.name, name, view):
                 launch.findings.append(launch.scene.label(missed))
         if buffer.role == "output" and not writers and (missed := usage.unwritten(None, buffer.name, None)):
@@ -82,12 +83,12 @@ class Verdict:
         return [*(finding for launch in self._launches for finding in launch.findings), *self._of_buffers]
 
     def unreached(self, ledgers: Sequence[Ledger]) -> list[Unreached]:
-        """By any launch of their kernel."""
+        """By any launch of their kernel. Those of our own kernels are no caller's concern."""
         lines: dict[tuple[str, str, int], bool] = {}
         for launch, ledger in zip(self._launches, ledgers, strict=True):
             reached = {record.site for record in launch.records} | set(np.flatnonzero(ledger.sites["seen"]).tolist())
             table, kernel = launch.scene.table, launch.scene.kernel.name
-            for site in table.watches:
+            for site in () if launch.scene.launch.program.trusted else table.watches:
                 line = (kernel, table.sites[site].at.file, table.sites[site].at.line)
                 lines[line] = lines.get(line, False) or site in reached
         missed = sorted(line for line, ran in lines.items() if not ran)
