@@ -11,7 +11,8 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from schemas.errors import Loc, Refusal
 
 # A socket cannot wait for much longer than this.
-Seconds = Annotated[float, Field(gt=0, le=2_000_000)]
+LONGEST_WAIT_S = 2_000_000
+Seconds = Annotated[float, Field(gt=0, le=LONGEST_WAIT_S)]
 
 
 def _split(value: object) -> object:
@@ -37,7 +38,7 @@ class Limits(BaseModel):
     max_requests: int = Field(64, gt=0, description="Running or waiting at one time.")
     timeout_s: Seconds = Field(60, description="For a request that gives no `timeout_s`.")
     max_timeout_s: Seconds = 600
-    build_timeout_s: Seconds = Field(120, description="For checking and compiling a kernel.")
+    build_timeout_s: Seconds = Field(120, description="For checking and compiling each kernel.")
 
     def enforce(self, limit: str, value: float, what: str, loc: Loc = (), advice: str = "") -> None:
         if value > (allowed := getattr(self, limit)):

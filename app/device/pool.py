@@ -10,7 +10,7 @@ from app.device import arena, pocl
 from app.device.discovery import NO_DEVICE, DeviceInfo, discover, first_choice, none_answers
 from app.device.process import Worker
 from app.device.protocol import Describe, Described, Done, Job
-from app.settings import Settings
+from app.settings import LONGEST_WAIT_S, Settings
 from kernels.plan import DeviceTraits
 from schemas.errors import Refusal
 from schemas.signature import Signature
@@ -93,6 +93,11 @@ class Device:
                     _ = seat.worker
             free.put(seat)
 
+    def _builds_s(self, job: Job) -> float:
+        """The limit on a build is for each kernel."""
+        kernels = {(launch.program, launch.kernel) for launch in job.plan.launches}
+        return min(self._build_s * max(len(kernels), 1), LONGEST_WAIT_S)
+
     def _execute(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
         crossing = job.plan.crossing
         descriptor = arena.create(crossing)
@@ -101,7 +106,7 @@ class Device:
             for buffer in crossing:
                 if buffer.values is not None:
                     buffer.values.write(arrays[buffer.name])
-            return Result(seat.worker.ask(job, Done, self._build_s, timeout_s, descriptor), arrays)
+            return Result(seat.worker.ask(job, Done, self._builds_s(job), timeout_s, descriptor), arrays)
         finally:
             os.close(descriptor)
 
@@ -111,7 +116,7 @@ class Device:
         worker = seat.worker
         # A build alone leaves a caller's source and scalars in the worker, even one that is refused.
         has_served, worker.has_served = worker.has_served, True
-        built = worker.ask(build, Done, self._build_s, timeout_s)
+        built = worker.ask(build, Done, self._builds_s(job), timeout_s)
         if not built.contained and has_served:
             seat.renew()
         contained = False

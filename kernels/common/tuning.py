@@ -37,28 +37,26 @@ CPU = Tiling(tile_m=132, tile_n=128, tile_k=128)
 # private arrays for every work-item that it can hold, so they must be small.
 FRUGAL = Tiling(tile_m=12, tile_n=16, tile_k=16)
 
-# Largest first: a larger tile does more arithmetic for each byte, if there are enough to fill the device.
-GPU = (
-    GpuTiling(tile_m=128, tile_n=128, tile_k=8, item_m=16, item_n=8),
-    GpuTiling(tile_m=128, tile_n=64, tile_k=16, item_m=8, item_n=4),
-    GpuTiling(tile_m=64, tile_n=64, tile_k=16, item_m=4, item_n=4),
-    GpuTiling(tile_m=32, tile_n=32, tile_k=16, item_m=4, item_n=4),
-)
-
-
-# A compute unit needs about 256 work-items to hide its waits.
-_BUSY_ITEMS = 230
+# Each with the products that a busy compute unit of an H100 makes with it in a nanosecond.
+_RATES = {
+    GpuTiling(tile_m=128, tile_n=128, tile_k=8, item_m=16, item_n=8): 170,
+    GpuTiling(tile_m=128, tile_n=64, tile_k=8, item_m=8, item_n=8): 155,
+    GpuTiling(tile_m=64, tile_n=128, tile_k=8, item_m=8, item_n=8): 132,
+    GpuTiling(tile_m=64, tile_n=64, tile_k=16, item_m=8, item_n=4): 127,
+    GpuTiling(tile_m=32, tile_n=32, tile_k=16, item_m=4, item_n=4): 75,
+}
+GPU = tuple(_RATES)
+# A compute unit needs so many work-items to hide its waits, and with very few keeps this share of its rate.
+_BUSY_ITEMS, _IDLE_SHARE = 256, 0.45
 
 
 def choose(device: DeviceTraits, batches: int, m: int, n: int) -> Tiling:
+    """A larger tile does more arithmetic for each byte, but may hang over the result, or leave units idle."""
+
+    def time(tiling: GpuTiling) -> float:
+        each_unit = ceil_div(batches * tiling.tiles(m, n), device.compute_units)
+        share = min(1, _IDLE_SHARE + (1 - _IDLE_SHARE) * each_unit * tiling.items / _BUSY_ITEMS)
+        return each_unit * tiling.tile_m * tiling.tile_n / (_RATES[tiling] * share)
+
     usable = [tiling for tiling in GPU if tiling.fits(device)]
-    if device.type == "cpu":
-        return CPU
-    if not usable:
-        return FRUGAL
-    for tiling in usable:
-        tiles = tiling.tiles(m, n)
-        mostly_inside = 2 * m * n > tiles * tiling.tile_m * tiling.tile_n
-        if mostly_inside and batches * tiles * tiling.items >= _BUSY_ITEMS * device.compute_units:
-            return tiling
-    return usable[-1]
+    return CPU if device.type == "cpu" else min(usable, key=time, default=FRUGAL)

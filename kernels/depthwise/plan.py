@@ -15,7 +15,7 @@ from schemas.tensor import ceil_div
 from schemas.window import Windowed
 
 # How many rows of results a work-item makes.
-ROWS = 4
+ROWS = 2
 
 
 def window(body: Windowed) -> dict[str, Given]:

@@ -78,6 +78,10 @@ def instrument(
         for index, token in enumerate(unit.tokens):
             if token.text == "event_t" and text.piece(index) == token.text:
                 text.replace(index, index, "__fp_event")
+    for index, token in enumerate(unit.tokens) if full else ():
+        # Beside the shadow's calls, unrolling gains nothing, and multiplies the time of the build.
+        if token.kind == "pragma" and token.text.split()[1:2] == ["unroll"] and text.piece(index):
+            text.replace(index, index, "\n#pragma unroll 1\n")
     synchronising = synchronising_nodes(unit) if predicated else set()
     places = itertools.count(1)
     inline = not full and not (dialect.fragile_barriers and unit.synchronises)
