@@ -20,6 +20,7 @@ Code = Literal[
     "index_out_of_range",
     "tensor_rebound",
     "tensor_overwritten",
+    "unsupported_operator",
     "build_failed",
     "argument_mismatch",
     "invalid_launch",
