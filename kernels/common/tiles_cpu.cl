@@ -12,7 +12,7 @@
 #define PAIR (2 * STRIP)
 #define PANELS (TILE_N / 16)
 
-#define EACH_K(along_k) for (uint k = 0; k < depth; k += (along_k) ? 4 : 1)
+#define EACH_K(along_k) for (uint k = 0; k < k_count; k += (along_k) ? 4 : 1)
 #define EACH_LINE(count, along_k) for (uint line = 0; line < (count); line += (along_k) ? 1 : 4)
 #define IN_PANEL(k, line) ((float *)panel[(line) / 16][k] + (line) % 16)
 #if A_ALONG_K
@@ -37,7 +37,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(const index_t 
             sums[row][v] = 0.0f;
 
     for (index_t k0 = 0; k0 < K; k0 += TILE_K) {
-        const uint depth = min((ulong)(K - k0), (ulong)TILE_K);
+        const uint k_count = min((ulong)(K - k0), (ulong)TILE_K);
 #if B_ALONG_K || B_BY_LINES
         EACH_LINE(16 * panels, B_ALONG_K) EACH_K(B_ALONG_K)
 #else
@@ -64,7 +64,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(const index_t 
                     left[r] = sums[s * STRIP + r][2 * p];
                     right[r] = sums[s * STRIP + r][2 * p + 1];
                 }
-                for (uint k = 0; k < depth; k++) {
+                for (uint k = 0; k < k_count; k++) {
                     // The remainder changes nothing, but lets the compiler drop this loop's checks.
                     const uint row = k % TILE_K;
                     const float8 low = panel[p][row][0], high = panel[p][row][1];
