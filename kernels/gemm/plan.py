@@ -92,7 +92,7 @@ def before_post_ops(body: Gemm, layer: Layer, dst: Buffer) -> Epilogue:
 
 def forward(body: Gemm, layer: Layer) -> None:
     epilogue = post_ops.fuse(before_post_ops(body, layer, layer["dst"]), layer, body.post_ops)
-    if body.lhs_info and body.rhs_info and layer["dst"].size:
+    if body.lhs_info and body.rhs_info and layer["a"].size and layer["b"].size:
         _multiply_blocks(layer, *operands(body, layer), body.lhs_info.blocks, body.rhs_info.blocks, epilogue)
     else:
         multiply(layer, *operands(body, layer), epilogue)
