@@ -58,7 +58,8 @@ def forward(body: BatchNorm, layer: Layer) -> None:
     )
     if found.rough_mean is None:
         return
-    batch_mean = maps.add(layer, layer.scratch("batch_mean", body.channel_shape), found.rough_mean, found.mean)
+    batch_mean = layer.scratch("batch_mean", body.channel_shape)
+    maps.compute(layer, batch_mean, "mean", "whole_mean({rough}, {rest})", rough=found.rough_mean, rest=found.mean)
     for port, new in (("mean", batch_mean), ("var", found.var)):
         dst, old = _channels(body, layer, f"running_{port}"), _channels(body, layer, port)
         blend = "kept * {old} + taken * {fresh}"

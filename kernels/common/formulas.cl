@@ -36,4 +36,6 @@ INLINE float4 slope_of_power(float4 x, float exponent)
     return exponent == 0.0f ? (float4)(0.0f) : exponent * power(x, exponent - 1.0f);
 }
 
+// An infinite mean leaves a rest that is NaN.
+INLINE float4 whole_mean(float4 rough, float4 rest) { return isinf(rough) ? rough : rough + rest; }
 INLINE float4 variance(float4 mean_square, float4 mean) { return at_least(mean_square - mean * mean, 0.0f); }

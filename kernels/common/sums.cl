@@ -5,8 +5,15 @@
 //   TIMES_T      if defined, each element is first multiplied by its fellow in `times`
 #include "common/indices.cl"
 
+// OpenCL's division may be 2.5 ulp out. With its remainder put back, the mean of equal values is that value.
+INLINE float divided(float total, float divisor)
+{
+    const float rough = total / divisor;
+    return isfinite(rough) ? rough + fma(-rough, divisor, total) / divisor : rough;
+}
+
 kernel void sum(const index_t size, const index_t extent, const index_t inner, const index_t parts,
-                const index_t spacing, const index_t step, const index_t reach, const float scale,
+                const index_t spacing, const index_t step, const index_t reach, const float divisor,
                 const global X_T *restrict x,
 #ifdef TIMES_T
                 const global TIMES_T *restrict times,
@@ -26,5 +33,5 @@ kernel void sum(const index_t size, const index_t extent, const index_t inner, c
         total += LOAD(X_T, x, start + row * inner);
 #endif
     }
-    STORE(DST_T, dst, id, total * scale);
+    STORE(DST_T, dst, id, divisor == 1.0f ? total : divided(total, divisor));
 }

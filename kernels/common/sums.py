@@ -36,8 +36,8 @@ def _pass(
     # On a CPU a work-item's rows are adjacent; on a GPU, neighbouring work-items' are.
     spacing, step, reach = (FAN_IN, 1, FAN_IN) if layer.device.type == "cpu" else (1, parts, extent)
     macros = {"X_T": STORAGE[x.dtype], "DST_T": STORAGE[dst.dtype], **Indices.reaching(x.size, dst.size).macros}
-    given: dict[str, Given] = {"size": dst.size, "extent": extent, "inner": inner, "parts": parts, "scale": scale}
-    given |= {"spacing": spacing, "step": step, "reach": reach, "x": x}
+    given: dict[str, Given] = {"size": dst.size, "extent": extent, "inner": inner, "parts": parts}
+    given |= {"spacing": spacing, "step": step, "reach": reach, "divisor": 1 / scale, "x": x}
     if times is not None:
         macros["TIMES_T"], given["times"] = STORAGE[times.dtype], times
     layer.launch(sources.program("common/sums.cl", macros), "sum", dst.size, given, {"dst": dst})
