@@ -1,6 +1,7 @@
 """The body of `batch_norm`, and its shape rules."""
 
 import math
+from typing import Annotated
 
 from pydantic import Field
 
@@ -18,7 +19,8 @@ class BatchNorm(OpBody):
     mean: Tensor
     var: Tensor
     axis: int = Field(1, description="That of the channels. A negative axis counts from the end.")
-    epsilon: Float32 = Field(1e-5, ge=0)
+    # Float32's own lower bound would replace one that came with the default.
+    epsilon: Annotated[Float32, Field(ge=0)] = 1e-5
     training: bool = Field(
         False, description="Use the batch's mean and biased variance, and return `running_mean` and `running_var` too."
     )

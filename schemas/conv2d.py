@@ -28,8 +28,8 @@ class Conv2d(Windowed):
             if count % self.groups
         ]
         if self.channels % self.groups == 0 and depth != (each := self.channels // self.groups):
-            share = f", {each} in each of {self.groups} groups" if self.groups > 1 else ""
-            message = f"weights has {depth} channels on its axis 1, but x has {self.channels}{share}"
+            share = f" in each of its {self.groups} groups" if self.groups > 1 else ""
+            message = f"weights has {depth} channels on its axis 1, but x has {each}{share}"
             problems.append(mismatch(message + self._other_layout(depth * self.groups), "weights"))
         return problems
 

@@ -14,7 +14,7 @@ from schemas.window import Windowed
 class Scale(Strict):
     """A stored value q stands for scale * (q - zero_point)."""
 
-    scale: Float32 = Field(ge=float(np.finfo(np.float32).tiny))
+    scale: Float32 = Field(gt=0)
     zero_point: int = Field(0, ge=0, le=255)
 
 
@@ -53,7 +53,10 @@ class DepthwiseConv2d(Windowed):
             if tensor.dtype != (dtype := "int32" if loc == ("bias",) else "uint8")
         ]
         if not 0 < quantization.multiplier < np.inf:
-            message = f"the scales give x * weights / dst = {quantization.multiplier} in float32, which cannot be used"
+            message = (
+                f"the scales give x * weights / dst = {quantization.multiplier} in float32, "
+                "but it must be finite and above 0"
+            )
             problems.append(invalid(message, "quantization"))
         for i, step in enumerate(self.post_ops):
             name = step.function if isinstance(step, Activation) else step.op
@@ -70,7 +73,8 @@ class DepthwiseConv2d(Windowed):
             f"weights has {filters} filters, but {self.channels} channels with depth_multiplier "
             f"{self.depth_multiplier} need {needed}"
         )
-        advice = self._other_layout(filters // self.depth_multiplier)
+        channels, spare = divmod(filters, self.depth_multiplier)
+        advice = "" if spare else self._other_layout(channels)
         if not advice and 0 < self.channels <= filters and filters % self.channels == 0:
             advice = f'; did you mean "depth_multiplier": {filters // self.channels}?'
         return [mismatch(message + advice, "weights")]

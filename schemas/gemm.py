@@ -72,7 +72,8 @@ class Gemm(OpBody):
     def _check_against(self, dst: tuple[int, ...]) -> list[Problem]:
         problems = []
         if self.dst_shape is not None and tuple(self.dst_shape) != dst:
-            message = f"dst_shape is {spell_shape(self.dst_shape)} but a @ b has shape {spell_shape(dst)}"
+            product = "a @ b with depth_output_gemm3d" if self.depth_output_gemm3d else "a @ b"
+            message = f"dst_shape is {spell_shape(self.dst_shape)} but {product} has shape {spell_shape(dst)}"
             problems.append(mismatch(message, "dst_shape"))
         if self.c is not None and (found := conflicts(self.c.dims, dst)):
             message = (

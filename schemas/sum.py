@@ -9,9 +9,15 @@ from schemas.tensor import Tensor, TensorSpec
 from schemas.values import MAX_RANK
 
 _Listed = Annotated[list[int], Field(max_length=MAX_RANK)]
-Axes = Annotated[
-    _Listed, BeforeValidator(lambda axes: [axes] if type(axes) is int else axes, json_schema_input_type=int | _Listed)
-]
+
+
+def _listed(axes: object) -> object:
+    if type(axes) is not int and not isinstance(axes, list):
+        raise ValueError("Input should be a whole number, or a list of them")
+    return axes if isinstance(axes, list) else [axes]
+
+
+Axes = Annotated[_Listed, BeforeValidator(_listed, json_schema_input_type=int | _Listed)]
 
 
 class Sum(OpBody):
