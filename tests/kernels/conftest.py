@@ -1,7 +1,9 @@
+import numpy as np
 import pytest
 
 from kernels import sources
-from kernels.common import tuning
+from kernels.common import indices, tuning
+from tests.kernels import oracle
 
 
 @pytest.fixture
@@ -26,3 +28,42 @@ def use_tiling(monkeypatch, service):
         monkeypatch.setattr(tuning, "choose", lambda *_: tiling)
 
     return use
+
+
+@pytest.fixture
+def wide_indices(monkeypatch):
+    monkeypatch.setattr(indices, "NARROW_ELEMENTS", 0)
+
+
+# PoCL 3 generates code at the first launch, which counts towards the run's time.
+_FIRST_LAUNCH_S = 400
+
+
+@pytest.fixture(scope="session")
+def run_clean(run_op):
+    """Runs an op on arrays, under every check and with `verify`, and requires that nothing is found."""
+
+    def run(name, **body):
+        outcome = run_op(name, **oracle.as_body(body), checks="full", verify=True, timeout_s=_FIRST_LAUNCH_S)
+        assert outcome.diagnostics.status == "clean", (outcome.diagnostics.findings, outcome.diagnostics.not_checked)
+        assert outcome.verification.passed
+        return outcome
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def assert_gives(run_clean):
+    """`expected` is rounded to `dtype`, and may be missed by one step of float16, or a few of float32."""
+
+    def check(name, body, expected, dtype):
+        dst = run_clean(name, **body).outputs["dst"]
+        assert (dst.dtype, dst.shape) == (dtype, np.shape(expected))
+        if dst.dtype.kind != "f":
+            np.testing.assert_array_equal(dst, expected)
+            return
+        with np.errstate(over="ignore"):
+            rounded = np.asarray(expected).astype(dtype)
+        np.testing.assert_allclose(dst, rounded, rtol=1e-3 if dtype == "float16" else 1e-5, atol=1e-6)
+
+    return check
