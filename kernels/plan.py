@@ -49,6 +49,7 @@ class Buffer(TensorSpec, frozen=True):
         "Without one, a buffer has memory of its own, under its own name, which starts with `values`.",
     )
     replaces: str | None = Field(None, description="The buffer that this one overwrites in place.")
+    resident: str | None = Field(None, description="For an input: the key under which the worker holds it already.")
     tensor: str | None = Field(None, description="The name of its tensor in a graph, where that is not its own.")
 
     @classmethod
@@ -150,6 +151,7 @@ class Stage(BaseModel, frozen=True):
     stop: int
     makes: tuple[str, ...] = Field(description="Its outputs and scratch. It may change these, and what they replace.")
     keeps: tuple[str, ...] = Field((), description="Those that are copied to the host as soon as it ends.")
+    finite: tuple[str, ...] = Field((), description="Those of which `full` says if they hold a NaN or an infinity.")
 
 
 class Plan(BaseModel, frozen=True):
@@ -163,10 +165,11 @@ class Plan(BaseModel, frozen=True):
 
     @property
     def allocations(self) -> dict[str, int]:
-        """The bytes of each piece of device memory."""
+        """The bytes of each piece of device memory that a run takes."""
         sizes: dict[str, int] = {}
         for buffer in self.buffers:
-            sizes[buffer.allocation] = max(buffer.nbytes, sizes.get(buffer.allocation, 0))
+            if buffer.resident is None:
+                sizes[buffer.allocation] = max(buffer.nbytes, sizes.get(buffer.allocation, 0))
         return sizes
 
     @property
@@ -177,7 +180,11 @@ class Plan(BaseModel, frozen=True):
     def crossing(self) -> list[Buffer]:
         """The buffers that the host fills or reads."""
         kept = {name for stage in self.stages for name in stage.keeps}
-        return [each for each in self.buffers if each.memory is None or each.returned or each.name in kept]
+        return [
+            each
+            for each in self.buffers
+            if (each.memory is None and each.resident is None) or each.returned or each.name in kept
+        ]
 
     def staged(self) -> list[tuple[Launch, Stage | None]]:
         stages = {position: stage for stage in self.stages for position in range(stage.start, stage.stop)}

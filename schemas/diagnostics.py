@@ -20,6 +20,7 @@ Kind = Literal[
     "oversized_buffer",
     "tensor_overwritten",
     "reference_mismatch",
+    "non_finite_output",
 ]
 Phase = Literal["forward", "derivative", "gradient"]
 Value = int | float | str

@@ -47,7 +47,7 @@ def audit_journal():
 def auditor():
     """It sees every job that runs to its end, in this process or in a server or command that a test starts."""
     with pytest.MonkeyPatch.context() as patch, contextlib.closing(_AUDITOR):
-        patch.setattr(Device, "run", journal.watch(lambda *job: _AUDITOR.submit(*job)))
+        patch.setattr(Device, "_execute", journal.watch(lambda *job: _AUDITOR.submit(*job)))
         yield _AUDITOR
 
 

@@ -3,18 +3,22 @@
 import contextlib
 import os
 import queue
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from app.device import arena, pocl
 from app.device.discovery import NO_DEVICE, DeviceInfo, discover, first_choice, none_answers
 from app.device.process import Worker
-from app.device.protocol import Describe, Described, Done, Job
+from app.device.protocol import Describe, Described, Done, Job, Replay
+from app.device.residence import Residence, Routine
 from app.settings import LONGEST_WAIT_S, Settings
 from kernels.plan import DeviceTraits
 from schemas.errors import Refusal
 from schemas.signature import Signature
 from schemas.values import Array
+
+_REPLAYED = ("checks", "repeat", "build_only", "profile")
 
 
 @dataclass(frozen=True)
@@ -26,9 +30,10 @@ class Result:
 class _Seat:
     """A place for one worker."""
 
-    def __init__(self, device: DeviceInfo, start: bool) -> None:
-        self._device = device
+    def __init__(self, device: DeviceInfo, start: bool, on_replaced: Sequence[Callable[[], None]] = ()) -> None:
+        self._device, self._on_replaced = device, on_replaced
         self._worker: Worker | None = None
+        self.residence = Residence()
         if start:
             self.renew()
 
@@ -42,7 +47,10 @@ class _Seat:
 
     def renew(self) -> Worker:
         self.close()
+        replaced, self.residence = self._worker, Residence()
         self._worker = Worker(self._device.environment, self._device.index)
+        for listener in self._on_replaced if replaced else ():
+            listener()
         return self._worker
 
     def close(self) -> None:
@@ -58,7 +66,13 @@ class Device:
         self.info = info
         self.traits: DeviceTraits = info.traits
         self._build_s = settings.build_timeout_s
-        self._seats = {trusted: [_Seat(info, start) for _ in range(settings.workers)] for trusted in (True, False)}
+        # Each is called when a worker for ops has been replaced, from any thread, and must not block.
+        self.on_replaced: list[Callable[[], None]] = []
+        self._seats = {
+            trusted: [_Seat(info, start, self.on_replaced if trusted else ()) for _ in range(settings.workers)]
+            for trusted in (True, False)
+        }
+        self._gathering = threading.Lock()
         # Last in, first out: the worker that was just used has the warmest caches.
         self._free: dict[bool, queue.LifoQueue[_Seat]] = {trusted: queue.LifoQueue() for trusted in self._seats}
         for trusted, seats in self._seats.items():
@@ -72,7 +86,63 @@ class Device:
 
     def run(self, job: Job, timeout_s: float) -> Result:
         with self._seat(job.plan.trusted) as seat:
-            return self._execute(seat, job, timeout_s) if job.plan.trusted else self._run_callers(seat, job, timeout_s)
+            return (
+                self._execute(seat.worker, job, timeout_s)
+                if job.plan.trusted
+                else self._run_callers(seat, job, timeout_s)
+            )
+
+    def perform(self, routine: Routine, job: Job, inputs: Mapping[str, Array], timeout_s: float) -> Result:
+        """`job` has the routine's plan, and `inputs` the values of those of its buffers that have none."""
+        with self._seat(trusted=True) as seat:
+            return self._perform(seat, routine, job, inputs, timeout_s)
+
+    def rehearse(self, routine: Routine, job: Job, timeout_s: float) -> None:
+        """In every worker for ops, with a job that only builds."""
+        with self._all_seats() as seats:
+            for seat in seats:
+                self._perform(seat, routine, job, {}, timeout_s)
+
+    def tidy(self) -> None:
+        """Frees what only routines that no longer exist have used."""
+        with self._all_seats() as seats, contextlib.suppress(Refusal):
+            for seat in seats:
+                self._tidy(seat)
+
+    def _tidy(self, seat: _Seat) -> None:
+        worker = seat.worker
+        if order := seat.residence.tidy():
+            worker.ask(order, Done, self._build_s, self._build_s)
+
+    def _perform(
+        self, seat: _Seat, routine: Routine, job: Job, inputs: Mapping[str, Array], timeout_s: float
+    ) -> Result:
+        worker, build_ms = seat.worker, 0.0
+        if seat.residence.knows(routine):
+            order: Job | Replay = Replay(routine=routine.key, **{key: getattr(job, key) for key in _REPLAYED})
+            self._tidy(seat)
+        else:
+            order = job.model_copy(update={"routine": routine.key})
+            if (setup := routine.setup(seat.residence.held)).settles:
+                report = self._execute(worker, setup, timeout_s).report
+                if report.findings or report.not_checked:
+                    seat.close()
+                    cause = report.findings[0].message if report.findings else report.not_checked[0].reason
+                    raise Refusal.of("internal_error", f"the model's constants could not be prepared: {cause}")
+                build_ms = report.build_ms
+            seat.residence.learn(routine)
+            self._tidy(seat)
+        result = self._execute(worker, job, timeout_s, inputs, order)
+        result.report.build_ms += build_ms
+        return result
+
+    @contextlib.contextmanager
+    def _all_seats(self) -> Iterator[list[_Seat]]:
+        with contextlib.ExitStack() as taken:
+            # Two callers who each held some would wait for ever.
+            with self._gathering:
+                seats = [taken.enter_context(self._seat(trusted=True)) for _ in self._seats[True]]
+            yield seats
 
     def describe(self, order: Describe) -> list[Signature]:
         with self._seat(trusted=False) as seat:
@@ -98,15 +168,26 @@ class Device:
         kernels = {(launch.program, launch.kernel) for launch in job.plan.launches}
         return min(self._build_s * max(len(kernels), 1), LONGEST_WAIT_S)
 
-    def _execute(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
-        crossing = job.plan.crossing
+    def _execute(
+        self,
+        worker: Worker,
+        job: Job,
+        timeout_s: float,
+        inputs: Mapping[str, Array] | None = None,
+        order: Job | Replay | None = None,
+    ) -> Result:
+        """`order` is what the worker is told in the job's place."""
+        crossing = [] if job.build_only else job.plan.crossing
         descriptor = arena.create(crossing)
         try:
             arrays = arena.views(descriptor, crossing)
             for buffer in crossing:
                 if buffer.values is not None:
                     buffer.values.write(arrays[buffer.name])
-            return Result(seat.worker.ask(job, Done, self._builds_s(job), timeout_s, descriptor), arrays)
+            for name, array in (inputs or {}).items():
+                arrays[name][...] = array
+            build_s = self._builds_s(job)
+            return Result(worker.ask(order or job, Done, build_s, timeout_s, descriptor if crossing else None), arrays)
         finally:
             os.close(descriptor)
 
@@ -122,7 +203,7 @@ class Device:
         contained = False
         try:
             seat.worker.has_served = True
-            result = self._execute(seat, job, timeout_s)
+            result = self._execute(seat.worker, job, timeout_s)
             contained = result.report.contained
         except Refusal as refusal:
             if refusal.code == "kernel_timeout" and job.checks != "off":

@@ -50,6 +50,29 @@ class Job(BaseModel):
     repeat: int = 1
     # Only build and match the arguments, so that a refusal comes before any tensor is allocated.
     build_only: bool = False
+    # Give each launch's time.
+    profile: bool = False
+    # The buffers that stay on the device afterwards, as residents under their own names.
+    settles: list[str] = []
+    # The key under which the worker keeps the plan, for a `Replay`.
+    routine: str | None = None
+
+
+class Replay(BaseModel):
+    """A job whose plan the worker has kept."""
+
+    kind: Literal["replay"] = "replay"
+    routine: str
+    checks: Checks
+    repeat: int
+    build_only: bool
+    profile: bool
+
+
+class Forget(BaseModel):
+    kind: Literal["forget"] = "forget"
+    routines: list[str]
+    residents: list[str]
 
 
 class Devices(BaseModel):
@@ -88,6 +111,7 @@ class Done(BaseModel):
     dropped_bytes: int = 0
     kernel_ms: float = 0
     build_ms: float = 0
+    launch_ms: list[float] = []
 
 
 class Refused(BaseModel):
@@ -95,7 +119,7 @@ class Refused(BaseModel):
     problems: list[Problem] = Field(min_length=1)
 
 
-Order = ListDevices | SelfTest | Describe | Job
+Order = ListDevices | SelfTest | Describe | Job | Replay | Forget
 Answer = Devices | Working | Described | Phase | Done | Refused
 ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])

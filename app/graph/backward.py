@@ -135,7 +135,7 @@ def _plan_node(
         for weights in (False, True)
     ]
     turns = [
-        schedule.open(vertex, phase, {**ports, **{f"d_{port}": buffer for port, buffer in own.items()}})
+        schedule.open_for(vertex, phase, {**ports, **{f"d_{port}": buffer for port, buffer in own.items()}})
         for phase, own in zip(_PHASES, shares, strict=True)
     ]
     op.backward(vertex.node, turns[0].layer, turns[1].layer)
@@ -159,7 +159,7 @@ def overwritten(schedule: Schedule) -> list[Problem]:
             if (new := lost.pop(name, None)) and new.producer:
                 message = (
                     f"{spell_loc(new.loc)} overwrites {new.name} in place, but the phase {turn.phase} of node "
-                    f"{turn.vertex.node.name!r} still needs its old value; give the result a new name"
+                    f"{turn.node!r} still needs its old value; give the result a new name"
                 )
                 problems.append(new.producer.problem("tensor_overwritten", message, new.loc))
     return problems

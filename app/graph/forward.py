@@ -38,7 +38,7 @@ def _plan_op(schedule: Schedule, vertex: Vertex, node: OpNode) -> dict[str, Buff
         else:
             spare = Buffer.on_device(schedule.names.claim(f"{node.name}/{name}"), outputs[name])
             aside[name] = tensors[name] = schedule.add(spare)
-    turn = schedule.open(vertex, "forward", tensors)
+    turn = schedule.open_for(vertex, "forward", tensors)
     op.forward(node, turn.layer)
     for name, spare in aside.items():
         copy(turn.layer, outputs[name], spare)
@@ -52,7 +52,7 @@ def _plan_kernel(schedule: Schedule, vertex: Vertex, node: KernelNode) -> dict[s
     # In place, every argument that names the tensor has the same buffer.
     newer = {value.replaces: outputs[name] for name, value in vertex.outputs.items()}
     tensors = {name: newer.get(value, schedule.of_value[value]) for name, value in vertex.inputs.items()} | outputs
-    turn = schedule.open(vertex, "forward", tensors)
+    turn = schedule.open_for(vertex, "forward", tensors)
     own = {
         each.name: turn.layer.own(each.but(loc=vertex.loc + each.loc))
         for each in alone.buffers

@@ -7,6 +7,7 @@ from app.graph.wiring import Value, Vertex
 from kernels.layer import Layer, Names
 from kernels.plan import Buffer, DeviceTraits, Launch, Plan, Stage
 from schemas.diagnostics import Finding, Phase
+from schemas.errors import Loc
 from schemas.kernel import Role
 
 
@@ -14,7 +15,8 @@ from schemas.kernel import Role
 class Turn:
     """One phase of one node, while it is planned."""
 
-    vertex: Vertex
+    node: str
+    loc: Loc
     phase: Phase
     layer: Layer
     # What the layer was given, which it must leave as it is.
@@ -51,11 +53,16 @@ class Schedule:
         self.of_value[value] = self.add(buffer.but(returned=False))
         return self.of_value[value]
 
-    def open(self, vertex: Vertex, phase: Phase, tensors: Mapping[str, Buffer]) -> Turn:
-        lost = [port for port, value in (vertex.inputs | vertex.outputs).items() if value.replaced_by]
-        return Turn(vertex, phase, Layer(self.device, dict(tensors), self.names, f"{vertex.node.name}/", lost), tensors)
+    def open(
+        self, node: str, loc: Loc, phase: Phase, tensors: Mapping[str, Buffer], lost: Collection[str] = ()
+    ) -> Turn:
+        return Turn(node, loc, phase, Layer(self.device, dict(tensors), self.names, f"{node}/", lost), tensors)
 
-    def close(self, turn: Turn, outputs: Collection[Buffer]) -> None:
+    def open_for(self, vertex: Vertex, phase: Phase, tensors: Mapping[str, Buffer]) -> Turn:
+        lost = [port for port, value in (vertex.inputs | vertex.outputs).items() if value.replaced_by]
+        return self.open(vertex.node.name, vertex.loc, phase, tensors, lost)
+
+    def close(self, turn: Turn, outputs: Collection[Buffer], finite: Collection[str] = ()) -> None:
         """`outputs` are what the stage makes besides its layer's own buffers."""
         layer, start = turn.layer, len(self.launches)
         self.breaches += [
@@ -65,9 +72,17 @@ class Schedule:
         ]
         self.launches += layer.launches
         makes = tuple(each.name for each in (*outputs, *map(self.add, layer.buffers)) if each.role != "input")
-        node, loc = turn.vertex.node.name, turn.vertex.loc
+        node, loc = turn.node, turn.loc
         self.stages.append(
-            Stage(node=node, phase=turn.phase, loc=loc, start=start, stop=len(self.launches), makes=makes)
+            Stage(
+                node=node,
+                phase=turn.phase,
+                loc=loc,
+                start=start,
+                stop=len(self.launches),
+                makes=makes,
+                finite=tuple(finite),
+            )
         )
         self.turns.append(turn)
 
@@ -86,7 +101,7 @@ class Schedule:
 
 
 def _rebound(turn: Turn, planned: Buffer, bound: Buffer | None) -> Finding:
-    node = turn.vertex.node.name
+    node = turn.node
     return Finding(
         kind="tensor_overwritten",
         node=node,

@@ -1,7 +1,7 @@
-"""Runs an op, a caller's kernel or a graph, and puts together what is known about the run."""
+"""Runs an op, a caller's kernel or a graph."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from app.device.pool import Device, Devices, Result
@@ -9,34 +9,23 @@ from app.device.protocol import Describe, Job
 from app.graph.request import GraphRequest
 from app.service import graphs, validation
 from app.service.expectations import mismatch
+from app.service.inference import Engine
+from app.service.outcome import Outcome, outcome_of
 from app.service.validation import TYPICAL_GPU, Target
 from app.service.verification import verify, worst
 from app.settings import Limits
 from kernels.caller import plan_kernel, returned_buffers
 from kernels.op import Op
 from kernels.plan import Plan, Program
-from schemas.diagnostics import Diagnostics, Finding, NotChecked, status_of
 from schemas.errors import Loc, Refusal
 from schemas.kernel import KernelRequest
 from schemas.op import OpRequest
-from schemas.options import RunOptions, ignoring
-from schemas.reply import DeviceLabel, Validation, Verification
+from schemas.options import RunOptions
+from schemas.reply import Validation
 from schemas.signature import SignatureRequest, Signatures
 from schemas.tensor import TensorSpec
-from schemas.values import Array
 
-
-@dataclass(frozen=True)
-class Outcome:
-    outputs: dict[str, Array]
-    diagnostics: Diagnostics
-    kernel_ms: float
-    build_ms: float
-    device: DeviceLabel
-    verification: Verification | None = None
-    printed: str = ""
-    dropped_bytes: int = 0
-    gradients: dict[str, Array] | None = None
+__all__ = ["Outcome", "Service"]
 
 
 class Service:
@@ -45,6 +34,7 @@ class Service:
     def __init__(self, devices: Devices, limits: Limits) -> None:
         self.devices = devices
         self.limits = limits
+        self.engine = Engine(devices, limits)
 
     def run_op(self, op: Op[Any], request: OpRequest, as_lists: bool = False) -> Outcome:
         verdict = validation.validate_op(request, self.limits, for_run=True)
@@ -56,7 +46,7 @@ class Service:
         outputs = {name: result.arrays[name] for name in verdict.outputs}
         findings = op.findings(request, {name: result.arrays[each.name] for name, each in layer.evidence.items()})
         summaries, mismatches = verify(op, request, outputs) if request.verify else ([], [])
-        return _outcome(device, request, result, outputs, findings + mismatches, worst(summaries))
+        return outcome_of(device, request, result, outputs, findings + mismatches, worst(summaries))
 
     def validate_op(self, op: Op[Any], request: OpRequest) -> Validation:
         return validation.explain_op(op, request, self.limits, self._target(request))
@@ -74,7 +64,9 @@ class Service:
         outputs = {name: result.arrays[buffer.name] for name, buffer in planned.outputs.items()}
         gradients = {name: result.arrays[each.name] for name, each in (planned.gradients or {}).items()}
         verification = worst([summary for _, summaries in judged for summary in summaries])
-        return replace(_outcome(device, request, result, outputs, findings, verification), gradients=gradients or None)
+        return replace(
+            outcome_of(device, request, result, outputs, findings, verification), gradients=gradients or None
+        )
 
     def validate_graph(self, request: GraphRequest) -> Validation:
         return validation.validate_graph(request, self.limits, self._target(request))[0]
@@ -97,7 +89,7 @@ class Service:
             for each in request.args
             if each.expect
         )
-        return _outcome(device, request, result, outputs, [finding for finding in compared if finding], None)
+        return outcome_of(device, request, result, outputs, [finding for finding in compared if finding], None)
 
     def describe(self, request: SignatureRequest) -> Signatures:
         validation.limit_sources(self.limits, [request])
@@ -123,37 +115,3 @@ class Service:
 
 def _expected(request: KernelRequest) -> dict[Loc, TensorSpec]:
     return {("args", index, "expect"): each.expect.spec for index, each in enumerate(request.args) if each.expect}
-
-
-def diagnose(options: RunOptions, findings: list[Finding], not_checked: list[NotChecked]) -> Diagnostics:
-    judged, waived = [], False
-    for finding in findings:
-        if rule := ignoring(options.ignore, finding):
-            waived |= finding.severity == "error"
-            finding = finding.model_copy(update={"severity": "ignored", "reason": rule.reason})
-        judged.append(finding)
-    status = status_of(options.checks, judged, not_checked, waived)
-    return Diagnostics(status=status, checks=options.checks, findings=judged, not_checked=not_checked)
-
-
-def _outcome(
-    device: Device,
-    options: RunOptions,
-    result: Result,
-    outputs: dict[str, Array],
-    findings: list[Finding],
-    verification: Verification | None,
-) -> Outcome:
-    report = result.report
-    diagnostics = diagnose(options, [*report.findings, *findings], report.not_checked)
-    diagnostics.buffers, diagnostics.unreached = report.buffers, report.unreached
-    return Outcome(
-        outputs=outputs,
-        diagnostics=diagnostics,
-        kernel_ms=report.kernel_ms,
-        build_ms=report.build_ms,
-        device=DeviceLabel(name=device.info.name, type=device.info.type),
-        verification=verification,
-        printed=report.printed,
-        dropped_bytes=report.dropped_bytes,
-    )

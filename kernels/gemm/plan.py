@@ -50,6 +50,9 @@ def _batches(layer: Layer, a: Operand, b: Operand, batch: Sequence[int], indices
 def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
     if not (dst := epilogue.dst).size:
         return
+    if a.k_last and math.prod(b.batch) == 1:
+        # One matrix serves the whole batch, whose rows are then those of one taller matrix.
+        a = Operand(a.buffer.shaped(math.prod(a.buffer.shape[:-1]), a.k), k_last=True)
     *batch, m, n = product_shape(a, b)
     indices, macros = Indices.reaching(a.buffer.size, b.buffer.size, dst.size), dict[str, object]()
     for side, (buffer, k_last) in (("A", (a.buffer, a.k_last)), ("B", (b.buffer, b.k_last))):

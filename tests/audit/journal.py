@@ -2,6 +2,7 @@
 
 import json
 import os
+import weakref
 from pathlib import Path
 
 from app.device.discovery import DeviceInfo
@@ -12,12 +13,16 @@ VARIABLE = "AUDIT_JOURNAL"
 
 
 def watch(report):
-    """What `Device.run` becomes, so that `report` hears of each job that runs to its end."""
-    run = Device.run
+    """What `Device._execute` becomes, so that `report` hears of each job that runs to its end."""
+    run, reported = Device._execute, set()
 
-    def watched(device, job, *rest, **named):
-        result = run(device, job, *rest, **named)
-        report(device.info, job, result.report)
+    def watched(device, worker, job, *rest, **named):
+        result = run(device, worker, job, *rest, **named)
+        # A replay's plan was reported when it was first sent, but perhaps at another level of checks.
+        if not job.build_only and (key := (id(job.plan), job.checks)) not in reported:
+            reported.add(key)
+            weakref.finalize(job.plan, reported.discard, key)
+            report(device.info, job, result.report)
         return result
 
     return watched
@@ -32,7 +37,7 @@ def keep():
         with Path(os.environ[VARIABLE]).open("a") as file:
             file.write(json.dumps(entry) + "\n")
 
-    Device.run = watch(write)
+    Device._execute = watch(write)
 
 
 def entries(file):

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from app.service.runs import Service, diagnose
+from app.service.outcome import diagnose
+from app.service.runs import Service
 from app.service.verification import compare
 from app.settings import Limits
 from kernels.registry import OPS

@@ -1,6 +1,7 @@
 """A job's memory on the device, and runs of its launches from the same inputs."""
 
 import contextlib
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -27,8 +28,8 @@ _LIMITS = {
 }
 
 
-def milliseconds(events: Sequence[cl.Event]) -> float:
-    return sum(event.profile.end - event.profile.start for event in events) / 1e6
+def milliseconds(events: Sequence[cl.Event]) -> list[float]:
+    return [(event.profile.end - event.profile.start) / 1e6 for event in events]
 
 
 def limits_met(step: Step, flags: Flag) -> list[NotChecked]:
@@ -45,12 +46,16 @@ class Execution:
         plan = job.plan
         self._images = {each.name: images.create(shop.driver, each) for each in plan.buffers if each.image}
         allocations = {name: self.take(nbytes) for name, nbytes in plan.allocations.items() if name not in self._images}
-        self._buffers = {each.name: allocations[each.allocation] for each in plan.buffers if each.image is None}
+        self._buffers = {
+            each.name: allocations[each.allocation] if each.resident is None else shop.residents[each.resident]
+            for each in plan.buffers
+            if each.image is None
+        }
         self._memory: dict[str, cl.Buffer | cl.Image] = {**self._buffers, **self._images}
         self._nbytes = {buffer.name: buffer.nbytes for buffer in plan.buffers}
         self._ends = {stage.stop - 1: number for number, stage in enumerate(plan.stages) if stage.stop > stage.start}
         self._integrity = Integrity(shop, plan, self._buffers) if plan.stages and job.checks == "full" else None
-        self._words = np.zeros((len(steps), records.MARK_WORDS), np.uint32)
+        self._words = np.zeros((len(steps) or 1, records.MARK_WORDS), np.uint32)
         self._marks = self.take(self._words.nbytes)
         self._records: tuple[Array, cl.Buffer] | None = None
 
@@ -66,6 +71,18 @@ class Execution:
     def breaches(self) -> list[Finding]:
         return self._integrity.findings if self._integrity else []
 
+    def report_times(self, runs: Sequence[Sequence[float]]) -> None:
+        """Each run has a time for each launch."""
+        self.done.kernel_ms = statistics.median(map(sum, runs))
+        self.done.launch_ms = (
+            [statistics.median(times) for times in zip(*runs, strict=True)] if self.job.profile else []
+        )
+
+    def settle(self) -> None:
+        for name in self.job.settles if not self.done.findings else ():
+            self._taken.remove(self._buffers[name])
+            self.shop.residents[name] = self._buffers[name]
+
     def close(self) -> None:
         if self._integrity:
             self._integrity.close()
@@ -76,7 +93,11 @@ class Execution:
     def reset(self) -> None:
         transfers = self.shop.transfers
         for buffer in self.job.plan.buffers:
-            if buffer.memory is not None or (buffer.role == "input" and self._inputs_loaded):
+            if (
+                buffer.memory is not None
+                or buffer.resident is not None
+                or (buffer.role == "input" and self._inputs_loaded)
+            ):
                 continue
             if buffer.image is not None:
                 images.upload(self.shop.driver, self._images[buffer.name], self._arrays[buffer.name])

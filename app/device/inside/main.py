@@ -15,7 +15,20 @@ from app.checker import signature
 from app.device import arena
 from app.device.inside import driver
 from app.device.inside.runner import Runner
-from app.device.protocol import ORDER, Answer, Channel, Describe, Described, Devices, Job, Order, Refused, SelfTest
+from app.device.protocol import (
+    ORDER,
+    Answer,
+    Channel,
+    Describe,
+    Described,
+    Devices,
+    Forget,
+    Job,
+    Order,
+    Refused,
+    Replay,
+    SelfTest,
+)
 from schemas.build_options import Options, read_options
 from schemas.errors import Refusal
 
@@ -34,8 +47,11 @@ def _carry_out(order: Order, descriptor: int | None, runner: Runner | None) -> A
     if isinstance(order, Describe):
         dialect = runner.driver.dialect(read_options(order.program.options))
         return Described(kernels=signature.describe(order.program, order.kernel, dialect))
-    assert isinstance(order, Job)
-    return runner.run(order, {} if descriptor is None else arena.views(descriptor, order.plan.crossing))
+    if isinstance(order, Forget):
+        return runner.forget(order)
+    job = runner.recall(order) if isinstance(order, Replay) else order
+    assert isinstance(job, Job)
+    return runner.run(job, {} if descriptor is None else arena.views(descriptor, job.plan.crossing))
 
 
 def _as_refusal(error: Exception) -> Refusal:

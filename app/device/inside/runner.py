@@ -1,7 +1,6 @@
 """Builds a job's kernels and runs them at its level of checks."""
 
 import contextlib
-import statistics
 from collections.abc import Callable, Mapping
 
 from app.checker.prepare import Variant
@@ -15,7 +14,8 @@ from app.device.inside.programs import ProgramCache
 from app.device.inside.step import Step, blaming
 from app.device.inside.watcher import Watcher
 from app.device.inside.workshop import Workshop
-from app.device.protocol import Done, Job, Phase
+from app.device.protocol import Done, Forget, Job, Phase, Replay
+from kernels.plan import Plan
 from schemas.diagnostics import Checks
 from schemas.values import Array
 
@@ -25,6 +25,18 @@ class Runner:
         self.driver = driver
         self._programs = ProgramCache(driver)
         self._shop = Workshop(driver, BufferPool(driver), Transfers(driver, driver.traits.type != "cpu"), announce)
+        # Each plan that is kept, with its steps at each level of checks that it has run at.
+        self._routines: dict[str, tuple[Plan, dict[Checks, list[Step]]]] = {}
+
+    def recall(self, order: Replay) -> Job:
+        return Job.model_construct(plan=self._routines[order.routine][0], **order.model_dump(exclude={"kind"}))
+
+    def forget(self, order: Forget) -> Done:
+        for key in order.routines:
+            self._routines.pop(key, None)
+        for key in order.residents:
+            self._shop.residents.pop(key).release()
+        return Done(contained=True)
 
     def run(self, job: Job, arrays: Mapping[str, Array]) -> Done:
         self._programs.take_build_ms()
@@ -33,12 +45,12 @@ class Runner:
                 images.require_support(self.driver, buffer)
         steps = self._steps(job, job.checks)
         notes = [note for step in steps for note in step.not_checked]
-        watched = all(step.prepared.is_full for step in steps)
+        watched = bool(steps) and all(step.prepared.is_full for step in steps)
         if not watched and any(step.prepared.is_full for step in steps):
             # A shadow that one launch passes by would mislead the others. That launch has its note.
             steps = self._steps(job, "bounds")
         done = Done(contained=all(step.contained for step in steps))
-        if not job.build_only and steps:
+        if not job.build_only and (steps or job.settles):
             self._shop.announce(Phase(name="run"))
             self._shop.pool.make_room(job.plan.device_bytes)
             with contextlib.closing(Execution(self._shop, job, steps, arrays, done)) as execution:
@@ -48,11 +60,18 @@ class Runner:
                     _run_unwatched(execution)
                 execution.download()
                 done.findings += execution.breaches
+                execution.settle()
             done.not_checked = list(dict.fromkeys([*done.not_checked, *notes]))
         done.build_ms = self._programs.take_build_ms()
         return done
 
     def _steps(self, job: Job, checks: Checks) -> list[Step]:
+        kept = {} if job.routine is None else self._routines.setdefault(job.routine, (job.plan, {}))[1]
+        if checks not in kept:
+            kept[checks] = self._built(job, checks)
+        return kept[checks]
+
+    def _built(self, job: Job, checks: Checks) -> list[Step]:
         buffers = {buffer.name: buffer for buffer in job.plan.buffers}
         steps = []
         for launch, stage in job.plan.staged():
@@ -73,7 +92,7 @@ def _run_unwatched(execution: Execution) -> None:
                 position for position, mark in enumerate(execution.wait(events)) if Flag.FAULTED in mark.flags
             )
         times.append(milliseconds(list(events.values())))
-    done.kernel_ms = statistics.median(times)
+    execution.report_times(times)
     if not faulted:
         return
     execution.build(Variant.EXPLAIN, [execution.steps[position] for position in faulted])

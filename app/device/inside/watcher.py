@@ -1,6 +1,5 @@
 """Runs a job at level `full`: with a shadow of its memory, and again to trace the races that the shadow marks."""
 
-import statistics
 from dataclasses import dataclass
 
 import numpy as np
@@ -67,13 +66,13 @@ class Watcher:
             times.append(elapsed)
             if len(times) == execution.job.repeat or execution.breaches or any(each.mark.flags for each in seen):
                 break
-        execution.done.kernel_ms = statistics.median(times)
+        execution.report_times(times)
         flags = {buffer.name: self._flags(self._plan.regions[buffer.name]) for buffer in self._buffers}
         if any(Flag.RACED in each.mark.flags and Flag.OUT_OF_EPOCHS not in each.mark.flags for each in seen):
             self._trace(books, seen, flags)
         self._report(seen, flags)
 
-    def _watch(self, books: list[cl.Buffer]) -> tuple[list[_Seen], float]:
+    def _watch(self, books: list[cl.Buffer]) -> tuple[list[_Seen], list[float]]:
         execution, seen, events = self._execution, [], []
         execution.reset()
         self._transfers.clear(self._cells, self._plan.words * WORD_BYTES)

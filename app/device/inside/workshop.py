@@ -1,7 +1,7 @@
 """What a worker keeps from job to job."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import pyopencl as cl
@@ -17,6 +17,7 @@ class Workshop:
     pool: BufferPool
     transfers: Transfers
     announce: Callable[[Phase], None]
+    residents: dict[str, cl.Buffer] = field(default_factory=dict)
 
     @cached_property
     def compare(self) -> cl.Kernel:

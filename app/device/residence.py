@@ -1,0 +1,75 @@
+"""Plans that a worker keeps from job to job, with the constants that they need on its device."""
+
+import uuid
+import weakref
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from app.device.protocol import Forget, Job
+from kernels.plan import Buffer, Launch, Plan
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A constant has values, or is written by a launch from other constants. Each buffer's name is its key."""
+
+    buffer: Buffer
+    launch: Launch | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """Workers keep it for as long as this object exists."""
+
+    plan: Plan
+    recipes: Mapping[str, Recipe]
+    key: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @cached_property
+    def residents(self) -> frozenset[str]:
+        return frozenset(buffer.resident for buffer in self.plan.buffers if buffer.resident is not None)
+
+    def setup(self, held: frozenset[str] = frozenset()) -> Job:
+        """The job that makes the residents that are not `held` yet."""
+        buffers: dict[str, Buffer] = {}
+        launches: dict[str, Launch] = {}
+        needed = set(self.residents - held)
+        # A recipe comes after those that it needs.
+        for key, recipe in reversed(list(self.recipes.items())):
+            if key in needed and key not in held and recipe.launch is not None:
+                needed.update(each.buffer for each in recipe.launch.buffers.values())
+        for key, recipe in self.recipes.items():
+            if key in needed and key in held:
+                buffers[key] = recipe.buffer.but(role="input", memory=None, values=None, resident=key)
+            elif key in needed:
+                buffers[key] = recipe.buffer
+                if recipe.launch is not None:
+                    launches[key.rpartition(".")[0]] = recipe.launch
+        plan = Plan(buffers=tuple(buffers.values()), launches=tuple(launches.values()))
+        return Job(plan=plan, checks="bounds", settles=sorted(self.residents - held))
+
+
+class Residence:
+    """What the server knows one worker to hold."""
+
+    def __init__(self) -> None:
+        self._routines: dict[str, tuple[weakref.ref[Routine], frozenset[str]]] = {}
+        self.held: frozenset[str] = frozenset()
+
+    def knows(self, routine: Routine) -> bool:
+        return routine.key in self._routines
+
+    def learn(self, routine: Routine) -> None:
+        self._routines[routine.key] = weakref.ref(routine), routine.residents
+        self.held |= routine.residents
+
+    def tidy(self) -> Forget | None:
+        """What the worker is to drop, since nothing can ask for it any more."""
+        gone = [key for key, (routine, _) in self._routines.items() if routine() is None]
+        if not gone:
+            return None
+        for key in gone:
+            del self._routines[key]
+        before, self.held = self.held, frozenset().union(*(residents for _, residents in self._routines.values()))
+        return Forget(routines=gone, residents=sorted(before - self.held))

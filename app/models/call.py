@@ -1,0 +1,155 @@
+"""What an operator's lowering is given, and what it gives back."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from app.models.network import Node
+from kernels.layer import Layer
+from kernels.op import Op
+from kernels.plan import Buffer
+from schemas.base import parse
+from schemas.errors import Code, Refusal
+from schemas.op import OpBody
+from schemas.tensor import Tensor, TensorSpec, spell_shape
+from schemas.values import MAX_RANK, Array, DType, addressable
+
+
+@dataclass(frozen=True)
+class Deferred:
+    """One of Fencepost's own ops, which is planned only once it is known what can be fused into it."""
+
+    op: Op[Any]
+    # The body's fields, but for those that are tensors.
+    fields: Mapping[str, Any]
+    tensors: Mapping[str, Buffer]
+    # That of the model's tensor, where it is not that of the op's result.
+    shape: tuple[int, ...] | None = None
+    # Each is a post-op's body, whose `arg` is a buffer.
+    post_ops: tuple[Mapping[str, Any], ...] = ()
+
+    def body(self) -> OpBody:
+        def described(fields: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: _described(each) if isinstance(each, Buffer) else each for key, each in fields.items()}
+
+        steps = {"post_ops": list(map(described, self.post_ops))} if self.post_ops else {}
+        body: OpBody = parse(self.op.body, {**self.fields, **described(self.tensors), **steps})
+        return body
+
+
+def checked(node: Node, deferred: Deferred) -> tuple[Any, dict[str, TensorSpec]]:
+    """Its body and its results, by the op's own rules."""
+    try:
+        body = deferred.body()
+    except Refusal as refusal:
+        problems = refusal.problems
+    else:
+        specs, problems = body.infer()
+    if problems:
+        raise Refusal([node.problem(each.code, each.message) for each in problems])
+    return body, specs
+
+
+def _described(buffer: Buffer) -> dict[str, Any]:
+    return {"dtype": buffer.dtype, "shape": list(buffer.shape)}
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor of the model, for one set of input shapes."""
+
+    name: str
+    spec: TensorSpec
+    known: Array | None = None
+    # Whether `known` comes from the values of a request, and not from its shapes or the model alone.
+    from_request: bool = False
+    buffer: Buffer | None = None
+    deferred: Deferred | None = None
+    # The model's nodes that `deferred` stands for.
+    nodes: tuple[Node, ...] = ()
+
+
+# A buffer may also be an input's, in another shape. An array is a result of shape arithmetic.
+Result = Buffer | Array | Deferred
+
+
+@dataclass
+class Call:
+    """One node, with the shapes of its inputs known. Inputs are by position."""
+
+    node: Node
+    layer: Layer
+    operands: Sequence[Value | None]
+    _place: Callable[[Value], Buffer] = field(repr=False)
+
+    @property
+    def version(self) -> int:
+        return self.node.version
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        """`default` is for one that has none in ONNX's schema."""
+        return self.node.attributes.get(name, default)
+
+    def has(self, position: int) -> bool:
+        return position < len(self.operands) and self.operands[position] is not None
+
+    def wants(self, position: int) -> bool:
+        """Whether the node has this output."""
+        return position < len(self.node.outputs) and self.node.outputs[position] != ""
+
+    def operand(self, position: int) -> Value:
+        if position >= len(self.operands) or (value := self.operands[position]) is None:
+            raise self.refusal(f"its input {position} is missing", "invalid_request")
+        return value
+
+    def __getitem__(self, position: int) -> Buffer:
+        return self._place(self.operand(position))
+
+    def get(self, position: int) -> Buffer | None:
+        return self[position] if self.has(position) else None
+
+    def buffers(self) -> list[Buffer]:
+        return [self[position] for position in range(len(self.operands))]
+
+    def spec(self, position: int) -> TensorSpec:
+        return self.operand(position).spec
+
+    def values(self, position: int) -> Array:
+        """Of an input that the operator declares as `deciding`."""
+        known = self.operand(position).known
+        assert known is not None
+        return known
+
+    def constant(self, position: int) -> Array | None:
+        """The values of any input, if they are the same in every request."""
+        value = self.operand(position)
+        return None if value.from_request else value.known
+
+    def ints(self, position: int, attribute: str = "") -> list[int] | None:
+        """From a deciding input, or from the attribute that older versions have in its place."""
+        if self.has(position):
+            return [int(each) for each in self.values(position).reshape(-1)]
+        return list(self.node.attributes[attribute]) if attribute in self.node.attributes else None
+
+    def axis(self, axis: int, rank: int) -> int:
+        if not -rank <= axis < rank:
+            raise self.refusal(f"the axis {axis} is outside a tensor of {rank} axes")
+        return axis % rank
+
+    def result(self, shape: Sequence[int], dtype: DType | None = None) -> Buffer:
+        """A new buffer, by default of the first input's dtype, which the node's launches must write whole."""
+        shape = [int(extent) for extent in shape]
+        if min(shape, default=0) < 0:
+            raise self.refusal(f"its result would have the shape {spell_shape(shape)}")
+        if len(shape) > MAX_RANK or not addressable(shape):
+            raise self.refusal(
+                f"its result of shape {spell_shape(shape)} has too many axes or elements", "limit_exceeded"
+            )
+        return self.layer.scratch("result", shape, dtype or self.spec(0).dtype)
+
+    def table(self, name: str, array: Array) -> Buffer:
+        """A constant that follows from shapes and attributes."""
+        return self.layer.constant(name, Tensor.of(array))
+
+    def refusal(self, message: str, code: Code = "shape_mismatch") -> Refusal:
+        return Refusal([self.node.problem(code, message)])

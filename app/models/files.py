@@ -1,0 +1,77 @@
+"""Reads an ONNX file, and the tensors in it or beside it."""
+
+import math
+from pathlib import Path
+from typing import cast, get_args
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from schemas.errors import Refusal
+from schemas.values import Array, DType, addressable
+
+DTYPES: dict[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(np.dtype(name)): cast("DType", name) for name in get_args(DType)
+}
+
+
+def type_name(element_type: int) -> str:
+    known = element_type in onnx.TensorProto.DataType.values()
+    return DTYPES.get(element_type) or (
+        onnx.TensorProto.DataType.Name(element_type).lower() if known else f"type {element_type}"
+    )
+
+
+def refuse(message: str) -> Refusal:
+    return Refusal.of("invalid_request", message)
+
+
+def parse(path: Path) -> onnx.ModelProto:
+    try:
+        model: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
+    except OSError as error:
+        raise refuse(f"the model's file cannot be read: {error.strerror}") from None
+    except DecodeError:
+        raise refuse("the file is not an ONNX model, or is cut short") from None
+    for present, what in (
+        (model.HasField("graph"), "graph"),
+        (model.ir_version, "IR version"),
+        (model.opset_import, "opset"),
+    ):
+        if not present:
+            raise refuse(f"the file is not an ONNX model, or is cut short: it has no {what}")
+    return model
+
+
+def array(tensor: onnx.TensorProto, folder: Path) -> Array:
+    """Of a type among DTYPES."""
+    shape, dtype = list(tensor.dims), np.dtype(DTYPES[tensor.data_type])
+    if min(shape, default=0) < 0 or not addressable(shape):
+        raise refuse(f"the tensor {tensor.name!r} has the impossible shape {shape}")
+    try:
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            return np.frombuffer(_external(tensor, folder, math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+        return numpy_helper.to_array(tensor)
+    except (ValueError, TypeError, onnx.checker.ValidationError) as error:
+        raise refuse(f"the tensor {tensor.name!r} is not a whole {dtype} {shape}: {error}") from None
+
+
+def _external(tensor: onnx.TensorProto, folder: Path, nbytes: int) -> bytes:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, offset = entries.get("location", ""), int(entries.get("offset", 0))
+    subject = f"the tensor {tensor.name!r} has its data in {location!r}"
+    path: Path = (folder / location).resolve()
+    if not path.is_relative_to(folder.resolve()):
+        raise refuse(f"{subject}, which is outside the model's folder")
+    try:
+        if not path.is_file():
+            raise refuse(f"{subject}, which is not a file in the model's folder; an upload must be one whole file")
+        if int(entries.get("length", nbytes)) != nbytes or not 0 <= offset <= path.stat().st_size - nbytes:
+            raise refuse(f"{subject}, which does not hold its {nbytes:,} bytes from byte {offset:,}")
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.read(nbytes)
+    except OSError as error:
+        raise refuse(f"{subject}, which cannot be read: {error.strerror}") from None

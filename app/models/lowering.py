@@ -1,0 +1,171 @@
+"""Plans a network for one set of input shapes."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from app.graph.schedule import Schedule, Turn
+from app.models import fusion
+from app.models.call import Call, Deferred, Result, Value, checked
+from app.models.network import Network, Node
+from app.models.operators import OPERATORS
+from kernels.layer import Names
+from kernels.op import Op
+from kernels.plan import Buffer, DeviceTraits
+from schemas.errors import Refusal
+from schemas.op import OpBody
+from schemas.post_ops import port
+from schemas.tensor import Tensor, TensorSpec
+from schemas.values import Array
+
+# Constants up to this size fold on the host. Larger ones are left to the device, unless they decide a shape.
+_SMALL = 1024
+_MOST_DECIDING = 2**20
+
+
+@dataclass(frozen=True)
+class Witness:
+    """An op whose own kernels report something."""
+
+    node: str
+    op: Op[OpBody]
+    body: OpBody
+    evidence: Mapping[str, Buffer]
+
+
+class Lowering:
+    def __init__(self, network: Network, device: DeviceTraits) -> None:
+        self._network = network
+        self.schedule = Schedule(device, Names(port.name for port in network.inputs))
+        self._values = {name: _known(name, array) for name, array in network.constants.items()}
+        self._readers: Counter[str] = Counter()
+        # By the name of each buffer that holds one of the model's own constants: that constant's.
+        self.weights: dict[str, str] = {}
+        # By the name of each stage: the operators that it stands for.
+        self.fused: dict[str, list[str]] = {}
+        self.witnesses: list[Witness] = []
+
+    def run(
+        self, specs: Mapping[str, TensorSpec], deciding: Mapping[str, Array], outputs: Sequence[str]
+    ) -> dict[str, Buffer]:
+        """Gives the buffer of each output. Those of the inputs have the inputs' names."""
+        for name, spec in specs.items():
+            buffer = self.schedule.add(
+                Buffer(name=name, dtype=spec.dtype, shape=spec.shape, role="input", loc=("inputs",))
+            )
+            self._values[name] = Value(name, spec, deciding.get(name), from_request=True, buffer=buffer)
+        self._readers.update(outputs)
+        needed, nodes = set(outputs), []
+        for node in reversed(self._network.nodes):
+            if needed.intersection(node.outputs):
+                nodes.append(node)
+                needed.update(filter(None, node.inputs))
+                self._readers.update(() if OPERATORS[node.op].reads_only_shapes else node.inputs)
+        for node in reversed(nodes):
+            self._lower(node)
+        return {name: self._place(self._values[name]) for name in outputs}
+
+    def _lower(self, node: Node) -> None:
+        operands = [self._values[name] if name else None for name in node.inputs]
+        turn = self.schedule.open(node.name, (), "forward", {})
+        call = Call(node, turn.layer, operands, self._place)
+        dtypes = [each.spec.dtype if each else None for each in operands]
+        ranks = [len(each.spec.shape) if each else None for each in operands]
+        for what in OPERATORS[node.op].lacks(node, dtypes, ranks):
+            raise call.refusal(f"not supported: {what}", "unsupported_operator")
+        nodes: tuple[Node, ...] = (node,)
+        if fused := fusion.fuse(call, lambda value: self._readers[value.name] == 1):
+            host, results = fused[0], list[Result | None]([fused[1]])
+            nodes = (*host.nodes, node)
+        else:
+            lowered = OPERATORS[node.op].lower(call)
+            results = list(lowered) if isinstance(lowered, list | tuple) else [lowered]  # type: ignore[list-item]
+        made = {name: each for name, each in zip(node.outputs, results, strict=False) if name and each is not None}
+        values = [self._value(name, result, nodes) for name, result in made.items()]
+        if not self._fold(call, values):
+            self._close(turn, [node], values)
+        self._values |= {value.name: value for value in values}
+
+    def _value(self, name: str, result: Result, nodes: tuple[Node, ...]) -> Value:
+        if isinstance(result, Buffer):
+            return Value(name, TensorSpec(dtype=result.dtype, shape=result.shape), buffer=result)
+        if not isinstance(result, Deferred):
+            return _known(name, result)
+        spec = checked(nodes[-1], result)[1]["dst"]
+        shape = spec.shape if result.shape is None else result.shape
+        return Value(name, TensorSpec(dtype=spec.dtype, shape=shape), deferred=result, nodes=nodes)
+
+    def _fold(self, call: Call, results: list[Value]) -> bool:
+        """Says whether the results are now known, and need no launch."""
+        node, operator = call.node, OPERATORS[call.node.op]
+        if not operator.folds:
+            return False
+        given = [each for position, each in enumerate(call.operands) if each and position not in operator.typing]
+        from_request = any(each.from_request for each in given)
+        if not (decides := bool(self._network.deciding.intersection(node.outputs))):
+            small = all(each.spec.size <= _SMALL for each in (*given, *results))
+            if from_request or not small or any(each.known is None for each in given):
+                return False
+        elif any(each.spec.size > _MOST_DECIDING for each in results):
+            raise call.refusal(
+                f"its result decides a shape, but has over {_MOST_DECIDING:,} elements", "limit_exceeded"
+            )
+        inputs = {
+            each.name: np.empty(0, each.spec.dtype) if each.known is None else each.known
+            for each in call.operands
+            if each
+        }
+        try:
+            arrays = dict(zip(node.outputs, node.evaluate(inputs), strict=False))
+            known = [arrays[each.name].astype(each.spec.dtype, copy=False).reshape(each.spec.shape) for each in results]
+        except Exception as error:  # Whatever NumPy raises inside the reference. A kernel will say what is wrong.
+            if decides:
+                raise call.refusal(f"its result decides a shape, but cannot be worked out: {error}") from None
+            return False
+        for value, array in zip(results, known, strict=True):
+            value.known, value.from_request, value.buffer, value.deferred = array, from_request, None, None
+        return True
+
+    def _place(self, value: Value) -> Buffer:
+        if value.buffer is None and value.deferred is not None:
+            self._plan_deferred(value, value.deferred)
+        if value.buffer is None:
+            assert value.known is not None
+            value.buffer = self.schedule.add(
+                Buffer.holding(self.schedule.names.claim(value.name), Tensor.of(value.known))
+            )
+            if value.name in self._network.constants:
+                self.weights[value.buffer.name] = value.name
+        return value.buffer
+
+    def _plan_deferred(self, value: Value, deferred: Deferred) -> None:
+        first = value.nodes[0]
+        body, specs = checked(first, deferred)
+        arguments = {port(position): step["arg"] for position, step in enumerate(deferred.post_ops) if "arg" in step}
+        turn = self.schedule.open(first.name, (), "forward", {**deferred.tensors, **arguments})
+        turn.layer.tensors["dst"] = dst = turn.layer.scratch("result", specs["dst"].shape, specs["dst"].dtype)
+        try:
+            deferred.op.forward(body, turn.layer)
+        except Refusal as refusal:
+            raise Refusal([first.problem(each.code, each.message) for each in refusal.problems]) from None
+        value.buffer, value.deferred = dst.shaped(*value.spec.shape), None
+        if turn.layer.evidence:
+            self.witnesses.append(Witness(first.name, deferred.op, body, turn.layer.evidence))
+        self._close(turn, value.nodes, [value])
+
+    def _close(self, turn: Turn, nodes: Sequence[Node], results: Sequence[Value]) -> None:
+        if not turn.layer.buffers:
+            return
+        names = {value.buffer.name: value.name for value in results if value.buffer}
+        turn.layer.buffers[:] = (
+            each.but(tensor=names[each.name]) if each.name in names else each for each in turn.layer.buffers
+        )
+        floats = [each.name for each in turn.layer.buffers if each.name in names and each.dtype.startswith("float")]
+        self.schedule.close(turn, (), finite=floats)
+        self.fused[turn.node] = [node.op for node in nodes]
+
+
+def _known(name: str, array: Array) -> Value:
+    return Value(name, Tensor.of(array).spec, known=array)

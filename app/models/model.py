@@ -1,0 +1,91 @@
+"""A model that has been read, and its plans."""
+
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from app.device.residence import Routine
+from app.graph import memory
+from app.models import hoisting, reading
+from app.models.lowering import Lowering, Witness
+from app.models.signature import Port, misfits, unknown_names
+from kernels.plan import Buffer, DeviceTraits
+from schemas.errors import Refusal
+from schemas.tensor import Tensor, TensorSpec
+from schemas.values import Array
+
+__all__ = ["Model", "Planned", "Port"]
+MOST_PLANS = 32
+_MOST_DECIDING_BYTES = 2**23
+
+
+@dataclass
+class Planned:
+    routine: Routine
+    outputs: dict[str, Buffer]
+    # By the name of each stage: the operators that it stands for.
+    fused: dict[str, list[str]]
+    witnesses: list[Witness]
+    # Whether it has been found to be within the limits.
+    fits: bool = False
+
+
+class Model:
+    def __init__(self, path: Path) -> None:
+        """Raises a Refusal that names whatever is wrong or not supported."""
+        self._network = network = reading.read(path)
+        self.inputs, self.outputs = network.inputs, network.outputs
+        self.deciding = network.deciding & {port.name for port in self.inputs}
+        self._identity = uuid.uuid4().hex
+        self._plans: OrderedDict[Hashable, Planned] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def check(self, inputs: Mapping[str, TensorSpec], outputs: Sequence[str]) -> None:
+        if problems := misfits(inputs, self.inputs) + unknown_names("output", outputs, self.outputs):
+            raise Refusal(problems)
+        for name in self.deciding:
+            if inputs[name].nbytes > _MOST_DECIDING_BYTES:
+                message = f"the input {name!r} decides a shape, and may have at most {_MOST_DECIDING_BYTES:,} bytes"
+                raise Refusal.of("limit_exceeded", message, ("inputs",))
+
+    def plan(
+        self, specs: Mapping[str, TensorSpec], values: Mapping[str, Array], outputs: Sequence[str], device: DeviceTraits
+    ) -> Planned:
+        """Of inputs that have passed `check`. Only those that are `deciding` need values."""
+        names = tuple(dict.fromkeys(outputs or (port.name for port in self.outputs)))
+        deciding = {name: values[name].copy() for name in sorted(self.deciding)}
+        shapes = tuple(specs[port.name].shape for port in self.inputs)
+        key = (device, shapes, tuple(each.tobytes() for each in deciding.values()), names)
+        with self._lock:
+            if key in self._plans:
+                self._plans.move_to_end(key)
+                return self._plans[key]
+        planned = self._lower(specs, deciding, names, device)
+        with self._lock:
+            planned = self._plans.setdefault(key, planned)
+            if len(self._plans) > MOST_PLANS:
+                self._plans.popitem(last=False)
+        return planned
+
+    def forget_plans(self) -> None:
+        """A device keeps the weights only for as long as a plan that uses them exists."""
+        with self._lock:
+            self._plans.clear()
+
+    def _lower(
+        self, specs: Mapping[str, TensorSpec], deciding: Mapping[str, Array], names: Sequence[str], device: DeviceTraits
+    ) -> Planned:
+        lowering = Lowering(self._network, device)
+        outputs = lowering.run(specs, deciding, names)
+        examined = {buffer.name for witness in lowering.witnesses for buffer in witness.evidence.values()}
+        whole = lowering.schedule.plan({buffer.name for buffer in outputs.values()}, examined)
+        weights = {name: f"{self._identity}.{constant}" for name, constant in lowering.weights.items()}
+        plan, recipes = hoisting.hoist(whole, specs, weights)
+        return Planned(Routine(memory.share(plan), recipes), outputs, lowering.fused, lowering.witnesses)
+
+
+def spec_of(array: Array) -> TensorSpec:
+    return Tensor.of(array).spec

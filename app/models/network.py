@@ -1,0 +1,51 @@
+"""A model as it was read: its nodes in order, and its constants."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx.reference import ReferenceEvaluator
+
+from app.models.signature import Port
+from schemas.errors import Code, Problem
+from schemas.values import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Node:
+    # Its own, or made up where it has none or another has the same.
+    name: str
+    op: str
+    # The version of the operator that the model's opset selects.
+    version: int
+    # An optional one that is left out is "".
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # With the defaults of that version. A string is a `str`, and a tensor an array.
+    attributes: Mapping[str, Any]
+    proto: onnx.NodeProto
+
+    def problem(self, code: Code, message: str) -> Problem:
+        return Problem(code=code, message=f"{self.op}: {message}").in_node(self.name)
+
+    @cached_property
+    def _evaluator(self) -> ReferenceEvaluator:
+        return ReferenceEvaluator(self.proto, opsets={"": self.version})
+
+    def evaluate(self, inputs: Mapping[str, Array]) -> list[Array]:
+        """On the host, which is only for shape arithmetic and constants. It may raise anything."""
+        with np.errstate(all="ignore"):
+            return [np.asarray(each) for each in self._evaluator.run(None, dict(inputs))]
+
+
+@dataclass(frozen=True)
+class Network:
+    nodes: list[Node]
+    constants: dict[str, Array]
+    inputs: list[Port]
+    outputs: list[Port]
+    # The tensors whose values decide a shape, and all that those are made from.
+    deciding: frozenset[str]

@@ -1,0 +1,115 @@
+"""Runs models."""
+
+import contextlib
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from app.device.pool import Devices, Result
+from app.device.protocol import Job
+from app.models.model import Model, Planned, spec_of
+from app.service import validation
+from app.service.outcome import Outcome, outcome_of
+from app.service.validation import TYPICAL_GPU
+from app.settings import Limits
+from kernels.plan import Buffer, DeviceTraits
+from schemas.diagnostics import Finding
+from schemas.errors import Refusal
+from schemas.inference import FusedNode, InferOptions, NodeTime
+from schemas.tensor import TensorSpec
+from schemas.values import Array
+
+
+class Engine:
+    def __init__(self, devices: Devices, limits: Limits) -> None:
+        self._devices, self._limits = devices, limits
+
+    def infer(
+        self, model: Model, inputs: Mapping[str, Array], outputs: Sequence[str], options: InferOptions
+    ) -> Outcome:
+        """With no `outputs`, gives all. Findings are not raised, whatever their severity."""
+        specs = {name: spec_of(array) for name, array in inputs.items()}
+        model.check(specs, outputs)
+        validation.enforce_limits(self._limits, options, {("inputs", name): spec for name, spec in specs.items()})
+        device = self._devices.pick(options.device)
+        planned = self._plan(model, specs, inputs, outputs, device.traits)
+        job = Job(plan=planned.routine.plan, checks=options.checks, repeat=options.repeat, profile=options.profile)
+        result = device.perform(planned.routine, job, inputs, options.timeout_s or self._limits.timeout_s)
+        arrays = {name: _array(buffer, result) for name, buffer in planned.outputs.items()}
+        outcome = outcome_of(device, options, result, arrays, _findings(planned, result), None)
+        # A model has hundreds of buffers, which its caller has never heard of.
+        outcome.diagnostics.buffers = []
+        return replace(outcome, profile=_profile(planned, result) if options.profile else None)
+
+    def _plan(
+        self,
+        model: Model,
+        specs: Mapping[str, TensorSpec],
+        values: Mapping[str, Array],
+        outputs: Sequence[str],
+        device: DeviceTraits,
+    ) -> Planned:
+        planned = model.plan(specs, values, outputs, device)
+        if not planned.fits:
+            for plan in (planned.routine.plan, planned.routine.setup().plan):
+                validation.require_room(self._limits, plan, device)
+            planned.fits = True
+        return planned
+
+    def _trial(self, model: Model, device: DeviceTraits) -> Planned | None:
+        """With 1 for each axis of any length. A model whose shapes are all fixed has no excuse for failing."""
+        if model.deciding or any(port.shape is None for port in model.inputs):
+            return None
+        shapes = {
+            port: tuple(axis if isinstance(axis, int) else 1 for axis in port.shape or ()) for port in model.inputs
+        }
+        specs = {port.name: TensorSpec(dtype=port.dtype, shape=shape) for port, shape in shapes.items()}
+        fixed = all(port.shape == shape for port, shape in shapes.items())
+        with contextlib.nullcontext() if fixed else contextlib.suppress(Refusal):
+            return self._plan(model, specs, {}, (), device)
+        return None
+
+    def _default_traits(self) -> DeviceTraits:
+        return self._devices.served[0].traits if self._devices.served else TYPICAL_GPU.traits
+
+    def warm(self, model: Model) -> None:
+        """Packs its weights on the default device, and builds its kernels, if it can be planned without a request."""
+        if (planned := self._trial(model, self._default_traits())) and self._devices.served:
+            job = Job(plan=planned.routine.plan, checks=InferOptions().checks, build_only=True)
+            self._devices.served[0].rehearse(planned.routine, job, self._limits.timeout_s)
+
+    def release(self, model: Model) -> None:
+        model.forget_plans()
+        for device in self._devices.served:
+            device.tidy()
+
+    def nodes(self, model: Model) -> list[FusedNode] | None:
+        if (planned := self._trial(model, self._default_traits())) is None:
+            return None
+        return [FusedNode(node=stage.node, ops=planned.fused[stage.node]) for stage in planned.routine.plan.stages]
+
+
+def _array(buffer: Buffer, result: Result) -> Array:
+    """A constant is not among what comes back."""
+    given = buffer.values if buffer.role == "input" else None
+    return (result.arrays[buffer.name] if given is None else given.array()).reshape(buffer.shape)
+
+
+def _findings(planned: Planned, result: Result) -> list[Finding]:
+    """In a model, an index outside its table is an error: a row of zeros would pass for an answer."""
+    return [
+        finding.model_copy(update={"severity": "error", "node": witness.node, "phase": "forward", "hint": None})
+        for witness in planned.witnesses
+        for finding in witness.op.findings(
+            witness.body, {name: _array(each, result) for name, each in witness.evidence.items()}
+        )
+    ]
+
+
+def _profile(planned: Planned, result: Result) -> list[NodeTime]:
+    times = result.report.launch_ms
+    return [
+        NodeTime(
+            node=stage.node, ops=planned.fused[stage.node], kernel_ms=round(sum(times[stage.start : stage.stop]), 6)
+        )
+        for stage in planned.routine.plan.stages
+    ]

@@ -1,0 +1,193 @@
+"""Fusion, constants that stay on the device, cached plans, and diagnostics."""
+
+import gc
+
+import numpy as np
+import pytest
+
+from app.device.pool import Device
+from app.models import model as models
+from schemas.errors import Refusal
+from tests.graph.nodes import uniform
+from tests.models.building import model, node
+
+NORM = uniform(1, gamma=(4,), beta=(4,), mean=(4,)) | uniform(2, 0.5, 2, var=(4,))
+WEIGHTS = uniform(3, w=(4, 4, 3, 3), bias=(4,), skip=(4, 4, 1, 1), dense=(8, 64), offset=(8,)) | NORM
+BLOCK = model(
+    [
+        node("Conv", "x w bias", "c", pads=[1, 1, 1, 1]),
+        node("BatchNormalization", "c gamma beta mean var", "n"),
+        node("Conv", "x skip", "s"),
+        node("Add", "n s", "a"),
+        node("Relu", "a", "r"),
+        node("Flatten", "r", "f"),
+        node("Gemm", "f dense offset", "y", transB=1),
+    ],
+    {"x": ("float32", ["batch", 4, 4, 4])},
+    constants=WEIGHTS,
+)
+EMBEDDING = model(
+    [node("Gather", "table ids", "rows", "embedding"), node("Mul", "rows rows", "y")],
+    {"ids": ("int64", ["n"])},
+    constants={"table": np.arange(8, dtype=np.float32).reshape(2, 4)},
+)
+
+
+@pytest.fixture
+def jobs(monkeypatch):
+    """Each job that is sent to a worker, with what the worker is told."""
+    sent, execute = [], Device._execute
+
+    def record(device, worker, job, timeout_s, inputs=None, order=None):
+        sent.append((job, order or job))
+        return execute(device, worker, job, timeout_s, inputs, order)
+
+    monkeypatch.setattr(Device, "_execute", record)
+    return sent
+
+
+def seat(service):
+    (only,) = service.devices.pick(None)._seats[True]
+    return only
+
+
+@pytest.mark.parametrize("checks", ["bounds", "full"])
+def test_a_residual_block_is_three_launches(load, matches_runtime, jobs, checks):
+    outcome = matches_runtime(BLOCK, uniform(4, x=(3, 4, 4, 4)), checks=checks, profile=True)
+    assert [(each.node, each.ops) for each in outcome.profile] == [
+        ("s", ["Conv"]),
+        ("c", ["Conv", "BatchNormalization", "Add", "Relu"]),
+        ("y", ["Gemm"]),
+    ]
+    assert [launch.kernel for launch in jobs[-1][0].plan.launches] == ["conv2d", "conv2d", "gemm"]
+    assert sum(each.kernel_ms for each in outcome.profile) == pytest.approx(outcome.kernel_ms, abs=1e-5)
+
+
+def test_weights_are_sent_and_packed_once_for_every_shape(load, matches_runtime, jobs):
+    loaded = load(BLOCK)
+    for batch in (1, 2, 1):
+        matches_runtime(BLOCK, uniform(batch, x=(batch, 4, 4, 4)), loaded)
+    packed = [launch for job, _ in jobs for launch in job.plan.launches if launch.kernel == "weight_swizzle"]
+    sent = [buffer.shape for job, _ in jobs for buffer in job.plan.crossing if buffer.values is not None]
+    assert len(packed) == 2
+    assert sent.count((8, 64)) == sent.count((4, 4, 3, 3)) == 1
+    assert [order.kind for _, order in jobs[-2:]] == ["job", "replay"]
+
+
+def test_two_models_of_one_form_keep_their_own_weights(load, matches_runtime):
+    protos = [
+        model([node("MatMul", "x w", "y")], uniform(0, x=(4, 4)), constants=uniform(seed, w=(4, 8))) for seed in (1, 2)
+    ]
+    loaded = [load(proto) for proto in protos]
+    for proto, each in [*zip(protos, loaded, strict=True)] * 2:
+        matches_runtime(proto, uniform(0, x=(4, 4)), each)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "outputs", "fused"),
+    [
+        ([node("Add", "h wide", "y")], "y", [["MatMul"], ["Add"]]),
+        ([node("Add", "row h", "y")], "y", [["MatMul", "Add"]]),
+        ([node("Add", "h row", "y")], "y h", [["MatMul"], ["Add"]]),
+        ([node("Mul", "h h", "y")], "y", [["MatMul"], ["Mul"]]),
+        ([node("Shape", "h", "s"), node("Relu", "h", "r"), node("Reshape", "r s", "y")], "y", [["MatMul", "Relu"]]),
+    ],
+    ids=["it would widen", "on the left", "also an output", "read twice", "only its shape is read"],
+)
+def test_a_node_is_fused_only_where_that_is_compliant(matches_runtime, nodes, outputs, fused):
+    inputs = uniform(5, x=(4, 4))
+    proto = model([node("MatMul", "x w", "h"), *nodes], inputs, outputs, uniform(6, w=(4, 8), wide=(2, 4, 8), row=(8,)))
+    assert [each.ops for each in matches_runtime(proto, inputs, profile=True).profile] == fused
+
+
+def test_a_plan_is_cached_by_the_values_that_decide_a_shape(load, infer, jobs):
+    proto = model(
+        [node("Reshape", "x shape", "r"), node("Relu", "r", "y")], {"x": ("float32", [12]), "shape": ("int64", [2])}
+    )
+    loaded, x = load(proto), np.arange(-6, 6, dtype=np.float32)
+    assert loaded.deciding == {"shape"}
+    for shape in ([3, 4], [2, -1], [3, 4]):
+        y = infer(loaded, {"x": x, "shape": np.array(shape)}).outputs["y"]
+        np.testing.assert_array_equal(y, np.maximum(x, 0).reshape(shape))
+    assert [order.kind for _, order in jobs if not _.settles] == ["job", "job", "replay"]
+    with pytest.raises(Refusal, match=r"node 'r': Reshape: a tensor of shape \[12\] cannot take the shape \[5,-1\]"):
+        infer(loaded, {"x": x, "shape": np.array([5, -1])})
+
+
+def test_outputs_may_be_inputs_or_constants_and_only_those_asked_for_are_made(load, infer, matches_runtime):
+    nodes = [
+        node("Identity", "x", "same"),
+        node("Relu", "w", "fixed"),
+        node("Flatten", "w", "flat"),
+        node("Relu", "x", "y"),
+    ]
+    inputs = uniform(7, x=(4,))
+    proto = model(nodes, inputs, "same fixed flat y", uniform(8, w=(2, 8, 128)))
+    matches_runtime(proto, inputs)
+    outcome = infer(load(proto), inputs, ["same", "y"], profile=True)
+    assert (list(outcome.outputs), [each.node for each in outcome.profile]) == (["same", "y"], ["y"])
+
+
+def test_the_device_holds_only_what_the_cached_plans_need(service, load, infer, monkeypatch):
+    monkeypatch.setattr(models, "MOST_PLANS", 2)
+    gc.collect()
+    service.engine.release(loaded := load(BLOCK))
+    before = seat(service).residence.held
+    for batch in range(1, 6):
+        infer(loaded, uniform(batch, x=(batch, 4, 4, 4)))
+    assert len(loaded._plans) == 2
+    assert seat(service).residence.held > before
+    service.engine.release(loaded)
+    assert seat(service).residence.held == before
+
+
+def test_a_replaced_worker_is_sent_the_weights_again(service, load, matches_runtime):
+    loaded, inputs, heard = load(BLOCK), uniform(9, x=(1, 4, 4, 4)), []
+    service.engine.warm(loaded)
+    assert matches_runtime(BLOCK, inputs, loaded).outputs
+    service.devices.pick(None).on_replaced.append(lambda: heard.append(True))
+    seat(service).worker.close()
+    matches_runtime(BLOCK, inputs, loaded)
+    service.devices.pick(None).on_replaced.pop()
+    assert heard == [True]
+
+
+@pytest.mark.parametrize("checks", ["off", "bounds"])
+def test_a_token_outside_its_table_is_an_error_that_names_the_node(load, infer, checks):
+    loaded = load(EMBEDDING)
+    for _ in range(2):
+        diagnostics = infer(loaded, {"ids": np.array([1, -2, 2, -3])}, checks=checks).diagnostics
+        (finding,) = diagnostics.findings
+        assert (diagnostics.status, finding.kind, finding.node) == ("faults", "index_out_of_range", "embedding")
+        assert (finding.count, finding.positions, finding.values) == (2, [2, 3], [2, -3])
+    assert not infer(loaded, {"ids": np.array([1, -2, 0, 0])}, checks=checks).diagnostics.findings
+
+
+def test_full_names_the_first_node_whose_output_is_not_finite(load, infer):
+    x = np.array([1, 1e15, 2, 1e15], np.float32)
+    loaded = load(model([node("Mul", "x x", "a"), node("Mul", "a a", "b"), node("Mul", "b b", "y")], {"x": x}))
+    (finding,) = infer(loaded, {"x": x}, checks="full").diagnostics.findings
+    assert (finding.kind, finding.severity, finding.node, finding.tensor) == ("non_finite_output", "warning", "b", "b")
+    assert (finding.count, finding.first_index, finding.last_index) == (2, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "code", "words"),
+    [
+        ({"X": np.zeros((1, 4, 4, 4), "float32")}, [], "invalid_request", "no input named 'X'; did you mean 'x'?"),
+        ({}, [], "invalid_request", "'x', float32 [batch,4,4,4], is missing"),
+        ({"x": np.zeros((1, 4, 4, 4))}, [], "invalid_request", "is float64, but the model takes float32 [batch,4,4,4]"),
+        (
+            {"x": np.zeros((4, 4, 4), "float32")},
+            [],
+            "shape_mismatch",
+            "[4,4,4], but the model takes float32 [batch,4,4,4]",
+        ),
+        ({"x": np.zeros((1, 4, 4, 4), "float32")}, ["r"], "invalid_request", "no output named 'r'"),
+    ],
+)
+def test_a_wrong_input_is_told_the_right_one(load, infer, inputs, outputs, code, words):
+    with pytest.raises(Refusal) as refused:
+        infer(load(BLOCK), inputs, outputs)
+    assert refused.value.code == code
+    assert words in str(refused.value)
