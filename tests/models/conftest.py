@@ -1,9 +1,28 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from app.models.model import Model
 from schemas.inference import InferOptions
 from tests.models.building import in_runtime
+
+
+def pytest_sessionfinish(session):
+    """Adds up the shards of ONNX's node tests, which may have run in several processes."""
+    if hasattr(session.config, "workerinput") or not (
+        terminal := session.config.pluginmanager.get_plugin("terminalreporter")
+    ):
+        return
+    reports = [*terminal.stats.get("passed", ()), *terminal.stats.get("failed", ())]
+    if not (shards := [value for report in reports for key, value in report.user_properties if key == "onnx_nodes"]):
+        return
+    counts = sum((Counter(shard["counts"]) for shard in shards), Counter())
+    verdicts = ", ".join(f"{counts[each]} {each}" for each in ("passed", "refused", "excused", "failed"))
+    terminal.write_line(f"\nONNX's node tests: {verdicts}")
+    if len(shards) == shards[0]["shards"] and counts["passed"] < shards[0]["least"]:
+        terminal.write_line(f"At least {shards[0]['least']} must pass", red=True)
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(scope="session")
