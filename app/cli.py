@@ -50,6 +50,15 @@ def _settings(**flags: Any) -> Settings:
         _fail("; ".join(f"FENCEPOST_{str(detail['loc'][0]).upper()}: {detail['msg']}" for detail in error.errors()))
 
 
+def _check_folder(models: Path) -> None:
+    """One that is not there yet is made by the first upload."""
+    try:
+        with contextlib.suppress(FileNotFoundError):
+            next(models.iterdir(), None)
+    except OSError as error:
+        _fail(f"cannot read the folder of models {models}: {error.strerror}; choose another with --models")
+
+
 def _listen(settings: Settings) -> socket.socket:
     """Binds before the slow search for devices, so that a port in use is reported at once."""
     if not (is_loopback(settings.host) or settings.needs_key or settings.insecure_no_key):
@@ -78,6 +87,12 @@ def serve(
         str | None,
         typer.Option(help="gpu, cpu, an id, part of a name, or none.", show_default="the best that works"),
     ] = None,
+    models: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="The folder of models.", show_default="~/.local/share/fencepost/models", readable=False
+        ),
+    ] = None,
     insecure_no_key: Annotated[
         bool, typer.Option("--insecure-no-key", help="Serve beyond loopback with no key.")
     ] = False,
@@ -89,8 +104,9 @@ def serve(
     from app.device.pool import Devices
     from app.main import create_app
 
-    settings = _settings(host=host, port=port, device=device, insecure_no_key=insecure_no_key or None)
+    settings = _settings(host=host, port=port, device=device, models=models, insecure_no_key=insecure_no_key or None)
     logging.getLogger("fencepost").setLevel(logging.DEBUG if verbose else logging.INFO)
+    _check_folder(settings.models)
     listener = _listen(settings)
     try:
         found = Devices(settings)
@@ -101,6 +117,7 @@ def serve(
         chosen = found.served[0].info if found.served else None
         address = f"[{settings.host}]" if ":" in settings.host else settings.host
         typer.echo(f"Device: {chosen.name} ({chosen.type}, {chosen.platform})" if chosen else "Device: none")
+        typer.echo(f"Models: {settings.models}")
         typer.echo(f"Docs:   http://{address}:{listener.getsockname()[1]}/docs")
         with contextlib.suppress(KeyboardInterrupt):
             server.run([listener])

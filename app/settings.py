@@ -4,7 +4,7 @@ import ipaddress
 from pathlib import Path
 from typing import Annotated
 
-from platformdirs import user_cache_path
+from platformdirs import user_cache_path, user_data_path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
@@ -59,6 +59,7 @@ class Settings(BaseSettings, Limits):
     insecure_no_key: bool = False
     fetch_pocl: bool = True
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("fencepost"))
+    models: Path = Field(default_factory=lambda: user_data_path("fencepost") / "models")
 
     @property
     def needs_key(self) -> bool:

@@ -5,6 +5,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, Field
 
+from schemas.diagnostics import Kind
+
 Code = Literal[
     "malformed_request",
     "unauthorized",
@@ -27,9 +29,12 @@ Code = Literal[
     "kernel_timeout",
     "kernel_crashed",
     "overloaded",
+    "not_ready",
     "no_device",
     "no_server",
     "internal_error",
+    # An inference that has a fault is refused with that finding's kind.
+    Kind,
 ]
 Loc = tuple[str | int, ...]
 

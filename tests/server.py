@@ -18,26 +18,29 @@ _COMMAND = [sys.executable, "-c", "from tests.audit import journal; journal.keep
 _INHERITED_SETTINGS = ("FENCEPOST_DEVICE", "FENCEPOST_CACHE_DIR", "FENCEPOST_FETCH_POCL")
 
 
-def _environment(variables):
+def _environment(variables, scratch):
     inherited = {
         name: value
         for name, value in os.environ.items()
         if not name.startswith("FENCEPOST_") or name in _INHERITED_SETTINGS
     }
+    # Never the user's own folder of models.
+    inherited["FENCEPOST_MODELS"] = str(Path(scratch, "models"))
     return inherited | {name: str(value) for name, value in variables.items()}
 
 
 def fencepost(*arguments, **variables):
     """Runs a command that is expected to end by itself."""
-    return subprocess.run(
-        [*_COMMAND, *arguments],
-        cwd=ROOT,
-        env=_environment(variables),
-        capture_output=True,
-        text=True,
-        timeout=PATIENCE_S,
-        check=False,
-    )
+    with tempfile.TemporaryDirectory() as scratch:
+        return subprocess.run(
+            [*_COMMAND, *arguments],
+            cwd=ROOT,
+            env=_environment(variables, scratch),
+            capture_output=True,
+            text=True,
+            timeout=PATIENCE_S,
+            check=False,
+        )
 
 
 @dataclass(frozen=True)
@@ -50,11 +53,11 @@ class Server:
 @contextlib.contextmanager
 def serving(*arguments, **variables):
     # A file, since a pipe that nothing drains would fill with the access log and stop the server.
-    with tempfile.NamedTemporaryFile() as log:
+    with tempfile.NamedTemporaryFile() as log, tempfile.TemporaryDirectory() as scratch:
         process = subprocess.Popen(
             [*_COMMAND, "serve", "--port", "0", *arguments],
             cwd=ROOT,
-            env=_environment(variables),
+            env=_environment(variables, scratch),
             stdout=log,
             stderr=log,
         )

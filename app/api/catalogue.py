@@ -1,4 +1,4 @@
-"""The routes that say what this server offers, and whether it is up."""
+"""The routes that say what this server offers."""
 
 from typing import Any
 
@@ -23,10 +23,6 @@ class OpEntry(BaseModel):
 class DeviceEntry(DeviceFacts, frozen=True):
     served: bool = Field(description="Whether a request may name it.")
     default: bool
-
-
-class Health(BaseModel):
-    status: str
 
 
 def router(service: Service) -> APIRouter:
@@ -56,15 +52,5 @@ def router(service: Service) -> APIRouter:
     @routes.get("/v1/limits", operation_id="limits")
     async def limits() -> Limits:
         return Limits(**service.limits.model_dump(include=set(Limits.model_fields)))
-
-    @routes.get("/v2/health/live", operation_id="live")
-    async def live() -> Health:
-        return Health(status="live")
-
-    @routes.get("/v2/health/ready", operation_id="ready")
-    async def ready() -> Health:
-        """Ready once a device has passed its self-test."""
-        service.devices.pick(None)
-        return Health(status="ready")
 
     return routes

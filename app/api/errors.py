@@ -21,11 +21,13 @@ _STATUSES: dict[Code, int] = {
     "limit_exceeded": 413,
     "internal_error": 500,
     "overloaded": 503,
+    "not_ready": 503,
     "no_device": 503,
 }
 _HEADERS: dict[Code, dict[str, str]] = {
     "unauthorized": {"WWW-Authenticate": "Bearer"},
     "overloaded": {"Retry-After": "1"},
+    "not_ready": {"Retry-After": "1"},
 }
 
 
@@ -54,7 +56,8 @@ async def _handle(request: Request, error: Exception) -> Response:
         return respond(Refusal.of("not_found", _not_found(path)))
     if error.status_code != 405:
         return respond(Refusal.of("malformed_request", error.detail))
-    allowed = (error.headers or {}).get("Allow", "GET")
+    # Starlette names the methods of only the first route with this path.
+    allowed = "GET, PUT, DELETE" if path.startswith("/v1/models/") else (error.headers or {}).get("Allow", "GET")
     response = respond(Refusal.of("method_not_allowed", f"{path} takes {allowed}, not {request.method}"))
     response.headers["Allow"] = allowed
     return response

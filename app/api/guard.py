@@ -23,10 +23,10 @@ def is_open(path: str) -> bool:
     return path in _OPEN_PATHS or path.startswith(_OPEN_PREFIX)
 
 
-def require_admin(scope: Scope) -> None:
-    """For a route that learns only from its body that it is sent a kernel."""
+def require_admin(scope: Scope, action: str = "send kernels") -> None:
+    """For a route whose path alone does not tell that it needs such a key."""
     if scope.get(_LACKS_ADMIN_KEY):
-        raise Refusal.of("forbidden", "only a key among FENCEPOST_ADMIN_KEYS may send kernels")
+        raise Refusal.of("forbidden", f"only a key among FENCEPOST_ADMIN_KEYS may {action}")
 
 
 def _digests(keys: Iterable[SecretStr]) -> list[bytes]:

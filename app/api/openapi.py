@@ -14,15 +14,28 @@ from schemas.errors import ErrorBody
 _REFERENCE = "#/components/schemas/{model}"
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request was refused."},
-    "503": {"model": ErrorBody, "description": "The server is overloaded, or has no such device."},
+    "503": {"model": ErrorBody, "description": "The server is overloaded or not ready, or has no such device."},
+}
+FILE_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+    }
 }
 
 
-def request_body(model: type[BaseModel], examples: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    as_json = {
+def _as_json(model: type[BaseModel], examples: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    return {
         "schema": {"$ref": _REFERENCE.format(model=model.__name__)},
         "examples": {name: {"value": example} for name, example in examples.items()},
     }
+
+
+def json_body(model: type[BaseModel], examples: dict[str, dict[str, Any]], required: bool = False) -> dict[str, Any]:
+    return {"requestBody": {"required": required, "content": {"application/json": _as_json(model, examples)}}}
+
+
+def request_body(model: type[BaseModel], examples: dict[str, dict[str, Any]]) -> dict[str, Any]:
     as_form = {
         "schema": {
             "type": "object",
@@ -34,7 +47,7 @@ def request_body(model: type[BaseModel], examples: dict[str, dict[str, Any]]) ->
     return {
         "requestBody": {
             "required": True,
-            "content": {"application/json": as_json, "multipart/form-data": as_form},
+            "content": {"application/json": _as_json(model, examples), "multipart/form-data": as_form},
         }
     }
 

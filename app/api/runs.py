@@ -5,12 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import anyio
-import anyio.to_thread
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from app.api import bodies, openapi
+from app.api import openapi
+from app.api.admission import Admission
 from app.api.bodies import Body
 from app.api.guard import require_admin
 from app.graph.request import EXAMPLE, GraphRequest
@@ -20,7 +19,7 @@ from kernels.caller import EXAMPLES
 from kernels.op import Op
 from kernels.registry import OPS
 from schemas.base import Strict
-from schemas.errors import Refusal, UnusableTensor
+from schemas.errors import UnusableTensor
 from schemas.kernel import KernelRequest
 from schemas.options import RunOptions
 from schemas.reply import Reply, Validation
@@ -32,10 +31,9 @@ _RUN_RESPONSES = {200: {"model": Reply, "content": {NPZ: {}}}, **openapi.ERRORS}
 
 
 class RunRoutes:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, admission: Admission) -> None:
         self._service = service
-        self._threads = anyio.CapacityLimiter(service.limits.max_requests)
-        self._admitted = 0
+        self._admission = admission
         self.router = APIRouter(prefix="/v1")
         for op in OPS.values():
             self._add_op(op)
@@ -46,18 +44,6 @@ class RunRoutes:
         self._add_validate(
             "/graphs/validate", "validate_graph", "graphs", GraphRequest, examples, service.validate_graph
         )
-
-    async def _work(self, request: Request, work: Callable[[Body], Response]) -> Response:
-        limits = self._service.limits
-        if self._admitted >= limits.max_requests:
-            message = f"{limits.max_requests} requests are already running or waiting (FENCEPOST_MAX_REQUESTS)"
-            raise Refusal.of("overloaded", message)
-        self._admitted += 1
-        try:
-            body = await bodies.read(request, limits.max_body_bytes)
-            return await anyio.to_thread.run_sync(work, body, limiter=self._threads)
-        finally:
-            self._admitted -= 1
 
     def _add_run(
         self,
@@ -80,7 +66,7 @@ class RunRoutes:
                     return Response(replies.as_npz(outcome, parsed.returns, started), media_type=NPZ)
                 return Response(replies.as_json(outcome, parsed.returns, started), media_type="application/json")
 
-            return await self._work(request, work)
+            return await self._admission.with_body(request, work)
 
         self.router.post(
             path,
@@ -98,7 +84,7 @@ class RunRoutes:
             return Response(signatures.model_dump_json(exclude_none=True), media_type="application/json")
 
         async def route(request: Request) -> Response:
-            return await self._work(request, describe)
+            return await self._admission.with_body(request, describe)
 
         self.router.post(
             "/kernels/signature",
@@ -133,7 +119,7 @@ class RunRoutes:
             return Response(verdict.model_dump_json(exclude_none=True), media_type="application/json")
 
         async def route(request: Request) -> Response:
-            return await self._work(request, work)
+            return await self._admission.with_body(request, work)
 
         self.router.post(
             path,

@@ -18,7 +18,7 @@ from schemas.values import Array
 _JSON_MEMBER = "reply.json"
 
 
-def _as_list(array: Array) -> orjson.Fragment:
+def as_list(array: Array) -> orjson.Fragment:
     flat = array.reshape(-1)
     text = orjson.dumps(flat, option=orjson.OPT_SERIALIZE_NUMPY)
     if flat.dtype.kind == "f" and (special := flat[~np.isfinite(flat)]).size:
@@ -62,7 +62,7 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
         elif returns == "base64":
             tensor.base64 = base64.b64encode(array.reshape(-1).view(np.uint8).data).decode()
         elif returns == "data":
-            lists[section, name] = _as_list(array)
+            lists[section, name] = as_list(array)
         sections.setdefault(section, {})[name] = tensor
     total_ms = (time.perf_counter() - started) * 1000
     reply = Reply(

@@ -1,0 +1,211 @@
+"""An inference on the wire: JSON, which the bytes of any of its tensors may follow."""
+
+import math
+import re
+import time
+from dataclasses import dataclass
+
+import numpy as np
+import orjson
+from fastapi.responses import Response
+from pydantic_core import PydanticCustomError
+
+from app.api import compression
+from app.api.bodies import Body
+from app.service import replies
+from app.service.batching import Answer, Call
+from app.service.versions import Loaded
+from app.settings import Limits
+from schemas import values
+from schemas.base import parse, reject
+from schemas.diagnostics import Diagnostics
+from schemas.errors import Problem, Refusal, spell_loc
+from schemas.inference import InferOptions
+from schemas.protocol import (
+    DATATYPES,
+    DTYPES,
+    InferenceRequest,
+    InferenceResponse,
+    InputParameters,
+    RequestInput,
+    RequestParameters,
+    ResponseOutput,
+    ResponseParameters,
+)
+from schemas.tensor import spell_shape
+from schemas.values import Array
+
+JSON_LENGTH = "Inference-Header-Content-Length"
+# Triton's client writes these bare, though JSON has no such words. Strings are matched only to be passed over.
+_BARE_WORD = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Inference:
+    request: InferenceRequest
+    call: Call
+
+
+def read(body: bytes, json_length: str | None, version: Loaded) -> Inference:
+    length = len(body)
+    if json_length is not None:
+        if not re.fullmatch(r"[0-9]{1,18}", json_length) or int(json_length) > length:
+            message = (
+                f"{JSON_LENGTH} is {json_length[:30]!r}; it must be the JSON's length, in a body of {length} bytes"
+            )
+            raise Refusal.of("malformed_request", message)
+        length = int(json_length)
+    request = _raw_request(version, len(body)) if body and not length else _parse(body[:length])
+    for section, parts in (("inputs", request.inputs), ("outputs", request.outputs or [])):
+        seen = set()
+        for position, part in enumerate(parts):
+            if part.name in seen:
+                raise Refusal.of("invalid_request", f"{section} has {part.name!r} twice", (section, position, "name"))
+            seen.add(part.name)
+    inputs = _inputs(request.inputs, memoryview(body)[length:])
+    return Inference(request, Call(inputs, [each.name for each in request.outputs or ()], _options(request.parameters)))
+
+
+def _parse(text: bytes) -> InferenceRequest:
+    if b"NaN" in text or b"Infinity" in text:
+        text = _BARE_WORD.sub(lambda found: b'"%b"' % found[1] if found[1] else found[0], text)
+    return Body(text).parse(InferenceRequest)
+
+
+def _raw_request(version: Loaded, size: int) -> InferenceRequest:
+    """A body with no JSON is the bytes of a model's only input, whose shape their number must settle."""
+    ports = version.model.inputs
+    axes = list(ports[0].shape or ()) if len(ports) == 1 else []
+    if version.batching and axes:
+        axes[0] = 1
+    fixed = [axis for axis in axes if isinstance(axis, int)]
+    if len(ports) != 1 or ports[0].shape is None or len(axes) - len(fixed) > 1:
+        message = f"with {JSON_LENGTH} 0, the model must have one input, with at most one dynamic axis"
+        raise Refusal.of("invalid_request", message)
+    extent = size // max(math.prod(fixed) * np.dtype(ports[0].dtype).itemsize, 1)
+    only = {
+        "name": ports[0].name,
+        "datatype": DATATYPES[ports[0].dtype],
+        "shape": [axis if isinstance(axis, int) else extent for axis in axes],
+        "parameters": {"binary_data_size": size},
+    }
+    return parse(InferenceRequest, {"inputs": [only], "parameters": {"binary_data_output": True}})
+
+
+def _options(parameters: RequestParameters) -> InferOptions:
+    given = parameters.model_dump(include={"checks", "profile", "repeat", "device", "timeout_s"})
+    try:
+        return parse(InferOptions, given | {"ignore": orjson.loads(parameters.ignore or "[]")})
+    except orjson.JSONDecodeError as error:
+        message = f"parameters.ignore is not valid JSON: {error}"
+        raise Refusal.of("invalid_request", message, ("parameters", "ignore")) from None
+    except Refusal as refusal:
+        moved = [each.model_copy(update={"loc": ("parameters", *each.loc)}) for each in refusal.problems]
+        raise Refusal(moved) from None
+
+
+def _inputs(inputs: list[RequestInput], tail: memoryview) -> dict[str, Array]:
+    claimed = sum(each.parameters.binary_data_size or 0 for each in inputs)
+    if claimed != len(tail):
+        message = f"{len(tail)} bytes follow the JSON, by {JSON_LENGTH}, but binary_data_size adds up to {claimed}"
+        raise Refusal.of("malformed_request", message)
+    arrays = {}
+    for position, each in enumerate(inputs):
+        size = each.parameters.binary_data_size
+        try:
+            arrays[each.name] = _array(each, None if size is None else tail[:size])
+        except PydanticCustomError as error:
+            loc = ("inputs", position)
+            message = f"{spell_loc(loc)} ({each.name!r}): {error.message()}"
+            raise Refusal([Problem.model_validate({"code": error.type, "loc": loc, "message": message})]) from None
+        tail = tail[size or 0 :]
+    return arrays
+
+
+def _array(tensor: RequestInput, raw: memoryview | None) -> Array:
+    values.check_size(tensor.shape)
+    dtype, size, shape = DTYPES[tensor.datatype], math.prod(tensor.shape), spell_shape(tensor.shape)
+    if (raw is None) == (tensor.data is None):
+        raise reject("needs either data or the parameter binary_data_size, and not both")
+    if raw is None:
+        array = values.from_json(tensor.data, dtype)
+        if array.ndim > 1 and list(array.shape) != tensor.shape:
+            raise reject(f"data has shape {spell_shape(array.shape)}, but shape is {shape}", "shape_mismatch")
+        if array.size != size:
+            raise reject(f"data has {array.size} values, but shape {shape} takes {size}", "shape_mismatch")
+    elif len(raw) != (needed := size * np.dtype(dtype).itemsize):
+        raise reject(f"has {len(raw)} bytes, but {tensor.datatype} {shape} takes {needed}", "shape_mismatch")
+    else:
+        array = values.cast_exactly(np.frombuffer(raw, "uint8" if dtype == "bool" else dtype), dtype)
+    # The JSON before the bytes may have any length.
+    return np.require(array.reshape(tensor.shape), requirements="A")
+
+
+def refuse_faults(diagnostics: Diagnostics) -> None:
+    """A client of this protocol may never look at diagnostics."""
+    problems = []
+    for finding in diagnostics.findings:
+        if finding.severity == "error":
+            problem = Problem(code=finding.kind, message=finding.message, node=finding.node)
+            unnamed = finding.node and repr(finding.node) not in finding.message
+            problems.append(problem.in_node(finding.node or "") if unnamed else problem)
+    if problems:
+        raise Refusal(problems)
+
+
+def _binary_choices(request: InferenceRequest, produced: list[str]) -> dict[str, bool]:
+    """For each output, in the order of the reply."""
+    asked = {each.name: each.parameters.binary_data for each in request.outputs or ()} or dict.fromkeys(produced)
+    return {name: request.parameters.binary_data_output if own is None else own for name, own in asked.items()}
+
+
+def _parameters(answer: Answer, started: float) -> ResponseParameters:
+    outcome = answer.outcome
+    profile = None if outcome.profile is None else orjson.dumps([each.model_dump() for each in outcome.profile])
+    return ResponseParameters(
+        diagnostics_status=outcome.diagnostics.status,
+        diagnostics=outcome.diagnostics.model_dump_json(exclude_none=True),
+        profile=profile.decode() if profile else None,
+        batched_requests=answer.batched_requests,
+        kernel_ms=round(outcome.kernel_ms, 6),
+        build_ms=round(outcome.build_ms, 3),
+        total_ms=round((time.perf_counter() - started) * 1000, 3),
+        device=outcome.device.name,
+    )
+
+
+def write(
+    request: InferenceRequest, version: Loaded, answer: Answer, limits: Limits, coding: str | None, started: float
+) -> Response:
+    arrays = answer.outcome.outputs
+    binary = _binary_choices(request, list(arrays))
+    listed = sum(arrays[name].size for name in binary if not binary[name])
+    advice = "; ask for them with the parameter binary_data_output"
+    limits.enforce("max_data_elements", listed, "the number of output elements", ("outputs",), advice)
+    reply = InferenceResponse(
+        model_name=version.name,
+        model_version=str(version.number),
+        id=request.id,
+        parameters=_parameters(answer, started),
+        outputs=[
+            ResponseOutput(
+                name=name,
+                datatype=DATATYPES[arrays[name].dtype.name],
+                shape=arrays[name].shape,
+                parameters=InputParameters(binary_data_size=arrays[name].nbytes) if as_bytes else None,
+            )
+            for name, as_bytes in binary.items()
+        ],
+    ).model_dump(exclude_none=True)
+    tails = []
+    for output in reply["outputs"]:
+        flat = np.require(arrays[output["name"]].reshape(-1), requirements="CA")
+        if binary[output["name"]]:
+            tails.append(flat.view(np.uint8).data)
+        else:
+            output["data"] = replies.as_list(flat)
+    text = orjson.dumps(reply)
+    body, headers = b"".join([text, *tails]), {JSON_LENGTH: str(len(text))} if tails else {}
+    if coding:
+        body, headers = compression.compress(body, coding), headers | {"Content-Encoding": coding}
+    return Response(body, headers=headers, media_type="application/octet-stream" if tails else "application/json")

@@ -1,0 +1,222 @@
+"""The routes of the Open Inference Protocol, and of Triton's extensions to it."""
+
+import time
+from collections.abc import Callable
+from importlib.metadata import version as package_version
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import Response
+from pydantic_core import PydanticCustomError
+
+from app.api import compression, inferences, openapi
+from app.api.admission import Admission
+from app.api.bodies import Body
+from app.api.guard import require_admin
+from app.models.config import Config
+from app.models.model import Port
+from app.models.repository import plain_name, version_number
+from app.service.runs import Service
+from app.service.serving import Models
+from app.service.versions import Loaded
+from schemas.base import Model, Strict
+from schemas.errors import Refusal
+from schemas.protocol import (
+    DATATYPES,
+    DynamicBatching,
+    Health,
+    IndexEntry,
+    IndexRequest,
+    InferenceRequest,
+    InferenceResponse,
+    LoadRequest,
+    ModelConfig,
+    ModelMetadata,
+    ModelReady,
+    ServerMetadata,
+    TensorConfig,
+    TensorMetadata,
+    UnloadRequest,
+)
+from schemas.values import decode_base64
+
+BODIES: list[type[Strict]] = [InferenceRequest, IndexRequest, LoadRequest, UnloadRequest]
+_EXTENSIONS = ["binary_tensor_data", "model_repository", "model_configuration", "parameters"]
+_PLATFORM = "onnx_onnxv1"
+_EXAMPLE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}]}
+
+
+def router(service: Service, models: Models, admission: Admission) -> APIRouter:
+    routes = APIRouter(prefix="/v2", tags=["inference protocol"], responses=openapi.ERRORS)
+    _add_server(routes, models)
+    _add_models(routes, service, models, admission)
+    _add_repository(routes, models, admission)
+    return routes
+
+
+def _add_server(routes: APIRouter, models: Models) -> None:
+    about = ServerMetadata(name="fencepost", version=package_version("fencepost"), extensions=_EXTENSIONS)
+
+    @routes.get("", operation_id="server_metadata")
+    async def server_metadata() -> ServerMetadata:
+        return about
+
+    @routes.get("/health/live", operation_id="live", response_model_exclude_none=True)
+    async def live() -> Health:
+        return Health(status="live")
+
+    @routes.get("/health/ready", operation_id="ready")
+    async def ready() -> Health:
+        """Ready once a device has passed its self-test, and every model has been tried."""
+        models.require_ready()
+        return Health(status="ready", ready=True)
+
+
+def _extents(port: Port) -> list[int]:
+    """The protocol cannot say that a rank is unknown."""
+    return [-1] if port.shape is None else [axis if isinstance(axis, int) else -1 for axis in port.shape]
+
+
+def _add_models(routes: APIRouter, service: Service, models: Models, admission: Admission) -> None:
+    def route(method: str, suffix: str, **options: Any) -> Callable[[Callable[..., Any]], None]:
+        """Each of these comes with and without a version."""
+
+        def add(endpoint: Callable[..., Any]) -> None:
+            for path, variant, names in (
+                ("", "", ["name"]),
+                ("/versions/{version}", "_of_version", ["name", "version"]),
+            ):
+                parameters = [
+                    {"name": each, "in": "path", "required": True, "schema": {"type": "string"}} for each in names
+                ]
+                routes.add_api_route(
+                    f"/models/{{name}}{path}{suffix}",
+                    endpoint,
+                    methods=[method],
+                    operation_id=endpoint.__name__ + variant,
+                    response_model_exclude_none=True,
+                    **options | {"openapi_extra": {"parameters": parameters, **options.get("openapi_extra", {})}},
+                )
+
+        return add
+
+    def find(request: Request) -> Loaded:
+        return models.find(request.path_params["name"], request.path_params.get("version"))
+
+    @route("GET", "")
+    async def model_metadata(request: Request) -> ModelMetadata:
+        version = find(request)
+        inputs, outputs = (
+            [TensorMetadata(name=port.name, datatype=DATATYPES[port.dtype], shape=_extents(port)) for port in ports]
+            for ports in (version.model.inputs, version.model.outputs)
+        )
+        versions = [str(number) for number in models.served(version.name)]
+        return ModelMetadata(name=version.name, versions=versions, platform=_PLATFORM, inputs=inputs, outputs=outputs)
+
+    @route("GET", "/ready")
+    async def model_ready(request: Request) -> ModelReady:
+        version = find(request)
+        service.devices.pick(None)
+        return ModelReady(name=version.name, ready=True)
+
+    @route("GET", "/config")
+    async def model_config(request: Request) -> ModelConfig:
+        """The settings that are in force, which need not be all that config.pbtxt has."""
+        return _configuration(find(request))
+
+    @route(
+        "POST",
+        "/infer",
+        description=InferenceRequest.__doc__,
+        responses={200: {"model": InferenceResponse, "content": {"application/octet-stream": {}}}},
+        openapi_extra=openapi.json_body(InferenceRequest, {"a model with one input, x": _EXAMPLE}, required=True),
+    )
+    async def infer(request: Request) -> Response:
+        started = time.perf_counter()
+
+        def work(body: bytes) -> Response:
+            version = find(request)
+            asked = inferences.read(body, request.headers.get(inferences.JSON_LENGTH), version)
+            answer = version.infer(asked.call)
+            if asked.request.parameters.on_fault == "error":
+                inferences.refuse_faults(answer.outcome.diagnostics)
+            coding = compression.wanted(request.headers.get("accept-encoding", ""))
+            return inferences.write(asked.request, version, answer, service.limits, coding, started)
+
+        return await admission.with_bytes(request, work)
+
+
+def _configuration(version: Loaded) -> ModelConfig:
+    batching = version.batching
+    inputs, outputs = (
+        [
+            TensorConfig(
+                name=port.name, data_type=f"TYPE_{DATATYPES[port.dtype]}", dims=_extents(port)[bool(batching) :]
+            )
+            for port in ports
+        ]
+        for ports in (version.model.inputs, version.model.outputs)
+    )
+    config = ModelConfig(name=version.name, platform=_PLATFORM, max_batch_size=0, input=inputs, output=outputs)
+    if batching:
+        config.max_batch_size = batching.max_rows
+        config.dynamic_batching = DynamicBatching(
+            preferred_batch_size=list(batching.preferred_rows), max_queue_delay_microseconds=batching.delay_us
+        )
+    return config
+
+
+def _optional(body: bytes, model: type[Model]) -> Model:
+    return Body(body.strip() or b"{}").parse(model)
+
+
+def _overrides(request: LoadRequest) -> tuple[Config | None, dict[tuple[int, str], bytes]]:
+    config, files = None, {}
+    for key, value in (request.parameters or {}).items():
+        loc = ("parameters", key)
+        if key == "config":
+            config = Config.from_json(value) if value else None
+        elif key.startswith("file:"):
+            version, _, name = key.removeprefix("file:").partition("/")
+            try:
+                files[version_number(version, loc), plain_name(name, loc)] = decode_base64(value)
+            except PydanticCustomError as error:
+                raise Refusal.of("invalid_request", f"{key}: {error.message()}", loc) from None
+        else:
+            raise Refusal.of("invalid_request", f"{key[:100]!r} is unknown; expected config or file:VERSION/NAME", loc)
+    return config, files
+
+
+def _add_repository(routes: APIRouter, models: Models, admission: Admission) -> None:
+    def route(path: str, name: str, body: type[Strict]) -> Callable[[Callable[..., Any]], Any]:
+        extra = openapi.json_body(body, {"plain": {}})
+        return routes.post(f"/repository{path}", operation_id=name, description=body.__doc__, openapi_extra=extra)
+
+    @route("/index", "repository_index", IndexRequest)
+    async def index(request: Request) -> list[IndexEntry]:
+        def work(body: bytes) -> list[IndexEntry]:
+            only_ready = _optional(body, IndexRequest).ready
+            return [
+                IndexEntry(name=name, version=str(each.number), state=each.state, reason=each.reason)
+                for name, versions in models.index().items()
+                for each in versions
+                if each.state == "READY" or not only_ready
+            ]
+
+        return await admission.with_bytes(request, work)
+
+    @route("/models/{name}/load", "load_model", LoadRequest)
+    async def load(request: Request, name: str) -> ModelReady:
+        require_admin(request.scope, "change models")
+        await admission.with_bytes(request, lambda body: models.load(name, *_overrides(_optional(body, LoadRequest))))
+        return ModelReady(name=name, ready=True)
+
+    @route("/models/{name}/unload", "unload_model", UnloadRequest)
+    async def unload(request: Request, name: str) -> ModelReady:
+        def work(body: bytes) -> None:
+            _optional(body, UnloadRequest)
+            models.unload(name)
+
+        require_admin(request.scope, "change models")
+        await admission.with_bytes(request, work)
+        return ModelReady(name=name, ready=False)

@@ -1,0 +1,98 @@
+"""One version of a model, as the server holds it."""
+
+import contextlib
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from app.models.config import Config
+from app.models.model import Model
+from app.service import batching
+from app.service.batching import Answer, Batcher, Call
+from app.service.inference import Engine
+from app.settings import Settings
+from schemas.errors import Refusal
+from schemas.protocol import State
+from schemas.tensor import TensorSpec
+
+# Warming that kills a worker sets off more warming, which must end.
+_MOST_FAILED_WARMINGS = 2
+
+
+@dataclass(frozen=True)
+class Idle:
+    """A version that does not serve."""
+
+    name: str
+    number: int
+    reason: str
+    state: State = "UNAVAILABLE"
+
+    def refusal(self) -> Refusal:
+        what = f"version {self.number} of the model {self.name!r}"
+        if self.state == "LOADING":
+            return Refusal.of("not_ready", f"{what} is still loading")
+        return Refusal.of("not_found", f"{what} is not being served: {self.reason}")
+
+
+class Loaded:
+    state: State = "READY"
+    reason = ""
+
+    def __init__(
+        self, name: str, number: int, model: Model, config: Config, engine: Engine, settings: Settings
+    ) -> None:
+        self.name, self.number, self.model = name, number, model
+        self.not_batched = batching.obstacle(model) if config.batching else None
+        self.batching = None if self.not_batched else config.batching
+        self._engine = engine
+        self._batcher = Batcher(engine, model, self.batching, settings) if self.batching else None
+        self._lock = threading.Lock()
+        self._users = 0
+        self._retired = False
+        self._failed_warmings = 0
+
+    def infer(self, call: Call) -> Answer:
+        with self._in_use():
+            if not self._batcher:
+                return Answer(self._engine.infer(self.model, call.inputs, call.outputs, call.options))
+            specs = {
+                name: TensorSpec.model_validate({"dtype": array.dtype.name, "shape": array.shape})
+                for name, array in call.inputs.items()
+            }
+            self.model.check(specs, call.outputs)
+            return self._batcher.infer(call)
+
+    def warm(self) -> None:
+        if self._retired or self._failed_warmings >= _MOST_FAILED_WARMINGS:
+            return
+        self._failed_warmings += 1
+        with self._in_use():
+            self._engine.warm(self.model)
+        self._failed_warmings = 0
+
+    def retire(self) -> None:
+        """Requests that have already chosen this version finish with it, and the last frees its memory."""
+        with self._in_use():
+            self._retired = True
+
+    @contextlib.contextmanager
+    def _in_use(self) -> Iterator[None]:
+        with self._lock:
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                last = self._retired and not self._users
+            if last:
+                self._engine.release(self.model)
+
+
+Version = Idle | Loaded
+
+
+def default_among(versions: Iterable[Version]) -> Version:
+    """The highest that has neither failed nor been unloaded, if there is one."""
+    return max(versions, key=lambda each: (each.state != "UNAVAILABLE", each.number))
