@@ -17,12 +17,14 @@ RUN apt-get update \
     && apt-get install --yes --no-install-recommends pocl-opencl-icd \
     && rm -rf /var/lib/apt/lists/* \
     && echo libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd \
-    && useradd --uid 10001 --create-home fencepost
+    && useradd --uid 10001 --create-home fencepost \
+    && install --directory --owner fencepost /models
 COPY --from=build /opt/fencepost /opt/fencepost
 
 # On this address the service refuses to start without FENCEPOST_API_KEYS.
 ENV FENCEPOST_HOST=0.0.0.0 \
     FENCEPOST_PORT=8000 \
+    FENCEPOST_MODELS=/models \
     FENCEPOST_FETCH_POCL=false \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     PATH=/opt/fencepost/bin:$PATH

@@ -11,8 +11,13 @@ services:
       FENCEPOST_ADMIN_KEYS: ${FENCEPOST_ADMIN_KEYS:-}
     ports:
       - "127.0.0.1:8000:8000"
+    volumes:
+      - models:/models
     # A worker that is killed in mid-build orphans its linker, which something must reap.
     init: true
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
+
+volumes:
+  models:

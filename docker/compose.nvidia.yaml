@@ -15,3 +15,6 @@ services:
             - driver: nvidia
               count: 1
               capabilities: [gpu, compute, utility]
+
+volumes:
+  models:

@@ -75,11 +75,11 @@ def serving(*arguments, **variables):
             print(Path(log.name).read_text(errors="replace")[-20_000:])
 
 
-def wait_until(condition):
+def wait_until(condition, pause_s=0.02):
     deadline = time.monotonic() + PATIENCE_S
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.02)
+        time.sleep(pause_s)
 
 
 def refusal(response, status, code):

@@ -12,7 +12,7 @@ import numpy as np
 from app.models.config import Batching
 from app.models.model import Model
 from app.service.inference import Engine
-from app.service.runs import Outcome
+from app.service.outcome import Outcome
 from app.settings import Settings
 from schemas.errors import Refusal
 from schemas.inference import InferOptions
@@ -88,8 +88,8 @@ class Batcher:
 
     def infer(self, call: Call) -> Answer:
         """The call must have passed the model's check."""
-        # A profile, and the coverage that `full` gives, would describe other callers' rows too.
-        if 0 < call.rows < self._enough and not call.options.profile and call.options.checks != "full":
+        # The times in a profile would be those of other callers' rows too.
+        if 0 < call.rows < self._enough and not call.options.profile:
             batch, position = self._join(call)
             if position == 0:
                 self._lead(batch)

@@ -6,14 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from app.models.config import Config
-from app.models.model import Model
+from app.models.model import Model, spec_of
 from app.service import batching
 from app.service.batching import Answer, Batcher, Call
 from app.service.inference import Engine
 from app.settings import Settings
 from schemas.errors import Refusal
 from schemas.protocol import State
-from schemas.tensor import TensorSpec
 
 # Warming that kills a worker sets off more warming, which must end.
 _MOST_FAILED_WARMINGS = 2
@@ -56,11 +55,7 @@ class Loaded:
         with self._in_use():
             if not self._batcher:
                 return Answer(self._engine.infer(self.model, call.inputs, call.outputs, call.options))
-            specs = {
-                name: TensorSpec.model_validate({"dtype": array.dtype.name, "shape": array.shape})
-                for name, array in call.inputs.items()
-            }
-            self.model.check(specs, call.outputs)
+            self.model.check({name: spec_of(array) for name, array in call.inputs.items()}, call.outputs)
             return self._batcher.infer(call)
 
     def warm(self) -> None:

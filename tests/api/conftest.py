@@ -4,9 +4,20 @@ from tests.server import serving
 
 
 @pytest.fixture(scope="session")
-def client():
-    with serving() as server:
-        yield server.client
+def folder(tmp_path_factory):
+    """The folder of `server`'s models."""
+    return tmp_path_factory.mktemp("served") / "models"
+
+
+@pytest.fixture(scope="session")
+def server(folder):
+    with serving(FENCEPOST_MODELS=folder) as started:
+        yield started
+
+
+@pytest.fixture(scope="session")
+def client(server):
+    return server.client
 
 
 @pytest.fixture(scope="session")

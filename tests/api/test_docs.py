@@ -2,6 +2,8 @@ import re
 
 import pytest
 
+from tests.api.samples import put, scaler
+
 
 @pytest.fixture(scope="module")
 def document(client):
@@ -10,7 +12,12 @@ def document(client):
 
 def test_every_route_answers_and_every_post_has_an_example_that_runs(client, document):
     assert {"/v1/ops/gemm", "/v1/ops/gather/validate", "/v1/kernels/run"} <= set(document["paths"])
-    for path, operations in document["paths"].items():
+    put(client, "documented", scaler(2))
+    for template, operations in document["paths"].items():
+        for operation in operations.values():
+            declared = {each["name"] for each in operation.get("parameters", []) if each["in"] == "path"}
+            assert declared == set(re.findall(r"{(\w+)}", template)), template
+        path = template.format(name="documented", version=1)
         if "get" in operations:
             assert client.get(path).status_code == 200, path
         if "post" in operations:
@@ -19,7 +26,10 @@ def test_every_route_answers_and_every_post_has_an_example_that_runs(client, doc
             for example in examples.values():
                 response = client.post(path, json=example["value"])
                 assert response.status_code == 200, response.text
-                assert response.json().get("valid", True), response.text
+                assert "valid" not in response.json() or response.json()["valid"], response.text
+        if path.endswith("/unload"):
+            client.post(path.replace("/unload", "/load"))
+    assert client.delete("/v1/models/documented").status_code == 200
 
 
 def test_the_kernel_examples_show_a_fault_and_its_cure(client, document):

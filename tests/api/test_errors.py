@@ -143,6 +143,8 @@ def test_a_full_server_is_503_until_a_client_leaves(deviceless):
         response = validate()
         refusal(response, 503, "overloaded")
         assert response.headers["retry-after"].isdecimal()
+        for method, path in (("PUT", "/v1/models/m"), ("GET", "/v1/models"), ("POST", "/v2/models/m/infer")):
+            refusal(deviceless.request(method, path), 503, "overloaded")
     wait_until(lambda: validate().status_code == 200)
 
 

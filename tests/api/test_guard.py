@@ -1,5 +1,6 @@
 import pytest
 
+from tests.api.samples import scaler
 from tests.server import refusal, serving
 
 PROXY = "https://proxy.example"
@@ -89,3 +90,21 @@ def test_a_graph_with_a_kernel_needs_an_admin_key(keyed, key, status, code):
     refusal(keyed.post("/v1/graphs/run", json=body, headers=bearer(key)), status, code)
     of_ops = {"nodes": [{"name": "s", "op": "sum", "x": {"data": [1]}, "outputs": {"dst": "y"}}], "outputs": []}
     refusal(keyed.post("/v1/graphs/run", json=of_ops, headers=bearer(key)), 503, "no_device")
+
+
+@pytest.mark.parametrize(
+    ("method", "path"),
+    [
+        ("PUT", "/v1/models/m"),
+        ("DELETE", "/v1/models/m"),
+        ("POST", "/v2/repository/models/m/load"),
+        ("POST", "/v2/repository/models/m/unload"),
+    ],
+)
+def test_only_an_admin_key_may_change_models(keyed, method, path):
+    content = scaler(2) if method == "PUT" else b""
+    assert keyed.put("/v1/models/m", content=scaler(2), headers=bearer("admin")).status_code == 200
+    refusal(keyed.request(method, path, content=content), 401, "unauthorized")
+    refusal(keyed.request(method, path, content=content, headers=bearer("first")), 403, "forbidden")
+    assert keyed.get("/v2/models/m", headers=bearer("first")).status_code == 200
+    assert keyed.request(method, path, content=content, headers=bearer("admin")).status_code == 200
