@@ -56,14 +56,19 @@ def read(body: bytes, json_length: str | None, version: Loaded) -> Inference:
             raise Refusal.of("malformed_request", message)
         length = int(json_length)
     request = _raw_request(version, len(body)) if body and not length else _parse(body[:length])
-    for section, parts in (("inputs", request.inputs), ("outputs", request.outputs or [])):
-        seen = set()
-        for position, part in enumerate(parts):
-            if part.name in seen:
-                raise Refusal.of("invalid_request", f"{section} has {part.name!r} twice", (section, position, "name"))
-            seen.add(part.name)
+    outputs = [each.name for each in request.outputs or ()]
+    _refuse_repeats("inputs", [each.name for each in request.inputs])
+    _refuse_repeats("outputs", outputs)
     inputs = _inputs(request.inputs, memoryview(body)[length:])
-    return Inference(request, Call(inputs, [each.name for each in request.outputs or ()], _options(request.parameters)))
+    return Inference(request, Call(inputs, outputs, _options(request.parameters)))
+
+
+def _refuse_repeats(section: str, names: list[str]) -> None:
+    seen = set()
+    for position, name in enumerate(names):
+        if name in seen:
+            raise Refusal.of("invalid_request", f"{section} has {name!r} twice", (section, position, "name"))
+        seen.add(name)
 
 
 def _parse(text: bytes) -> InferenceRequest:
@@ -199,7 +204,7 @@ def write(
     ).model_dump(exclude_none=True)
     tails = []
     for output in reply["outputs"]:
-        flat = np.require(arrays[output["name"]].reshape(-1), requirements="CA")
+        flat = np.require(arrays[output["name"]].reshape(-1), requirements=("C", "A"))
         if binary[output["name"]]:
             tails.append(flat.view(np.uint8).data)
         else:

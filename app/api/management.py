@@ -66,7 +66,7 @@ def _entry(version: Version, among: list[Version]) -> ModelEntry:
 
 
 def _checked(request: Request, version: str | None) -> int | None:
-    # From the path itself, since a route's pattern drops a final newline.
+    # From the path itself, since older Starlettes drop a final newline from a parameter.
     plain_name(request.scope["path"].partition(f"{_PREFIX}/")[2])
     # A slip in this key would otherwise delete every version.
     if (keys := [key for key, _ in request.query_params.multi_items()]) not in ([], ["version"]):

@@ -1,5 +1,6 @@
 """The OpenAPI document. Routes read their own bodies, off the event loop, so their schemas are added here."""
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
@@ -22,6 +23,11 @@ FILE_BODY = {
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
     }
 }
+
+
+def path_parameters(path: str) -> dict[str, Any]:
+    each = {"in": "path", "required": True, "schema": {"type": "string"}}
+    return {"parameters": [{"name": name, **each} for name in re.findall(r"{(\w+)}", path)]}
 
 
 def _as_json(model: type[BaseModel], examples: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -78,24 +78,21 @@ def _extents(port: Port) -> list[int]:
 
 
 def _add_models(routes: APIRouter, service: Service, models: Models, admission: Admission) -> None:
-    def route(method: str, suffix: str, **options: Any) -> Callable[[Callable[..., Any]], None]:
-        """Each of these comes with and without a version."""
+    def route(
+        method: str, suffix: str, body: dict[str, Any] | None = None, **options: Any
+    ) -> Callable[[Callable[..., Any]], None]:
+        """Each of these comes with and without a version, so their endpoints cannot declare the path's parameters."""
 
         def add(endpoint: Callable[..., Any]) -> None:
-            for path, variant, names in (
-                ("", "", ["name"]),
-                ("/versions/{version}", "_of_version", ["name", "version"]),
-            ):
-                parameters = [
-                    {"name": each, "in": "path", "required": True, "schema": {"type": "string"}} for each in names
-                ]
+            for path, variant in (("/models/{name}", ""), ("/models/{name}/versions/{version}", "_of_version")):
                 routes.add_api_route(
-                    f"/models/{{name}}{path}{suffix}",
+                    path + suffix,
                     endpoint,
                     methods=[method],
                     operation_id=endpoint.__name__ + variant,
                     response_model_exclude_none=True,
-                    **options | {"openapi_extra": {"parameters": parameters, **options.get("openapi_extra", {})}},
+                    openapi_extra=openapi.path_parameters(path) | (body or {}),
+                    **options,
                 )
 
         return add
@@ -129,7 +126,7 @@ def _add_models(routes: APIRouter, service: Service, models: Models, admission: 
         "/infer",
         description=InferenceRequest.__doc__,
         responses={200: {"model": InferenceResponse, "content": {"application/octet-stream": {}}}},
-        openapi_extra=openapi.json_body(InferenceRequest, {"a model with one input, x": _EXAMPLE}, required=True),
+        body=openapi.json_body(InferenceRequest, {"a model with one input, x": _EXAMPLE}, required=True),
     )
     async def infer(request: Request) -> Response:
         started = time.perf_counter()

@@ -3,6 +3,7 @@ import json
 import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +11,12 @@ from onnx import helper
 from tritonclient.utils import InferenceServerException
 
 from tests.api.samples import (
+    TABLE,
+    embedder,
     external_scaler,
     factor_of,
     fill,
+    first_output,
     infer,
     listing,
     onnx_file,
@@ -23,6 +27,7 @@ from tests.api.samples import (
     triton_client,
     wait_for_models,
 )
+from tests.audit import journal
 from tests.server import children, fencepost, is_running, refusal, serving, wait_until
 
 UNSUPPORTED = onnx_file(
@@ -122,7 +127,7 @@ def test_a_refused_upload_leaves_the_old_model_serving(client, folder, content, 
 
 
 @pytest.mark.parametrize(
-    "name", ["", "%2e%2e", "..%2fm", "a/b", ".m", "-m", "a%20b", "a%00", "a%0A", "%C3%A9", "a" * 129]
+    "name", ["", "%2e%2e", "..%2fm", "a/b", ".m", "-m", "a%20b", "a%00", "a%09", "%C3%A9", "a" * 129]
 )
 def test_a_name_must_be_plain(client, name):
     for method in ("PUT", "GET", "DELETE"):
@@ -209,27 +214,33 @@ def test_a_broken_model_does_not_stop_the_others(tmp_path):
 
 
 def test_the_server_is_ready_only_once_it_has_tried_every_model_and_again_after_a_worker_dies(tmp_path):
+    def weights_sent():
+        with Path(os.environ[journal.VARIABLE]).open() as file:
+            return sum(bool(job.settles) for _, job, _ in journal.entries(file))
+
+    ids, before = np.array([[1, 2]]), weights_sent()
     # Reading a pipe waits for its writer, which holds the loading for as long as the test likes.
-    os.mkfifo(fill(tmp_path, {"m/1/model.onnx": scaler(2)}) / "m/config.pbtxt")
+    os.mkfifo(fill(tmp_path, {"m/1/model.onnx": embedder()}) / "m/config.pbtxt")
     with serving(FENCEPOST_MODELS=tmp_path) as server:
         client = server.client
-        for response in (client.get("/v2/health/ready"), client.get("/v2/models/m/ready"), infer(client, "m", x=ONES)):
+        for response in (client.get("/v2/health/ready"), client.get("/v2/models/m/ready"), infer(client, "m", ids=ids)):
             refusal(response, 503, "not_ready")
         assert client.get("/v2/health/live").status_code == 200
         (tmp_path / "m/config.pbtxt").write_text("")
         wait_for_models(client)
         assert client.get("/v2/health/ready").json()["ready"]
-        assert infer(client, "m", x=ONES).json()["parameters"]["build_ms"] == 0
+        assert weights_sent() == before + 1
 
         workers = children(server.process.pid)
         for worker in workers:
             os.kill(worker, signal.SIGKILL)
         wait_until(lambda: not any(map(is_running, workers)))
-        # Any job finds the worker dead. This one builds none of the model's kernels.
+        # Any job finds the worker dead.
         assert client.post("/v1/ops/sum", json={"x": {"shape": [0]}, "checks": "off"}).status_code == 200
         wait_for_models(client)
-        again = infer(client, "m", x=ONES).json()
-        assert (again["outputs"][0]["data"], again["parameters"]["build_ms"]) == ([2, 2], 0)
+        assert weights_sent() == before + 2
+        np.testing.assert_array_equal(first_output(infer(client, "m", ids=ids)), TABLE[ids])
+        assert weights_sent() == before + 2
 
 
 def test_a_folder_that_is_a_file_stops_the_server(tmp_path):
