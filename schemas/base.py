@@ -12,13 +12,15 @@ from schemas.errors import Code, Loc, Problem, Refusal, UnusableTensor, spell_lo
 
 MAX_REPORTED = 50
 _MOST_LISTED = 40
+# A wrong guess at an op is worse than the list: `matmul` is not `mul`.
+_CLOSE = 0.75
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """Names the nearest of `known`, or all of them where none is near."""
     names = list(known)
     folded = {name.lower(): name for name in names}
-    nearest = difflib.get_close_matches(word[:100].lower(), folded, n=1, cutoff=0.5)
+    nearest = difflib.get_close_matches(word[:100].lower(), folded, n=1, cutoff=cutoff)
     listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
     return f"did you mean {folded[nearest[0]]!r}?" if nearest else f"expected one of: {listed}"
 
@@ -89,7 +91,7 @@ def _problem(detail: ErrorDetails, body: object) -> Problem:
         if detail["type"] == "union_tag_invalid":
             known = [tag.strip("'") for tag in detail["ctx"]["expected_tags"].split(", ")]
             tag = detail["ctx"]["tag"]
-            message = f"{reprlib.repr(tag)} is unknown; {suggestion(tag, known)}"
+            message = f"{reprlib.repr(tag)} is unknown; {suggestion(tag, known, _CLOSE)}"
     if message.startswith("Input should"):
         message = f"{message.removeprefix('Input ')}, not {reprlib.repr(detail['input'])}"
     return Problem(code=code, loc=loc, message=f"{spell_loc(loc) or 'the request'}: {message}")

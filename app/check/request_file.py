@@ -82,6 +82,8 @@ def _merged_arguments(base: dict[str, Body], overrides: dict[str, Body]) -> list
 
 def resolve(case: Case) -> None:
     """Reads what the case's paths name. Whatever else is wrong with its body is for the backend to say."""
+    if "nodes" in case.body:
+        raise files.fault(case.path, "this is a graph, and only kernels are checked here; post it to /v1/graphs/run")
     _read_sources(case)
     if _is_list_of(dict, arguments := case.body.get("args")):
         case.body["args"] = [_with_parts(case, argument) for argument in arguments or ()]

@@ -120,6 +120,7 @@ class ShadowPlan:
         self.words = 0
         # The buffers that overwrite in place one that may be unwritten in part. An heir comes after what it replaces.
         self.heirs: set[str] = set()
+        self.in_place = {name for each in buffers if each.replaces for name in (each.name, each.replaces)}
         for buffer in buffers:
             if buffer.replaces is not None and self._starts_unwritten(buffer.replaces):
                 self.heirs.add(buffer.name)

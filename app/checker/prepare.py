@@ -61,6 +61,10 @@ class Prepared:
         return self.instrumented is None or self.instrumented.blind
 
     @property
+    def is_wholly_checked(self) -> bool:
+        return self.instrumented is not None and not self.not_checked
+
+    @property
     def contained(self) -> bool:
         """Whether a run can neither damage its process nor see what earlier runs left in it."""
         return self.instrumented is not None and not self.not_checked and not self.instrumented.unwiped

@@ -208,7 +208,7 @@ class Device:
         except Refusal as refusal:
             if refusal.code == "kernel_timeout" and job.checks != "off":
                 advice = "with checks on, a read outside a buffer yields 0, so a search that runs off one may never end"
-                raise Refusal.of("kernel_timeout", f"{refusal}; {advice}") from None
+                raise Refusal([refusal.problems[0].model_copy(update={"message": f"{refusal}; {advice}"})]) from None
             raise
         finally:
             if not contained:

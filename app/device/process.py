@@ -86,7 +86,7 @@ class Worker:
         from app.device.protocol import ANSWER, Channel, Phase, Refused
 
         channel = Channel(self._socket)
-        left, phase = {"build": build_s, "run": run_s}, "build"
+        left, phase, position = {"build": build_s, "run": run_s}, "build", None
         try:
             channel.send(order, descriptor, timeout=build_s)
             while True:
@@ -96,19 +96,18 @@ class Worker:
                 left[clock] -= time.monotonic() - started
                 if not isinstance(answer, Phase):
                     break
-                phase = answer.name
+                phase, position = answer.name, answer.position
         except TimeoutError:
             self.close()
             if phase == "run":
                 message = f"the kernel had not finished after {run_s:g} s (timeout_s), and was stopped"
-                raise Refusal.of("kernel_timeout", message) from None
+                raise _blamed(order, position, Refusal.of("kernel_timeout", message)) from None
             message = f"the build had not finished after {build_s:g} s (FENCEPOST_BUILD_TIMEOUT_S), and was stopped"
             raise Refusal.of("build_failed", message) from None
         except (EOFError, OSError, ValidationError):
             if phase != "build":
-                raise Refusal.of(
-                    "kernel_crashed", f"the kernel crashed its worker ({self._cause_of_death()})"
-                ) from None
+                crash = Refusal.of("kernel_crashed", f"the kernel crashed its worker ({self._cause_of_death()})")
+                raise _blamed(order, position, crash) from None
             raise Refusal.of("build_failed", f"the compiler crashed its worker ({self._cause_of_death()})") from None
         if isinstance(answer, expected):
             return answer
@@ -138,6 +137,15 @@ class Worker:
         self._socket.close()
         if self._process.stdin:
             self._process.stdin.close()
+
+
+def _blamed(order: "Order", position: int | None, refusal: Refusal) -> Refusal:
+    """On the node whose kernel was running, if that is known."""
+    stages = order.plan.stages if order.kind == "job" and position is not None else ()
+    blamed = (
+        refusal.problems[0].in_node(each.node, each.loc) for each in stages if position in range(each.start, each.stop)
+    )
+    return Refusal([next(blamed, refusal.problems[0])])
 
 
 def scouts(settings: Settings) -> list[Worker]:

@@ -97,6 +97,8 @@ class Phase(BaseModel):
     kind: Literal["phase"] = "phase"
     # During `launch` the driver may be compiling, on the build's clock, or the kernel may have begun.
     name: Literal["build", "launch", "run"]
+    # In a graph, while a caller's kernel has the device to itself: the position of its launch.
+    position: int | None = None
 
 
 class Done(BaseModel):

@@ -116,11 +116,6 @@ class Wiring:
                 self.problems.append(vertex.problem("tensor_rebound", message, use.loc))
             elif use.name not in self.first and use.port not in read_too:
                 self.first[use.name] = vertex.outputs[use.port] = Value(use.name, use.loc, producer=vertex)
-            elif not vertex.node.in_place:
-                maker = self.first[use.name].producer if use.name in self.first else None
-                owner = f"the output of node {maker.node.name!r}" if maker else "a tensor that exists"
-                message = f'{subject}, {owner}; choose a new name, or say "in_place": true to overwrite it'
-                self.problems.append(vertex.problem("tensor_rebound", message, use.loc))
 
     def _connect(self, vertex: Vertex) -> None:
         for use in vertex.reads():
@@ -129,8 +124,16 @@ class Wiring:
                 self.last[use.name].readers.append(vertex)
             else:
                 self.problems.append(vertex.own(self.unknown(use.name, use.loc)))
-        for use in vertex.writes() if vertex.node.in_place else ():
-            if (old := self.last.get(use.name)) and old.producer is not vertex:
+        for use in vertex.writes():
+            if not (old := self.last.get(use.name)) or old.producer is vertex:
+                continue
+            if not vertex.node.in_place:
+                owner = f"the output of node {old.producer.node.name!r}" if old.producer else "a tensor that exists"
+                message = f"{spell_loc(use.loc)} names {use.name!r}, {owner}; choose a new name, or say"
+                self.problems.append(
+                    vertex.problem("tensor_rebound", f'{message} "in_place": true to overwrite it', use.loc)
+                )
+            else:
                 new = Value(use.name, use.loc, producer=vertex, replaces=old)
                 old.replaced_by = self.last[use.name] = vertex.outputs[use.port] = new
 

@@ -13,8 +13,8 @@ INLINE float divided(float total, float divisor)
 }
 
 kernel void sum(const index_t size, const index_t extent, const index_t inner, const index_t parts,
-                const index_t spacing, const index_t step, const index_t reach, const float divisor,
-                const global X_T *restrict x,
+                const index_t spacing, const index_t step, const index_t reach, const float scale,
+                const float divisor, const global X_T *restrict x,
 #ifdef TIMES_T
                 const global TIMES_T *restrict times,
 #endif
@@ -33,5 +33,5 @@ kernel void sum(const index_t size, const index_t extent, const index_t inner, c
         total += LOAD(X_T, x, start + row * inner);
 #endif
     }
-    STORE(DST_T, dst, id, divisor == 1.0f ? total : divided(total, divisor));
+    STORE(DST_T, dst, id, divisor == 1.0f ? total * scale : divided(total, divisor));
 }

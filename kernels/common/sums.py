@@ -28,6 +28,12 @@ def total(layer: Layer, dst: Buffer, x: Buffer, scale: float = 1, times: Buffer 
         x, times = _pass(layer, layer.scratch("partial_sums", lengths), x, shape, 1, times), None
 
 
+def _scaling(scale: float) -> dict[str, Given]:
+    """A mean is a division, which unlike a product with 1/n leaves equal values as they are."""
+    is_mean = 2**-62 < scale < 1 and 1 / round(1 / scale) == scale
+    return {"scale": 1, "divisor": round(1 / scale)} if is_mean else {"scale": scale, "divisor": 1}
+
+
 def _pass(
     layer: Layer, dst: Buffer, x: Buffer, shape: tuple[int, int, int], scale: float, times: Buffer | None
 ) -> Buffer:
@@ -37,7 +43,7 @@ def _pass(
     spacing, step, reach = (FAN_IN, 1, FAN_IN) if layer.device.type == "cpu" else (1, parts, extent)
     macros = {"X_T": STORAGE[x.dtype], "DST_T": STORAGE[dst.dtype], **Indices.reaching(x.size, dst.size).macros}
     given: dict[str, Given] = {"size": dst.size, "extent": extent, "inner": inner, "parts": parts}
-    given |= {"spacing": spacing, "step": step, "reach": reach, "divisor": 1 / scale, "x": x}
+    given |= {"spacing": spacing, "step": step, "reach": reach, **_scaling(scale), "x": x}
     if times is not None:
         macros["TIMES_T"], given["times"] = STORAGE[times.dtype], times
     layer.launch(sources.program("common/sums.cl", macros), "sum", dst.size, given, {"dst": dst})

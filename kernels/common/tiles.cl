@@ -1,13 +1,17 @@
 // A batch of tiled products, result[m, n] = sum over k of a[m, k] * b[k, n], whose operands need not be matrices in
 // memory. A line is a row of a, or a column of b. The file that includes this one first defines:
 //
-//   KERNEL, PARAMETERS       the kernel's name, and its parameters after M and N
-//   OPEN                     statements that run once `batch` is known. K is a parameter, or they declare it
+//   KERNEL, PARAMETERS       the kernel's name, and its parameters after those below
+//   OPEN                     statements that run once `batch` is known
 //   A_ALONG_K, B_ALONG_K     whether a fetch gives four values of k for one line, or one of k for four lines
 //   FETCH_A(m, k, ragged)    that float4, from a multiple of 4. Lines past the last may have any values. If the
 //   FETCH_B(n, k, ragged)    constant `ragged` is true, k may be past K, where there must be zeros
 //   B_BY_LINES               a fetch spends most of its work on the line, and that should be done once for all k
-//   FINISH(r, m, n)          stores the results for n to n + 3, of which at least the first exists
+//   FINISH(r, m, n, offset)  stores the results for n to n + 3, of which at least the first exists
+//
+// Each sum is cut into PARTS of SHARE terms, a multiple of TILE_K. Part p is stored at the offset p * PITCH.
+#define TILE_PARAMETERS \
+    const index_t M, const index_t N, const index_t K, const index_t PARTS, const index_t SHARE, const index_t PITCH
 #ifdef ITEM_M
 #include "common/tiles_gpu.cl"
 #else

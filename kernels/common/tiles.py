@@ -4,15 +4,26 @@ from dataclasses import asdict, replace
 
 from kernels.common import tuning
 from kernels.common.epilogue import Epilogue, Kernel
-from kernels.layer import Layer
+from kernels.layer import Given, Layer
+from schemas.tensor import ceil_div
 
 
-def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, m: int, n: int) -> None:
+def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, m: int, n: int, k: int) -> None:
     """The kernel's `items` is the number of products in the batch."""
-    tiling = tuning.choose(layer.device, kernel.items, m, n)
+    product, size = tuning.Product(kernel.items, m, n, k), epilogue.dst.size
+    tiling = tuning.choose(layer.device, product)
+    share = tuning.share(layer.device, product, tiling)
+    parts = ceil_div(k, share) or 1
+    first = epilogue if parts == 1 else Epilogue(layer.scratch("parts", (parts, size)))
     macros = {**kernel.macros, **{name.upper(): value for name, value in asdict(tiling).items()}}
     group = 1
     if isinstance(tiling, tuning.GpuTiling):
-        group, macros["UNROLL_EPILOGUE"] = tiling.items, kernel.whole and epilogue.is_short
-    items, given = kernel.items * tiling.tiles(m, n) * group, {"M": m, "N": n, **kernel.given}
-    epilogue.launch(layer, replace(kernel, macros=macros, given=given, items=items, group=group))
+        group, macros["UNROLL_EPILOGUE"] = tiling.items, kernel.whole and first.is_short
+    given: dict[str, Given] = {"M": m, "N": n, "K": k, "PARTS": parts, "SHARE": share, "PITCH": size, **kernel.given}
+    items = kernel.items * parts * tiling.tiles(m, n) * group
+    first.launch(layer, replace(kernel, macros=macros, given=given, items=items, group=group))
+    if parts > 1:
+        given = {"size": size, "parts": parts, "sums": first.dst}
+        epilogue.launch(
+            layer, Kernel("common/parts.cl", "add_parts", {}, kernel.indices, given, ceil_div(size, 4), size % 4 == 0)
+        )

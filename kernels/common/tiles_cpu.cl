@@ -21,10 +21,11 @@
 #define IN_PAIR(k, line) pair[k][line]
 #endif
 
-kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(const index_t M, const index_t N, PARAMETERS)
+kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(TILE_PARAMETERS, PARAMETERS)
 {
     const index_t tiles_m = (M + TILE_M - 1) / TILE_M, tiles_n = (N + TILE_N - 1) / TILE_N;
-    const index_t group = get_group_id(0), batch = group / tiles_n / tiles_m;
+    const index_t group = get_group_id(0), batch = group / tiles_n / tiles_m / PARTS;
+    const index_t part = group / tiles_n / tiles_m % PARTS, end_k = min(K, (part + 1) * SHARE);
     const index_t m0 = group / tiles_n % tiles_m * TILE_M, n0 = group % tiles_n * TILE_N;
     const uint rows = min(M - m0, (index_t)TILE_M), strips = (rows + STRIP - 1) / STRIP;
     const uint columns = min(N - n0, (index_t)TILE_N), panels = (columns + 15) / 16;
@@ -36,7 +37,7 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(const index_t 
         for (uint v = 0; v < 2 * panels; v++)
             sums[row][v] = 0.0f;
 
-    for (index_t k0 = 0; k0 < K; k0 += TILE_K) {
+    for (index_t k0 = part * SHARE; k0 < end_k; k0 += TILE_K) {
         const uint k_count = min((ulong)(K - k0), (ulong)TILE_K);
 #if B_ALONG_K || B_BY_LINES
         EACH_LINE(16 * panels, B_ALONG_K) EACH_K(B_ALONG_K)
@@ -87,6 +88,6 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(const index_t 
     for (uint row = 0; row < rows; row++)
         for (uint column = 0; column < columns; column += 4) {
             const float8 eight = sums[row][column / 8];
-            FINISH(column % 8 ? eight.hi : eight.lo, m0 + (index_t)row, n0 + (index_t)column);
+            FINISH(column % 8 ? eight.hi : eight.lo, m0 + (index_t)row, n0 + (index_t)column, part * PITCH);
         }
 }

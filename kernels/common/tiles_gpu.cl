@@ -78,7 +78,7 @@ INLINE void stage(local float4 *tile, uint pitch, uint2 at, bool along_k, float4
         sum[4 * i + 3][j] = fma((float4)(left.w), right, sum[4 * i + 3][j]);                             \
     }
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(const index_t M, const index_t N, PARAMETERS)
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAMETERS, PARAMETERS)
 {
     local float4 tile_a[2][TILE_K * PITCH_A], tile_b[2][TILE_K * PITCH_B];
 
@@ -93,7 +93,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(const inde
     const index_t band_start = tile / (BAND * tiles_n) * BAND, in_band = tile % (BAND * tiles_n);
     const index_t band_rows = min(tiles_m - band_start, (index_t)BAND);
     const index_t m0 = (band_start + in_band % band_rows) * TILE_M, n0 = in_band / band_rows * TILE_N;
-    const index_t batch = group / (tiles_m * tiles_n);
+    const index_t batch = group / (tiles_m * tiles_n) / PARTS, part = group / (tiles_m * tiles_n) % PARTS;
     OPEN
 
     float4 sum[ITEM_M][ITEM_N / 4], row_a[2][ITEM_M / 4], row_b[2][ITEM_N / 4];
@@ -101,15 +101,15 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(const inde
     EACH(i, ITEM_M) EACH(j, ITEM_N / 4) sum[i][j] = 0.0f;
 
     // The ragged step goes first, so that the loop itself fetches without a guard.
-    const index_t whole_steps = (max(K, (index_t)1) - 1) / TILE_K;
-    FETCH_TILES(whole_steps * TILE_K, true)
+    const index_t first_k = part * SHARE, whole_steps = (clamp(K - first_k, (index_t)1, SHARE) - 1) / TILE_K;
+    FETCH_TILES(first_k + whole_steps * TILE_K, true)
     STAGE_TILES(0)
     barrier(CLK_LOCAL_MEM_FENCE);
     READ_ROW(0, 0)
 
     for (index_t step = 0; step < whole_steps; step++) {
         const uint side = step & 1;
-        FETCH_TILES(step * TILE_K, false)
+        FETCH_TILES(first_k + step * TILE_K, false)
         EACH(k, TILE_K - 1)
         {
             READ_ROW(side, k + 1)
@@ -140,6 +140,6 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(const inde
         const uint i = block / (ITEM_N / 4), j = block % (ITEM_N / 4);
         const index_t m = m0 + (first_m + i / 4 * LANES_M) * 4 + i % 4, n = n0 + (first_n + j * LANES_N) * 4;
         if (m < M && n < N)
-            FINISH(results[i][j], m, n);
+            FINISH(results[i][j], m, n, part * PITCH);
     }
 }

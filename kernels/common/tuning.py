@@ -48,15 +48,51 @@ _RATES = {
 GPU = tuple(_RATES)
 # A compute unit needs so many work-items to hide its waits, and with very few keeps this share of its rate.
 _BUSY_ITEMS, _IDLE_SHARE = 256, 0.45
+# What a tile's start and end cost in steps of k. Then in nanoseconds: a launch, and storing and fetching one part.
+_TILE_STEPS, _LAUNCH_NS, _PART_NS = 32, 3000, 0.003
+# No part of a sum is shorter. Cutting is for results too small to fill the device, so all the parts stay small.
+LEAST_SHARES = {"cpu": 1024, "gpu": 64}
+_COUNTS, _MOST_PART_ELEMENTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256), 2**24
 
 
-def choose(device: DeviceTraits, batches: int, m: int, n: int) -> Tiling:
+@dataclass(frozen=True)
+class Product:
+    batches: int
+    m: int
+    n: int
+    k: int
+
+    @property
+    def size(self) -> int:
+        return self.batches * self.m * self.n
+
+
+def _shares(device: DeviceTraits, product: Product, tiling: Tiling) -> list[int]:
+    """The lengths into which the sums may be cut, longest first."""
+    least = LEAST_SHARES["cpu" if device.type == "cpu" else "gpu"]
+    most = min(product.k // least, _MOST_PART_ELEMENTS // product.size)
+    counts = [1, *(count for count in _COUNTS if count <= most)]
+    return [ceil_div(max(product.k, 1), count * tiling.tile_k) * tiling.tile_k for count in counts]
+
+
+def _time(device: DeviceTraits, product: Product, tiling: Tiling, share: int) -> float:
     """A larger tile does more arithmetic for each byte, but may hang over the result, or leave units idle."""
+    parts = ceil_div(product.k, share) or 1
+    each_unit = ceil_div(product.batches * parts * tiling.tiles(product.m, product.n), device.compute_units)
+    if not isinstance(tiling, GpuTiling):
+        return each_unit * (share + _TILE_STEPS)
+    busy = min(1, _IDLE_SHARE + (1 - _IDLE_SHARE) * each_unit * tiling.items / _BUSY_ITEMS)
+    adding = _LAUNCH_NS + parts * product.size * _PART_NS if parts > 1 else 0
+    return each_unit * tiling.tile_m * tiling.tile_n * (share + _TILE_STEPS) / (_RATES[tiling] * busy) + adding
 
-    def time(tiling: GpuTiling) -> float:
-        each_unit = ceil_div(batches * tiling.tiles(m, n), device.compute_units)
-        share = min(1, _IDLE_SHARE + (1 - _IDLE_SHARE) * each_unit * tiling.items / _BUSY_ITEMS)
-        return each_unit * tiling.tile_m * tiling.tile_n / (_RATES[tiling] * share)
 
-    usable = [tiling for tiling in GPU if tiling.fits(device)]
-    return CPU if device.type == "cpu" else min(usable, key=time, default=FRUGAL)
+def share(device: DeviceTraits, product: Product, tiling: Tiling) -> int:
+    """How much of each sum one work-group makes."""
+    return min(_shares(device, product, tiling), key=lambda length: _time(device, product, tiling, length))
+
+
+def choose(device: DeviceTraits, product: Product) -> Tiling:
+    if device.type == "cpu":
+        return CPU
+    usable: list[Tiling] = [tiling for tiling in GPU if tiling.fits(device)]
+    return min(usable, key=lambda each: _time(device, product, each, share(device, product, each)), default=FRUGAL)

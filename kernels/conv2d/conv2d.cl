@@ -1,5 +1,5 @@
 // A convolution as a tiled product of swizzled weights and patches of x, which are never laid out in memory.
-// Each product of the batch is one group of channels, and one share of the sum.
+// Each product of the batch is one group of channels.
 //
 //   k       a tap of a channel: (channel, ky, kx), or with BY_CHANNEL (ky, kx, channel)
 //   pixel   (image, oy, ox). Tap ky of oy reads x at oy * stride - before + ky * dilation
@@ -15,8 +15,8 @@
 #include "common/epilogue.cl"
 
 #define SHAPE_PARAMETERS                                                                                     \
-    const divisor_t channels, const divisor_t taps, const divisor_t tap_columns, const index_t depth
-#define SHAPE_ARGUMENTS channels, taps, tap_columns, depth
+    const divisor_t channels, const divisor_t taps, const divisor_t tap_columns
+#define SHAPE_ARGUMENTS channels, taps, tap_columns
 #define PATCH_PARAMETERS                                                                                     \
     const index_t pixels, const index_t run, const divisor_t padded_run, const divisor_t plane,              \
         const divisor_t plane_columns, const index2 extent, const index4 strides, const index2 stride,       \
@@ -36,13 +36,13 @@ INLINE index2 unravel(index_t k, SHAPE_PARAMETERS)
 #endif
 }
 
-INLINE float4 fetch_filters(const global W_T *restrict weights, index_t filter, index_t k, index_t filters,
+INLINE float4 fetch_filters(const global W_T *restrict weights, index_t filter, index_t k, index_t filters, index_t K,
                             SHAPE_PARAMETERS)
 {
     const index2 at = unravel(k, SHAPE_ARGUMENTS);
     const index_t row = BY_CHANNEL ? at.x * NUMBER(taps) + at.y : k;
     filter = min(filter, (filters - 1) & -4);
-    return LOAD4(W_T, weights, (filter & -FACTOR) * depth + (filter & (FACTOR - 1)) + row * FACTOR);
+    return LOAD4(W_T, weights, (filter & -FACTOR) * K + (filter & (FACTOR - 1)) + row * FACTOR);
 }
 
 // Four pixels, or with BY_CHANNEL four channels of one.
@@ -77,19 +77,17 @@ INLINE float4 fetch_patches(const global X_T *restrict x, index_t line, index_t 
 
 #define KERNEL conv2d
 #define PARAMETERS                                                                                           \
-    const index_t groups, const index_t filters, const index_t group_stride, const index_t share,            \
-        const global X_T *restrict x, const global W_T *restrict weights, SHAPE_PARAMETERS, PATCH_PARAMETERS, \
-        EPILOGUE_PARAMETERS
-#define OPEN                                                                                                 \
-    const index_t part = batch / groups, first_k = part * share, K = min(share, depth - first_k);            \
-    const index_t first_filter = batch % groups * filters;                                                   \
-    x += batch % groups * group_stride;                                                                      \
-    weights += batch % groups * ((filters + FACTOR - 1) & -FACTOR) * depth;
+    const index_t groups, const index_t filters, const index_t group_stride, const global X_T *restrict x,   \
+        const global W_T *restrict weights, SHAPE_PARAMETERS, PATCH_PARAMETERS, EPILOGUE_PARAMETERS
+#define OPEN                                      \
+    const index_t first_filter = batch * filters; \
+    x += batch * group_stride;                    \
+    weights += batch * ((filters + FACTOR - 1) & -FACTOR) * K;
 
 #define FETCH_FILTERS(line, k, ragged) \
-    ((ragged) && (k) >= K ? 0.0f : fetch_filters(weights, line, first_k + (k), filters, SHAPE_ARGUMENTS))
+    ((ragged) && (k) >= K ? 0.0f : fetch_filters(weights, line, k, filters, K, SHAPE_ARGUMENTS))
 #define FETCH_PATCHES(line, k, ragged) \
-    ((ragged) && (k) >= K ? 0.0f : fetch_patches(x, line, first_k + (k), SHAPE_ARGUMENTS, PATCH_ARGUMENTS))
+    ((ragged) && (k) >= K ? 0.0f : fetch_patches(x, line, k, SHAPE_ARGUMENTS, PATCH_ARGUMENTS))
 
 #define B_ALONG_K 0
 #if FILTERS_LAST
@@ -97,19 +95,20 @@ INLINE float4 fetch_patches(const global X_T *restrict x, index_t line, index_t 
 #define B_BY_LINES 0
 #define FETCH_A FETCH_PATCHES
 #define FETCH_B FETCH_FILTERS
-#define FINISH(r, m, n) \
-    finish(r, (m) * groups * filters + first_filter + (n), first_filter + (n), filters - (n), EPILOGUE_ARGUMENTS)
+#define FINISH(r, m, n, offset)                                                                      \
+    finish(r, (offset) + (m) * groups * filters + first_filter + (n), first_filter + (n), filters - (n), \
+           EPILOGUE_ARGUMENTS)
 #else
 #define A_ALONG_K 0
 #define B_BY_LINES 1
 #define FETCH_A FETCH_FILTERS
 #define FETCH_B FETCH_PATCHES
-// A sum is shared out only where there is one slab, and then each share has a slab of its own.
-#define FINISH(r, m, n)                                                                                      \
+#define FINISH(r, m, n, offset)                                                                              \
     do {                                                                                                     \
         const index_t slab = quotient(n, padded_run), pixel = (n) - slab * NUMBER(padded_run);               \
         const index_t filter = first_filter + (m);                                                           \
-        finish(r, ((slab + part) * groups * filters + filter) * run + pixel, filter, run - pixel, EPILOGUE_ARGUMENTS); \
+        finish(r, (offset) + (slab * groups * filters + filter) * run + pixel, filter, run - pixel,          \
+               EPILOGUE_ARGUMENTS);                                                                          \
     } while (0)
 #endif
 #include "common/tiles.cl"

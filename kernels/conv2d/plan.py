@@ -16,10 +16,6 @@ from kernels.plan import Buffer
 from schemas.conv2d import Conv2d, WeightSwizzle
 from schemas.tensor import ceil_div
 
-# A weights' gradient is a small result of long sums, which are shared out to fill the device.
-LEAST_SHARE = 1024
-_RESULTS_PER_UNIT = 2**15
-
 
 def _grouped(body: Conv2d, buffer: Buffer) -> Strided:
     """For x, dst or a gradient of either."""
@@ -102,8 +98,6 @@ def _to_input(body: Conv2d, task: Convolution, g: Strided) -> Convolution:
 def _to_weights(layer: Layer, task: Convolution, g: Strided, d_weights: Buffer) -> None:
     """Each channel of x is an image whose channels are the batch, and the gradient is the kernel."""
     _, _, tap_rows, tap_columns = task.weights.extents
-    wanted = ceil_div(layer.device.compute_units * _RESULTS_PER_UNIT, max(d_weights.size, 1))
-    parts = ceil_div(task.pixels, max(LEAST_SHARE, ceil_div(task.pixels, wanted))) or 1
     swapped = replace(
         task,
         x=_swapped(task.x),
@@ -112,13 +106,9 @@ def _to_weights(layer: Layer, task: Convolution, g: Strided, d_weights: Buffer) 
         stride=task.dilation,
         dilation=task.stride,
         run=math.prod(d_weights.shape[1:]),
-        parts=parts,
         channel_axis=None,
     )
-    shares = d_weights if parts == 1 else layer.scratch("shares", (parts, *d_weights.shape))
-    convolve(layer, swapped, Epilogue(shares))
-    if parts > 1:
-        total(layer, d_weights, shares)
+    convolve(layer, swapped, Epilogue(d_weights))
 
 
 def reads(body: Conv2d) -> Mapping[str, range]:

@@ -30,8 +30,6 @@ class Convolution:
     # How many pixels lie side by side in dst for each filter. None has the filters side by side.
     run: int | None
     spread: Pair = (1, 1)
-    # Into how many shares the sum is cut. dst then has a leading axis for them.
-    parts: int = 1
     channel_axis: int | None = None
 
     @property
@@ -70,7 +68,7 @@ def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
         "spread_x": task.spread[1],
     }
     given: dict[str, Given] = {name: indices.divisor(number) for name, number in divisors.items()}
-    given |= {"groups": task.groups, "filters": filters, "depth": task.depth, "share": ceil_div(task.depth, task.parts)}
+    given |= {"groups": task.groups, "filters": filters}
     given |= {"x": task.x.buffer, "extent": task.x.extents[2:], "strides": task.x.strides, "weights": packed}
     given |= {"group_stride": task.x.group_stride, "pixels": task.pixels, "run": run}
     given |= {"stride": task.stride, "dilation": task.dilation, "before": task.before}
@@ -82,6 +80,7 @@ def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
         "BY_CHANNEL": task.by_channel,
         "SPREAD": task.spread != (1, 1),
     }
-    whole, batch = (task.run or filters) % 4 == 0, task.groups * task.parts
-    kernel = Kernel("conv2d/conv2d.cl", "conv2d", macros, indices, given, batch, whole, task.channel_axis)
-    tiles.launch(layer, epilogue, kernel, *((task.pixels, filters) if task.run is None else (filters, lines)))
+    whole = (task.run or filters) % 4 == 0
+    kernel = Kernel("conv2d/conv2d.cl", "conv2d", macros, indices, given, task.groups, whole, task.channel_axis)
+    m, n = (task.pixels, filters) if task.run is None else (filters, lines)
+    tiles.launch(layer, epilogue, kernel, m, n, task.depth)

@@ -22,7 +22,7 @@ DEFINE_FETCH(fetch_b, B_T, B_ALONG_K, WHOLE_B)
 
 #define KERNEL gemm
 #define PARAMETERS                                                                    \
-    const index_t K, const global A_T *restrict a, const global B_T *restrict b,      \
+    const global A_T *restrict a, const global B_T *restrict b,                       \
         const global index_t *restrict batches, EPILOGUE_PARAMETERS
 #define OPEN                                  \
     a += spot(batches, 0, batch) * M * K;     \
@@ -30,5 +30,5 @@ DEFINE_FETCH(fetch_b, B_T, B_ALONG_K, WHOLE_B)
 #define FETCH_A(m, k, ragged) fetch_a(a, m, k, M, K, ragged)
 #define FETCH_B(n, k, ragged) fetch_b(b, n, k, N, K, ragged)
 #define B_BY_LINES 0
-#define FINISH(r, m, n) finish(r, (batch * M + (m)) * N + (n), n, N - (n), EPILOGUE_ARGUMENTS)
+#define FINISH(r, m, n, offset) finish(r, (offset) + (batch * M + (m)) * N + (n), n, N - (n), EPILOGUE_ARGUMENTS)
 #include "common/tiles.cl"

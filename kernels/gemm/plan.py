@@ -61,9 +61,9 @@ def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
             f"{side}_ALONG_K": k_last,
             f"WHOLE_{side}": buffer.shape[-1] % 4 == 0,
         }
-    given: dict[str, Given] = {"K": a.k, "a": a.buffer, "b": b.buffer, "batches": _batches(layer, a, b, batch, indices)}
+    given: dict[str, Given] = {"a": a.buffer, "b": b.buffer, "batches": _batches(layer, a, b, batch, indices)}
     kernel = Kernel("gemm/gemm.cl", "gemm", macros, indices, given, math.prod(batch), n % 4 == 0, len(dst.shape) - 1)
-    tiles.launch(layer, epilogue, kernel, m, n)
+    tiles.launch(layer, epilogue, kernel, m, n, a.k)
 
 
 def _multiply_blocks(layer: Layer, a: Operand, b: Operand, lhs: Blocks, rhs: Blocks, epilogue: Epilogue) -> None:

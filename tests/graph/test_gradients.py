@@ -6,7 +6,6 @@ import pytest
 from app.graph.graph import Graph
 from app.graph.request import GraphRequest
 from kernels.common import indices, tuning
-from kernels.conv2d import plan as conv2d
 from kernels.registry import OPS
 from schemas.base import parse
 from schemas.graph import Reference
@@ -106,15 +105,25 @@ def test_conv2d(check, window, groups, layout):
 
 
 @pytest.mark.parametrize("variant", ["as chosen", "gpu tiles", "64-bit indices"])
-def test_a_long_sum_for_conv2ds_weights_is_shared_out(check, monkeypatch, variant):
-    monkeypatch.setattr(conv2d, "LEAST_SHARE", 20)
+def test_long_sums_with_many_filters_are_cut_into_parts(check, monkeypatch, variant):
+    monkeypatch.setattr(tuning, "share", lambda device, product, tiling: 128)
     if variant == "gpu tiles":
         monkeypatch.setattr(tuning, "choose", lambda *_: tuning.GPU[-1])
     if variant == "64-bit indices":
         monkeypatch.setattr(indices, "NARROW_ELEMENTS", 0)
-    tensors = uniform(4, x=(3, 6, 7, 9), w=(10, 3, 3, 3))
-    outcome = check(tensors, node("conv2d", "y", x="x", weights="w", groups=2), wrt=["w"], checks="bounds")
-    assert outcome.outputs["y"].size // 10 > 5 * conv2d.LEAST_SHARE
+    tensors = uniform(4, x=(3, 38, 9, 9), w=(34, 19, 3, 3), bias=(34,))
+    conv = node("conv2d", "y", x="x", weights="w", bias="bias", groups=2, post_ops=[act("relu")])
+    check(tensors, conv, wrt=["x", "w"], checks="full" if variant == "as chosen" else "bounds")
+
+
+def test_a_product_that_is_cut_into_parts_keeps_its_epilogue(check, monkeypatch):
+    monkeypatch.setattr(tuning, "share", lambda device, product, tiling: 128)
+    check(uniform(4, a=(2, 3, 301), b=(2, 301, 5), c=(5,)), node("gemm", "y", a="a", b="b", c="c", alpha=0.5))
+
+
+@pytest.mark.parametrize("beta", [0, 1e-42])
+def test_a_beta_of_next_to_nothing_gives_c_as_much(check, beta):
+    check(uniform(1, a=(3, 5), b=(5, 7), c=(7,)), node("gemm", "y", a="a", b="b", c="c", beta=beta))
 
 
 @pytest.mark.parametrize("layout", ["nchw", "nhwc"])

@@ -134,6 +134,10 @@ CASES = {
         [copy("k", arg("x", "x", "inout"), NEW_Y)], {},
         ("tensor_rebound", "k", ("nodes", 0, "args", 0, "tensor"), "in_place"),
     ),
+    "a kernel's inout on a new name": (
+        [copy("k", arg("x", "x"), arg("y", "y", "inout"))], {},
+        ("invalid_request", "k", ("nodes", 0, "args", 1, "tensor"), "neither among tensors nor a node's output"),
+    ),
     "indices that are known to be bad": (
         [node("gather", "y", x="x", indices={"data": [2]}, out_of_range="error")], {},
         ("index_out_of_range", "y", ("nodes", 0, "indices"), "outside [0, 2)"),
@@ -166,6 +170,7 @@ def test_a_bad_graph_is_refused_with_its_node_and_field(run_graph, validate_grap
         (square("y", "x", "n", exponnent=1), ("exponnent",), "did you mean 'exponent'?"),
         (square("y", "x", "n", checks="full"), ("checks",), "unknown key"),
         (square("y", 5, "n"), ("x",), "the name of a tensor"),
+        (node("matmul", "y", "n"), ("op",), "expected one of: gemm"),
         (node("conv", "y", "n"), ("op",), "did you mean 'conv2d'?"),
         (node("conv2d", "y", "n", x="x", weights="w", stride=[1, 2, 3]), ("stride",), "[y, x]"),
         (copy("n", {"name": "x", "tensor": "x"}, kernel="k"), ("args", 0), "needs a role"),

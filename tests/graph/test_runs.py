@@ -142,3 +142,27 @@ def test_random_graphs_share_memory_and_still_give_numpys_results(run_graph, val
     for name in outputs:
         np.testing.assert_allclose(outcome.outputs[name], values[name], rtol=1e-6, atol=1e-30)
     assert validate_graph(**body).device_bytes <= (2 + 4 + 1 + 3) * tensors["x"].nbytes
+
+
+def test_a_race_names_the_kernels_own_parameter_and_the_tensor(run_graph):
+    nodes = [scale("shift", "x", "x", shift=1, n=4, role="inout", in_place=True)]
+    outcome = run_graph(tensors={"x": X}, nodes=nodes, outputs=["x"], checks="full")
+    assert places(outcome) == [("data_race", "shift", "forward", "y", "x")]
+
+
+def test_a_tensor_that_a_later_node_completes_in_place_is_not_oversized(run_graph):
+    nodes = [scale("part", "x", "h", n=2, role="scratch"), scale("rest", "x", "h", role="scratch", in_place=True)]
+    assert places(run_graph(tensors={"x": X}, nodes=nodes, outputs=["h"], checks="full")) == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "code"), [("while (x[0] > 0) ;", "kernel_timeout"), ("y[1L << 44] = 1;", "kernel_crashed")]
+)
+def test_a_kernel_that_hangs_or_crashes_is_named(run_graph, cpu_only, statement, code):
+    source = f"kernel void k(global volatile float *x, global float *y) {{ {statement} }}"
+    bad = kernel("bad", source, 1, arg("x", "h"), arg("y", "k", "output", shape=[5]))
+    nodes = [scale("before", "x", "h"), bad, scale("after", "k", "y")]
+    with pytest.raises(Refusal) as refused:
+        run_graph(tensors={"x": X}, nodes=nodes, outputs=["y"], checks="off", timeout_s=2)
+    (problem,) = refused.value.problems
+    assert (problem.code, problem.node, problem.loc) == (code, "bad", ("nodes", 1))

@@ -100,7 +100,7 @@ def test_no_name_in_the_tiles_hides_a_parameter_of_the_op(path, name):
     """The op's macros are expanded in their midst, and would take such a variable for the parameter."""
     launch = last_launch(name, OPS[name].example)
     names = set(re.findall(r"(?<![.\w])\w+", re.sub(r"//.*", "", sources.read(path))))
-    assert names & set(launch.arguments) <= {"M", "N", "K"}
+    assert names & set(launch.arguments) <= {"M", "N", "K", "PARTS", "SHARE", "PITCH"}
 
 
 FUSED = [("cpu", "nchw", True), ("cpu", "nhwc4", True)]

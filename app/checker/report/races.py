@@ -42,21 +42,26 @@ def _sides(scene: Scene, record: Record) -> list[_Side]:
     return sorted([_side(scene, record.site), _side(scene, record.other_site)])
 
 
-def _memory(target: Target) -> str:
+def _memory(scene: Scene, record: Record) -> str:
     """A buffer that is passed twice has one name here, whichever access came second."""
-    return target.buffer.name if target.buffer else target.name or ""
+    if (buffer := (target := scene.target(record)).buffer) is None:
+        return target.name or ""
+    if scene.stage is None:
+        return buffer.name
+    given = [(each.read_only, name) for name, each in scene.launch.buffers.items() if each.buffer == buffer.name]
+    return min(given)[1]
 
 
 def accounts_for(scene: Scene, raced: list[Record], record: Record) -> bool:
     """Whether a read of unwritten memory races with a write, so that it was the schedule that put it first."""
     if record.problem != Problem.UNWRITTEN:
         return False
-    at, memory = scene.table.sites[record.site].at, _memory(scene.target(record))
+    at, memory = scene.table.sites[record.site].at, _memory(scene, record)
     its_own = [
         race
         for race in raced
         if race.problem != Problem.SAME_STORE
-        and _memory(scene.target(race)) == memory
+        and _memory(scene, race) == memory
         and any(side.at == at for side in _sides(scene, race))
     ]
     return (
@@ -67,7 +72,7 @@ def accounts_for(scene: Scene, raced: list[Record], record: Record) -> bool:
 def explain(scene: Scene, records: list[Record]) -> list[Finding]:
     groups: dict[tuple[Location, str], list[Record]] = defaultdict(list)
     for record in records:
-        groups[_sides(scene, record)[0].at, _memory(scene.target(record))].append(record)
+        groups[_sides(scene, record)[0].at, _memory(scene, record)].append(record)
     return [_finding(scene, memory, group) for (_, memory), group in sorted(groups.items())]
 
 

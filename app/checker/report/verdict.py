@@ -66,9 +66,10 @@ class Verdict:
                 launch.findings.append(launch.scene.label(missed))
         if buffer.role == "output" and not writers and (missed := usage.unwritten(None, buffer.name, None)):
             self._add(missed, buffer, self._makers.get(buffer.name))
-        # How much an op touches is no caller's concern, and a view has said how much of its buffer is meant.
+        # How much an op touches is no caller's concern, a view has said how much of its buffer is meant,
+        # and the rest of a tensor that is overwritten in place may be for another node.
         callers = [launch.scene for launch, _ in uses if not launch.scene.launch.program.trusted]
-        whole = buffer.replaces is None and all(each.view is None for _, _, each in arguments)
+        whole = buffer.name not in self._plan.in_place and all(each.view is None for _, _, each in arguments)
         if callers and whole and not self._astray and (spare := usage.oversized(callers[0].kernel.name)):
             self._add(spare, buffer, callers[0].stage)
 

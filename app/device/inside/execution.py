@@ -142,20 +142,29 @@ class Execution:
             event = self._launch(position, variant, checker)
         if (number := self._ends.get(position)) is not None:
             if self._integrity:
-                self._integrity.verify(number)
+                stage = self.job.plan.stages[number]
+                steps = self.steps[stage.start : stage.stop]
+                self._integrity.verify(number, all(each.prepared.is_wholly_checked for each in steps))
             for name in self.job.plan.stages[number].keeps:
                 self.shop.transfers.download(self._arrays[name], self._buffers[name])
         return event
 
     def _launch(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> cl.Event:
         step, memory = self.steps[position], self._memory
-        if not step.compiles_at_launch(variant):
+        compiles, alone = step.compiles_at_launch(variant), step.stage is not None and not step.launch.program.trusted
+        if not (compiles or alone):
             return step.enqueue(memory, self._marks, position, variant, checker)
-        self.shop.driver.queue.finish()
-        self.shop.announce(Phase(name="launch"))
+        # If the worker then hangs or dies, the server knows whose doing it was.
+        queue, culprit = self.shop.driver.queue, position if alone else None
+        queue.finish()
+        self.shop.announce(Phase(name="launch" if compiles else "run", position=culprit))
         event = step.enqueue(memory, self._marks, position, variant, checker)
-        step.await_start(event, variant)
-        self.shop.announce(Phase(name="run"))
+        if compiles:
+            step.await_start(event, variant)
+            self.shop.announce(Phase(name="run", position=culprit))
+        if alone:
+            queue.finish()
+            self.shop.announce(Phase(name="run"))
         return event
 
     def wait(self, events: Mapping[int, cl.Event]) -> list[Mark]:

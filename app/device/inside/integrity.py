@@ -1,7 +1,8 @@
 """Verifies, after each stage of a graph, that no tensor but its own has changed.
 
-Every live buffer has a copy, made when its stage ended. This trusts neither the checker nor the memory plan: it sees
-the work of a kernel that could not be checked, and of two live tensors that were given the same memory.
+Every live buffer has a copy, made when its stage ended. A stage whose every access was checked can have changed only
+the memory that its kernels were given, so whatever lives in that is compared, whoever the memory plan says it belongs
+to. After any other stage, and after the last, everything is.
 """
 
 from collections.abc import Mapping
@@ -23,7 +24,7 @@ _GROUP = 64
 
 class Integrity:
     def __init__(self, shop: Workshop, plan: Plan, memory: Mapping[str, cl.Buffer]) -> None:
-        self._shop, self._stages, self._memory = shop, plan.stages, memory
+        self._shop, self._stages, self._launches, self._memory = shop, plan.stages, plan.launches, memory
         self._buffers = {buffer.name: buffer for buffer in plan.buffers if buffer.name in memory and buffer.size}
         # An input outlives the run, since a repeat uses it again.
         inputs = {buffer.name: len(plan.stages) for buffer in plan.buffers if buffer.role == "input"}
@@ -44,12 +45,19 @@ class Integrity:
             if buffer.memory is None:
                 self._remember(buffer)
 
-    def verify(self, number: int) -> None:
+    def verify(self, number: int, wholly_checked: bool) -> None:
         stage = self._stages[number]
         made = [self._buffers[name] for name in stage.makes if name in self._buffers]
         own = {name for buffer in made for name in (buffer.name, buffer.replaces)}
         self._forget([name for name in self._copies if name in own or self._last.get(name, -1) < number])
-        for buffer in self._differing():
+        suspects = list(self._copies)
+        if wholly_checked and stage.stop < len(self._launches):
+            given = (
+                each.buffer for launch in self._launches[stage.start : stage.stop] for each in launch.buffers.values()
+            )
+            reached = {id(self._memory.get(name)) for name in given}
+            suspects = [name for name in suspects if id(self._memory[name]) in reached]
+        for buffer in self._differing(suspects):
             self._found.setdefault((number, buffer.name), self._breach(stage, buffer))
             made.append(buffer)
         for buffer in made:
@@ -71,8 +79,8 @@ class Integrity:
     def _forget(self, names: list[str]) -> None:
         self._shop.pool.give_back([self._copies.pop(name) for name in names])
 
-    def _differing(self) -> list[Buffer]:
-        watched, kernel, events = [self._buffers[name] for name in self._copies], self._shop.compare, []
+    def _differing(self, names: list[str]) -> list[Buffer]:
+        watched, kernel, events = [self._buffers[name] for name in names], self._shop.compare, []
         changed, group = np.zeros(len(watched), np.uint32), min(_GROUP, self._shop.driver.traits.max_work_group_size)
         self._shop.transfers.clear(self._changed, changed.nbytes)
         for slot, buffer in enumerate(watched):
