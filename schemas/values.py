@@ -28,6 +28,20 @@ DType = Literal[
 ]
 Array = NDArray[Any]
 
+C_NAMES = {
+    "bool": "bool",
+    "int8": "char",
+    "uint8": "uchar",
+    "int16": "short",
+    "uint16": "ushort",
+    "int32": "int",
+    "uint32": "uint",
+    "int64": "long",
+    "uint64": "ulong",
+    "float16": "half",
+    "float32": "float",
+    "float64": "double",
+}
 MAX_RANK = 16
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Past this, a JSON number written with a point or an exponent may already have been rounded.

@@ -127,17 +127,30 @@ class Call:
 
     def ints(self, position: int, attribute: str = "") -> list[int] | None:
         """From a deciding input, or from the attribute that older versions have in its place."""
-        if self.has(position):
-            return [int(each) for each in self.values(position).reshape(-1)]
-        return list(self.node.attributes[attribute]) if attribute in self.node.attributes else None
+        if not self.has(position):
+            return list(self.node.attributes[attribute]) if attribute in self.node.attributes else None
+        values = self.values(position)
+        if values.dtype.kind not in "iu" or values.size > max(2 * MAX_RANK, len(self.node.outputs)):
+            raise self.refusal(f"its input {position} must be a few integers, but is {self.spec(position)}")
+        return [int(each) for each in values.reshape(-1)]
 
     def axis(self, axis: int, rank: int) -> int:
         if not -rank <= axis < rank:
             raise self.refusal(f"the axis {axis} is outside a tensor of {rank} axes")
         return axis % rank
 
-    def result(self, shape: Sequence[int], dtype: DType | None = None) -> Buffer:
-        """A new buffer, by default of the first input's dtype, which the node's launches must write whole."""
+    def axes(self, listed: Sequence[int], rank: int) -> list[int]:
+        axes = [self.axis(axis, rank) for axis in listed]
+        if len(set(axes)) < len(axes):
+            raise self.refusal(f"the axes {list(listed)} name one twice")
+        return axes
+
+    def require_one_dtype(self, *positions: int) -> None:
+        if len(dtypes := dict.fromkeys(self.spec(position).dtype for position in positions)) > 1:
+            raise self.refusal(f"its inputs are {' and '.join(dtypes)}, but must be of one dtype", "invalid_request")
+
+    def fitting(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """Refuses a shape that no result can have."""
         shape = [int(extent) for extent in shape]
         if min(shape, default=0) < 0:
             raise self.refusal(f"its result would have the shape {spell_shape(shape)}")
@@ -145,7 +158,11 @@ class Call:
             raise self.refusal(
                 f"its result of shape {spell_shape(shape)} has too many axes or elements", "limit_exceeded"
             )
-        return self.layer.scratch("result", shape, dtype or self.spec(0).dtype)
+        return tuple(shape)
+
+    def result(self, shape: Sequence[int], dtype: DType | None = None) -> Buffer:
+        """A new buffer, by default of the first input's dtype, which the node's launches must write whole."""
+        return self.layer.scratch("result", self.fitting(shape), dtype or self.spec(0).dtype)
 
     def table(self, name: str, array: Array) -> Buffer:
         """A constant that follows from shapes and attributes."""

@@ -7,13 +7,13 @@ import numpy as np
 
 from kernels import sources
 from kernels.layer import Given, Layer
+from kernels.moves.strided import UNITS
 from schemas.diagnostics import Finding
 from schemas.errors import Refusal
 from schemas.gather import LISTED_INDICES, Gather
 from schemas.tensor import Tensor, ceil_div
 from schemas.values import Array
 
-_UNITS = {16: "uint4", 8: "uint2", 4: "uint", 2: "ushort", 1: "uchar"}
 INDEX_TYPES = {"int32": "int", "uint32": "uint", "int64": "long"}
 _GROUP = 256
 _UNROLL = 4
@@ -28,7 +28,7 @@ def forward(body: Gather, layer: Layer) -> None:
         raise Refusal.of("limit_exceeded", f"gather takes fewer than 2^32 indices, not {indices.size}", ("indices",))
 
     row_bytes = math.prod(x.shape[body.position + 1 :]) * x.itemsize
-    unit = next(width for width in _UNITS if row_bytes % width == 0)
+    unit = next(width for width in UNITS if row_bytes % width == 0)
     row_units = row_bytes // unit
     unroll = _UNROLL if row_units >= _UNROLL else 1
     group = min(_GROUP, layer.device.max_work_group_size)
@@ -41,7 +41,7 @@ def forward(body: Gather, layer: Layer) -> None:
     program = sources.program(
         "gather/gather.cl",
         {
-            "unit_t": _UNITS[unit],
+            "unit_t": UNITS[unit],
             "given_t": INDEX_TYPES[indices.dtype],
             "index_t": "ulong" if max(x.nbytes // unit, dst.nbytes // unit, indices.size) >= _NARROW_UNITS else "uint",
             "UNROLL": unroll,

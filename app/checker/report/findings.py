@@ -8,9 +8,10 @@ from app.checker.preprocessor.tokens import Location
 from app.checker.records import Problem, Record
 from app.checker.report import hints, races
 from app.checker.report.scene import Scene, Target
-from app.checker.report.words import C_NAMES, plural, span
+from app.checker.report.words import plural, span
 from app.checker.sites import Dimension, Site
 from schemas.diagnostics import Finding, Kind, NotChecked
+from schemas.values import C_NAMES
 
 _KINDS: dict[int, Kind] = {
     Problem.DIVERGED: "barrier_divergence",

@@ -9,10 +9,11 @@ from app.checker.ledger import PIXEL_BYTES
 from app.checker.prepare import Prepared
 from app.checker.preprocessor.tokens import Location
 from app.checker.records import GROUP_BITS, Problem, Record
-from app.checker.report.words import C_NAMES, plural
+from app.checker.report.words import plural
 from app.checker.sites import FIRST_OBJECT, SiteTable
 from kernels.plan import Buffer, Launch, LocalArgument, Stage
 from schemas.diagnostics import Finding, WorkItem
+from schemas.values import C_NAMES
 
 
 @dataclass(frozen=True)

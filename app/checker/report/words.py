@@ -2,20 +2,6 @@
 
 from collections.abc import Sequence
 
-C_NAMES = {
-    "bool": "bool",
-    "int8": "char",
-    "uint8": "uchar",
-    "int16": "short",
-    "uint16": "ushort",
-    "int32": "int",
-    "uint32": "uint",
-    "int64": "long",
-    "uint64": "ulong",
-    "float16": "half",
-    "float32": "float",
-    "float64": "double",
-}
 _IRREGULAR = {"half": "halves", "index": "indices", "copy": "copies", "access": "accesses"}
 
 

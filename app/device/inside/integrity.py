@@ -10,13 +10,13 @@ from collections.abc import Mapping
 import numpy as np
 import pyopencl as cl
 
-from app.checker.report.words import C_NAMES, plural, span
+from app.checker.report.words import plural, span
 from app.device.inside.driver import require_completion
 from app.device.inside.workshop import Workshop
 from kernels.plan import Buffer, Plan, Stage
 from schemas.diagnostics import Finding
 from schemas.tensor import ceil_div
-from schemas.values import Array
+from schemas.values import C_NAMES, Array
 
 _BYTES_PER_ITEM = 16
 _GROUP = 64

@@ -37,7 +37,7 @@ def reshape(call: Call) -> Buffer:
         extents[extents.index(-1)] = x.size // others
     if min(extents, default=0) < 0 or math.prod(extents) != x.size:
         raise call.refusal(f"a tensor of shape {spell_shape(x.shape)} cannot take the shape {spell_shape(asked)}")
-    return x.shaped(*extents)
+    return x.shaped(*call.fitting(extents))
 
 
 @operator("Flatten", attributes={"axis": ANY}, folds=True)
@@ -61,6 +61,5 @@ def squeeze(call: Call) -> Buffer:
 def unsqueeze(call: Call) -> Buffer:
     x, listed = call[0], call.ints(1, "axes") or []
     rank, extents = len(x.shape) + len(listed), iter(x.shape)
-    if len(axes := {call.axis(axis, rank) for axis in listed}) < len(listed):
-        raise call.refusal(f"the axes {listed} name one twice")
-    return x.shaped(*(1 if axis in axes else next(extents) for axis in range(rank)))
+    axes = call.axes(listed, rank)
+    return x.shaped(*call.fitting([1 if axis in axes else next(extents) for axis in range(rank)]))
