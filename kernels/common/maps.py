@@ -8,12 +8,11 @@ from kernels.plan import Buffer
 from schemas.tensor import ceil_div
 
 
-def run(layer: Layer, name: str, epilogue: Epilogue) -> Buffer:
+def run(layer: Layer, name: str, epilogue: Epilogue, path: str = "common/map.cl") -> Buffer:
+    """Another `path` adds formulas of its own, and then includes that one."""
     size, kernel = epilogue.dst.size, f"map_{name}"
     indices, items = Indices.reaching(size), ceil_div(size, 4)
-    epilogue.launch(
-        layer, Kernel("common/map.cl", kernel, {"KERNEL": kernel}, indices, {"size": size}, items, size % 4 == 0)
-    )
+    epilogue.launch(layer, Kernel(path, kernel, {"KERNEL": kernel}, indices, {"size": size}, items, size % 4 == 0))
     return epilogue.dst
 
 

@@ -1,0 +1,57 @@
+"""What the operators that go element by element share."""
+
+from collections.abc import Iterable, Sequence
+
+from app.models.call import Call
+from kernels.maths import elements
+from kernels.plan import Buffer
+from schemas.broadcast import common_shape, conflicts
+from schemas.tensor import spell_shape
+from schemas.values import DType
+
+
+def common_dtype(call: Call, positions: Iterable[int]) -> DType:
+    """Of those of these inputs that the node has."""
+    first, *others = dict.fromkeys(call.spec(position).dtype for position in positions if call.has(position))
+    if others:
+        raise call.refusal(f"its inputs must have one dtype, but have {first} and {others[0]}", "invalid_request")
+    return first
+
+
+def broadcast(call: Call, buffers: Sequence[Buffer]) -> tuple[int, ...]:
+    shape: tuple[int, ...] = ()
+    for buffer in buffers:
+        if (wider := common_shape(shape, buffer.shape)) is None:
+            raise call.refusal(
+                f"the shapes {' and '.join(spell_shape(each.shape) for each in buffers)} do not broadcast"
+            )
+        shape = wider
+    return shape
+
+
+def broadcasting_to(call: Call, position: int, shape: Sequence[int]) -> Buffer:
+    """An input that may not widen the result."""
+    own = call.spec(position).shape
+    if len(own) > len(shape) or conflicts(own, shape):
+        raise call.refusal(
+            f"its input {position} has the shape {spell_shape(own)}, which does not broadcast to {spell_shape(shape)}"
+        )
+    return call[position]
+
+
+def mapped(
+    call: Call, expression: str, value: DType, dtype: DType | None = None, /, **operands: Buffer | float
+) -> Buffer:
+    """The arithmetic is done in `value`. The result has `dtype`, by default the first input's."""
+    dst = call.result(broadcast(call, [each for each in operands.values() if isinstance(each, Buffer)]), dtype)
+    return elements.compute(call.layer, dst, call.node.op.lower(), expression, value, operands)
+
+
+def unary(call: Call, expression: str, dtype: DType | None = None, /, **numbers: float) -> Buffer:
+    """Of `{x}`."""
+    return mapped(call, expression, call.spec(0).dtype, dtype, x=call[0], **numbers)
+
+
+def binary(call: Call, expression: str, dtype: DType | None = None) -> Buffer:
+    """Of `{a}` and `{b}`."""
+    return mapped(call, expression, common_dtype(call, (0, 1)), dtype, a=call[0], b=call[1])

@@ -1,0 +1,1 @@
+"""Work along one axis: reductions, softmax and normalisations."""

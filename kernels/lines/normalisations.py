@@ -1,0 +1,38 @@
+"""Softmax, and normalising by a line's own mean and deviation. Each is one launch."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from kernels.common.indices import runs
+from kernels.layer import Given, Layer
+from kernels.lines.lines import LineKernel, Lines
+from kernels.maths import elements
+from kernels.plan import Buffer
+from schemas.values import DType
+
+
+def exponentials(name: Literal["softmax", "log_softmax", "log_sum_exp"], value: DType) -> LineKernel:
+    return LineKernel("lines/softmax.cl", name, value, {"KERNEL": name, name.upper(): True})
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    lines: Lines
+    value: DType
+    epsilon: float
+    centres: bool = True
+
+    def launch(self, layer: Layer, x: Buffer, affine: Mapping[str, Buffer], writes: Mapping[str, Buffer]) -> None:
+        """By the names in `normalise.cl`. `affine` has the scale and any bias, which broadcast to x."""
+        reads = {"x": x}
+        given: dict[str, Given] = {"epsilon": self.epsilon}
+        for name, operand in affine.items():
+            varying = [run for run in runs(operand.shape, x.shape) if run.varies]
+            if len(varying) > 1:
+                operand = elements.convert(layer, layer.scratch(name, x.shape, operand.dtype), operand)
+            reads[name] = operand
+            given[f"{name}_hold"] = self.lines.indices.divisor(varying[0].stride if x.size and len(varying) == 1 else 1)
+            given[f"{name}_period"] = self.lines.indices.divisor(operand.size if x.size else 1)
+        kernel = LineKernel("lines/normalise.cl", "normalise", self.value, {"CENTRES": self.centres}, given)
+        kernel.launch(layer, self.lines, reads, writes)

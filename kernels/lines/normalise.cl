@@ -1,0 +1,55 @@
+// dst is each line of x, less its mean, over its deviation, times `scale`, plus `bias`.
+// Those two repeat: each of their `period` values serves `hold` neighbours in x.
+//
+//   CENTRES   otherwise the mean is taken to be 0
+//   BIAS_T, MEAN_T, GAIN_T   defined if there is such a tensor; `gain` is 1 over the deviation
+#include "lines/lines.cl"
+
+INLINE index_t repeating(index_t at, divisor_t hold, divisor_t period)
+{
+    const index_t held = quotient(at, hold);
+    return held - quotient(held, period) * NUMBER(period);
+}
+
+kernel void normalise(LINE_PARAMETERS, const float epsilon, const global X_T *restrict x,
+                      const global SCALE_T *restrict scale, const divisor_t scale_hold, const divisor_t scale_period,
+#ifdef BIAS_T
+                      const global BIAS_T *restrict bias, const divisor_t bias_hold, const divisor_t bias_period,
+#endif
+#ifdef MEAN_T
+                      global MEAN_T *restrict mean,
+#endif
+#ifdef GAIN_T
+                      global GAIN_T *restrict gain,
+#endif
+                      global DST_T *restrict dst)
+{
+    SHARED(value_t, shared);
+    FIND_LINE;
+    // The mean is kept as an element and the rest, since a large one would round away more than the deviation.
+    value_t pivot = 0, rest = 0, squares = 0;
+#if CENTRES
+    pivot = length ? ELEMENT(0) : 0;
+    pivot = isfinite(pivot) ? pivot : 0;
+    ADD_ALL(rest, ELEMENT(k) - pivot, shared);
+    rest /= extent;
+#endif
+    ADD_ALL(squares, squared(ELEMENT(k) - pivot - rest), shared);
+    const value_t factor = rsqrt(squares / extent + epsilon);
+    EACH_OWN(k) {
+        value_t result = (ELEMENT(k) - pivot - rest) * factor;
+        result *= GET(SCALE, scale, repeating(AT(k), scale_hold, scale_period));
+#ifdef BIAS_T
+        result += GET(BIAS, bias, repeating(AT(k), bias_hold, bias_period));
+#endif
+        PUT(DST, dst, AT(k), result);
+    }
+#ifdef MEAN_T
+    if (LEADS)
+        PUT(MEAN, mean, line, pivot + rest);
+#endif
+#ifdef GAIN_T
+    if (LEADS)
+        PUT(GAIN, gain, line, factor);
+#endif
+}

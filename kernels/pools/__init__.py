@@ -1,0 +1,1 @@
+"""Pools of one to three axes."""
