@@ -10,7 +10,7 @@ import typer
 from app.device.pool import Devices
 from app.service.runs import Service
 from app.settings import Settings
-from benchmarks import autograd, checker, models, work
+from benchmarks import autograd, checker, endurance, models, work
 from benchmarks.peers import Absent, Measured
 from kernels.registry import OPS
 from schemas.base import parse
@@ -51,7 +51,7 @@ def main(
     device: Annotated[str | None, typer.Option(help="As for `fencepost serve`.")] = None,
     repeat: Annotated[int, typer.Option(help="Each time is the median of this many runs.", min=1)] = 15,
     only: Annotated[
-        Literal["ops", "kernels", "builds", "gradients", "models"] | None, typer.Option(help="Just one part.")
+        Literal["ops", "kernels", "builds", "gradients", "models", "memory"] | None, typer.Option(help="Just one part.")
     ] = None,
 ) -> None:
     settings = Settings() if device is None else Settings(device=device)
@@ -68,6 +68,8 @@ def main(
             autograd.compare(service)
         if only in (None, "models"):
             models.measure(service, info.type == "cpu", repeat)
+        if only in (None, "memory"):
+            endurance.measure(device)
         if only in (None, "kernels"):
             checker.kernels(service, info.type == "cpu", repeat)
             checker.flood(service)

@@ -1,0 +1,83 @@
+"""The memory of a real server and of its device, over many inferences of mixed shapes."""
+
+import contextlib
+import os
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import httpx
+import numpy as np
+import orjson
+
+from benchmarks import networks
+
+_REQUESTS, _REPORT_EVERY = 2000, 250
+# Together they give twice as many shapes as a model caches plans for.
+_BATCHES, _LENGTHS, _WORDS = 4, range(4, 68, 4), 1000
+
+
+@contextlib.contextmanager
+def _server(device: str | None) -> Iterator[tuple[int, httpx.Client]]:
+    with tempfile.TemporaryDirectory() as folder, (log := Path(folder, "log")).open("w") as output:
+        options = ["--port", "0", "--models", str(Path(folder, "models")), *(["--device", device] if device else [])]
+        command = [sys.executable, "-c", "from app.cli import main; main()", "serve", *options]
+        process = subprocess.Popen(command, stdout=output, stderr=output)
+        try:
+            while not (address := re.search(r"(http://\S+)/docs\n", log.read_text())):
+                if process.poll() is not None:
+                    sys.exit(f"the server did not start: {log.read_text()}")
+                time.sleep(0.1)
+            with httpx.Client(base_url=address[1], timeout=600, trust_env=False) as client:
+                yield process.pid, client
+        finally:
+            process.terminate()
+            process.wait()
+
+
+def _resident_mb(pid: int) -> float:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+
+def _children(pid: int) -> list[int]:
+    def parent(status: Path) -> int | None:
+        with contextlib.suppress(OSError):
+            return int(status.read_text().rpartition(")")[2].split()[1])
+        return None
+
+    return [int(status.parent.name) for status in Path("/proc").glob("[0-9]*/stat") if parent(status) == pid]
+
+
+def _gpu_mb() -> str:
+    if shutil.which("nvidia-smi") is None:
+        return "-"
+    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
+    return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0]
+
+
+def measure(device: str | None) -> None:
+    print("\nA small BERT over HTTP, in 64 shapes. On a CPU device, the workers' memory is the device's")
+    print("  requests  server, MiB  workers, MiB  GPU, MiB")
+    generator = np.random.default_rng(0)
+    with _server(device) as (pid, client):
+        client.put("/v1/models/bert", content=networks.bert(1, 128, 4, _WORDS).SerializeToString()).raise_for_status()
+        for done in range(1, _REQUESTS + 1):
+            shape = [int(generator.integers(_BATCHES)) + 1, int(generator.choice(_LENGTHS))]
+            tensors = {"ids": generator.integers(_WORDS, size=shape), "mask": np.ones(shape, np.int64)}
+            inputs = [
+                {"name": name, "datatype": "INT64", "shape": shape, "data": each.tolist()}
+                for name, each in tensors.items()
+            ]
+            reply = (
+                client.post("/v2/models/bert/infer", content=orjson.dumps({"inputs": inputs})).raise_for_status().json()
+            )
+            if reply["parameters"]["diagnostics_status"] != "clean" or reply["outputs"][0]["shape"] != [*shape, 128]:
+                sys.exit(f"request {done} went wrong: {reply['parameters']}")
+            if done % _REPORT_EVERY == 0:
+                workers = sum(map(_resident_mb, _children(pid)))
+                print(f"{done:>10}{_resident_mb(pid):>13.0f}{workers:>14.0f}{_gpu_mb():>10}", flush=True)
