@@ -121,7 +121,7 @@ class Lowering:
             # On its way to an empty result, the reference may make a huge one.
             arrays = {each.name: np.empty(0) for each in results}
             if any(each.spec.size for each in results):
-                arrays = dict(zip(node.outputs, node.evaluate(inputs), strict=False))
+                arrays = node.evaluate(inputs)
             known = [arrays[each.name].astype(each.spec.dtype, copy=False).reshape(each.spec.shape) for each in results]
         except Exception as error:  # Whatever NumPy raises inside the reference. A kernel will say what is wrong.
             if decides:

@@ -33,12 +33,19 @@ class Node:
 
     @cached_property
     def _evaluator(self) -> ReferenceEvaluator:
-        return ReferenceEvaluator(self.proto, opsets={"": self.version})
+        # Given a lone node, the evaluator takes its operator's newest version, whatever the opset.
+        inputs, outputs = (
+            [onnx.helper.make_empty_tensor_value_info(name) for name in dict.fromkeys(names) if name]
+            for names in (self.inputs, self.outputs)
+        )
+        return ReferenceEvaluator(onnx.helper.make_graph([self.proto], "", inputs, outputs), opsets={"": self.version})
 
-    def evaluate(self, inputs: Mapping[str, Array]) -> list[Array]:
+    def evaluate(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
         """On the host, which is only for shape arithmetic and constants. It may raise anything."""
         with np.errstate(all="ignore"):
-            return [np.asarray(each) for each in self._evaluator.run(None, dict(inputs))]
+            return dict(
+                zip(filter(None, self.outputs), map(np.asarray, self._evaluator.run(None, dict(inputs))), strict=True)
+            )
 
 
 @dataclass(frozen=True)
