@@ -19,7 +19,7 @@ from benchmarks import networks
 
 _REQUESTS, _REPORT_EVERY = 2000, 250
 # Together they give twice as many shapes as a model caches plans for.
-_BATCHES, _LENGTHS, _WORDS = 4, range(4, 68, 4), 1000
+_BATCHES, _LENGTHS, _WORDS = 4, range(1, 65), 1000
 
 
 @contextlib.contextmanager
@@ -61,7 +61,7 @@ def _gpu_mb() -> str:
 
 
 def measure(device: str | None) -> None:
-    print("\nA small BERT over HTTP, in 64 shapes. On a CPU device, the workers' memory is the device's")
+    print("\nA small BERT over HTTP, in 256 shapes. On a CPU device, the workers' memory is the device's")
     print("  requests  server, MiB  workers, MiB  GPU, MiB")
     generator = np.random.default_rng(0)
     with _server(device) as (pid, client):

@@ -1,8 +1,9 @@
 """A plan: the buffers and launches that carry out a request. It is all that a worker is told."""
 
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from schemas.diagnostics import Phase
 from schemas.errors import Loc
@@ -126,8 +127,18 @@ Argument = Annotated[
 ]
 
 
+@lru_cache(maxsize=1024)
+def _first_of_its_kind(program: Program) -> Program:
+    return program
+
+
+def _shared(program: Program) -> Program:
+    """A model's plans launch a few of our programs thousands of times, and need only one copy of each."""
+    return _first_of_its_kind(program) if program.trusted else program
+
+
 class Launch(BaseModel, frozen=True):
-    program: Program
+    program: Annotated[Program, AfterValidator(_shared)]
     kernel: str | None
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None = None

@@ -18,7 +18,7 @@ from schemas.tensor import Tensor, TensorSpec
 from schemas.values import Array
 
 __all__ = ["Model", "Planned", "Port"]
-MOST_PLANS = 32
+MOST_PLANS = 128
 _MOST_DECIDING_BYTES = 2**23
 
 
