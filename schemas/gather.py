@@ -75,19 +75,23 @@ class Gather(OpBody):
         return Validation(valid=False, errors=[problem])
 
     def finding(self, count: int, positions: Array, indices: Array) -> Finding:
-        values = indices.reshape(-1)[positions].tolist()
-        listed = ", ".join(f"{value} at position {at}" for value, at in zip(values, positions, strict=True))
-        subject = "1 index is" if count == 1 else f"{count} indices are"
-        wrappable = self.out_of_range != "wrap" and any(-self.extent <= value < 0 for value in values)
-        return Finding(
-            kind="index_out_of_range",
-            severity="warning",
-            buffer="indices",
-            count=count,
-            positions=positions.tolist(),
-            values=values,
-            message=f"{subject} outside [{self.lowest_index}, {self.extent}), "
-            f"the range of axis {self.axis} of x: "
-            f"{listed}{', and more' if count > len(values) else ''}",
-            hint='"out_of_range": "wrap" lets a negative index count from the end' if wrappable else None,
-        )
+        allowed = f"[{self.lowest_index}, {self.extent}), the range of axis {self.axis} of x"
+        finding = out_of_range(count, positions, indices, allowed)
+        if self.out_of_range != "wrap" and any(-self.extent <= value < 0 for value in finding.values or ()):
+            finding.hint = '"out_of_range": "wrap" lets a negative index count from the end'
+        return finding
+
+
+def out_of_range(count: int, positions: Array, indices: Array, allowed: str) -> Finding:
+    values = indices.reshape(-1)[positions].tolist()
+    listed = ", ".join(f"{value} at position {at}" for value, at in zip(values, positions, strict=True))
+    subject = "1 index is" if count == 1 else f"{count} indices are"
+    return Finding(
+        kind="index_out_of_range",
+        severity="warning",
+        buffer="indices",
+        count=count,
+        positions=positions.tolist(),
+        values=values,
+        message=f"{subject} outside {allowed}: {listed}{', and more' if count > len(values) else ''}",
+    )

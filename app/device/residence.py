@@ -5,6 +5,7 @@ import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 from app.device.protocol import Forget, Job
 from kernels.plan import Buffer, Launch, Plan
@@ -12,10 +13,10 @@ from kernels.plan import Buffer, Launch, Plan
 
 @dataclass(frozen=True)
 class Recipe:
-    """A constant has values, or is written by a launch from other constants. Each buffer's name is its key."""
+    """A constant has values, or is written by launches from other constants. Each buffer's name is its key."""
 
     buffer: Buffer
-    launch: Launch | None = None
+    launches: tuple[Launch, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,20 +34,20 @@ class Routine:
     def setup(self, held: frozenset[str] = frozenset()) -> Job:
         """The job that makes the residents that are not `held` yet."""
         buffers: dict[str, Buffer] = {}
-        launches: dict[str, Launch] = {}
+        launches: dict[str, tuple[Launch, ...]] = {}
         needed = set(self.residents - held)
         # A recipe comes after those that it needs.
         for key, recipe in reversed(list(self.recipes.items())):
-            if key in needed and key not in held and recipe.launch is not None:
-                needed.update(each.buffer for each in recipe.launch.buffers.values())
+            if key in needed and key not in held:
+                needed.update(each.buffer for launch in recipe.launches for each in launch.buffers.values())
         for key, recipe in self.recipes.items():
             if key in needed and key in held:
                 buffers[key] = recipe.buffer.but(role="input", memory=None, values=None, resident=key)
             elif key in needed:
                 buffers[key] = recipe.buffer
-                if recipe.launch is not None:
-                    launches[key.rpartition(".")[0]] = recipe.launch
-        plan = Plan(buffers=tuple(buffers.values()), launches=tuple(launches.values()))
+                if recipe.launches:
+                    launches[key.rpartition(".")[0]] = recipe.launches
+        plan = Plan(buffers=tuple(buffers.values()), launches=tuple(chain.from_iterable(launches.values())))
         return Job(plan=plan, checks="bounds", settles=sorted(self.residents - held))
 
 

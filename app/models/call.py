@@ -9,6 +9,7 @@ from kernels.layer import Layer
 from kernels.op import Op
 from kernels.plan import Buffer
 from schemas.base import parse
+from schemas.diagnostics import Finding
 from schemas.errors import Code, Refusal
 from schemas.op import OpBody
 from schemas.tensor import Tensor, TensorSpec, spell_shape
@@ -71,6 +72,8 @@ class Value:
 
 # A buffer may also be an input's, in another shape. An array is a result of shape arithmetic.
 Result = Buffer | Array | Deferred
+# Reads a layer's evidence, after the run.
+Judge = Callable[[Mapping[str, Array]], list[Finding]]
 
 
 @dataclass
@@ -81,6 +84,8 @@ class Call:
     layer: Layer
     operands: Sequence[Value | None]
     _place: Callable[[Value], Buffer] = field(repr=False)
+    # An operator whose own launches leave evidence sets it.
+    judge: Judge | None = None
 
     @property
     def version(self) -> int:

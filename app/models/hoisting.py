@@ -7,9 +7,10 @@ A constant's key says how it is made, so plans for different shapes share it.
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Mapping
+from itertools import groupby
 
 from app.device.residence import Recipe
-from kernels.plan import Buffer, Launch, Plan
+from kernels.plan import Buffer, BufferArgument, Launch, Plan
 
 
 def _digest(*parts: bytes) -> str:
@@ -30,28 +31,30 @@ def hoist(plan: Plan, inputs: Collection[str], weights: Mapping[str, str]) -> tu
         if buffer.role == "input" and name not in inputs
     }
     recipes = {key: Recipe(buffers[name].but(name=key)) for name, key in keys.items()}
-    writers = Counter(each.buffer for launch in plan.launches for each in launch.buffers.values() if not each.read_only)
+    writers = Counter(each.buffer for launch in plan.launches for each in _written(launch).values())
     fetched = {buffer.name for buffer in plan.crossing}
     launches: list[Launch] = []
     stages = []
     for stage in plan.stages:
         start = len(launches)
-        for launch in plan.launches[stage.start : stage.stop]:
-            made = {name: each for name, each in launch.buffers.items() if not each.read_only}
+        # Neighbouring launches may each write a part of one buffer. They go or stay together.
+        for made, together in groupby(plan.launches[stage.start : stage.stop], _written):
+            team = list(together)
             alone = all(
-                each.role == "output" and writers[each.buffer] == 1 and each.buffer not in fetched
+                each.role == "output" and writers[each.buffer] == len(team) and each.buffer not in fetched
                 for each in made.values()
             )
-            if not (alone and all(each.buffer in keys for each in launch.buffers.values() if each.read_only)):
-                launches.append(launch)
+            read = (each.buffer for launch in team for each in launch.buffers.values() if each.read_only)
+            if not (alone and all(name in keys for name in read)):
+                launches += team
                 continue
-            stem = _digest(
-                _renamed(launch, keys | {each.buffer: "" for each in made.values()}).model_dump_json().encode()
-            )
+            nameless = keys | {each.buffer: "" for each in made.values()}
+            stem = _digest(*(_renamed(launch, nameless).model_dump_json().encode() for launch in team))
             keys |= {each.buffer: f"{stem}.{name}" for name, each in made.items()}
+            making = tuple(_renamed(launch, keys) for launch in team)
             for each in made.values():
                 key = keys[each.buffer]
-                recipes[key] = Recipe(buffers[each.buffer].but(name=key, memory=key), _renamed(launch, keys))
+                recipes[key] = Recipe(buffers[each.buffer].but(name=key, memory=key), making)
         if len(launches) > start:
             own = {
                 field: tuple(name for name in getattr(stage, field) if name not in keys)
@@ -66,6 +69,10 @@ def hoist(plan: Plan, inputs: Collection[str], weights: Mapping[str, str]) -> tu
         if name in used
     )
     return Plan(buffers=tuple(kept), launches=tuple(launches), stages=tuple(stages)), recipes
+
+
+def _written(launch: Launch) -> dict[str, BufferArgument]:
+    return {name: each for name, each in launch.buffers.items() if not each.read_only}
 
 
 def _renamed(launch: Launch, names: Mapping[str, str]) -> Launch:

@@ -3,19 +3,18 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from app.graph.schedule import Schedule, Turn
 from app.models import fusion
-from app.models.call import Call, Deferred, Result, Value, checked
+from app.models.call import Call, Deferred, Judge, Result, Value, checked
 from app.models.network import Network, Node
 from app.models.operators import OPERATORS
 from kernels.layer import Names
-from kernels.op import Op
 from kernels.plan import Buffer, DeviceTraits
 from schemas.errors import Refusal
-from schemas.op import OpBody
 from schemas.post_ops import port
 from schemas.tensor import Tensor, TensorSpec
 from schemas.values import Array
@@ -27,11 +26,10 @@ _MOST_DECIDING = 2**20
 
 @dataclass(frozen=True)
 class Witness:
-    """An op whose own kernels report something."""
+    """A node whose own kernels report something."""
 
     node: str
-    op: Op[OpBody]
-    body: OpBody
+    judge: Judge
     evidence: Mapping[str, Buffer]
 
 
@@ -86,6 +84,8 @@ class Lowering:
         values = [self._value(name, result, nodes) for name, result in made.items()]
         if not self._fold(call, values):
             self._close(turn, [node], values)
+            if call.judge:
+                self.witnesses.append(Witness(node.name, call.judge, turn.layer.evidence))
         self._values |= {value.name: value for value in values}
 
     def _value(self, name: str, result: Result, nodes: tuple[Node, ...]) -> Value:
@@ -155,7 +155,7 @@ class Lowering:
             raise Refusal([first.problem(each.code, each.message) for each in refusal.problems]) from None
         value.buffer, value.deferred = dst.shaped(*value.spec.shape), None
         if turn.layer.evidence:
-            self.witnesses.append(Witness(first.name, deferred.op, body, turn.layer.evidence))
+            self.witnesses.append(Witness(first.name, partial(deferred.op.findings, body), turn.layer.evidence))
         self._close(turn, value.nodes, [value])
 
     def _close(self, turn: Turn, nodes: Sequence[Node], results: Sequence[Value]) -> None:

@@ -99,9 +99,7 @@ def _findings(planned: Planned, result: Result) -> list[Finding]:
     return [
         finding.model_copy(update={"severity": "error", "node": witness.node, "phase": "forward", "hint": None})
         for witness in planned.witnesses
-        for finding in witness.op.findings(
-            witness.body, {name: _array(each, result) for name, each in witness.evidence.items()}
-        )
+        for finding in witness.judge({name: _array(each, result) for name, each in witness.evidence.items()})
     ]
 
 

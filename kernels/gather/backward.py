@@ -7,6 +7,7 @@ from kernels.common import maps
 from kernels.common.epilogue import STORAGE
 from kernels.common.indices import Indices
 from kernels.gather.plan import INDEX_TYPES
+from kernels.gather.scatter import chain
 from kernels.layer import Given, Layer
 from schemas.gather import Gather
 
@@ -18,10 +19,7 @@ def backward(body: Gather, layer: Layer, gradient: Layer) -> None:
         return
     macros = {"T": STORAGE[g.dtype], "given_t": INDEX_TYPES[indices.dtype], **Indices.reaching(g.size, d_x.size).macros}
     program = sources.program("gather/backward.cl", macros)
-    heads = layer.scratch("heads", [body.extent], "uint32", role="inout")
-    links = layer.scratch("links", [indices.size], "uint32")
-    shape: dict[str, Given] = {"extent": body.extent, "count": indices.size}
-    given: dict[str, Given] = shape | {"indices": indices, "lowest": body.lowest_index}
-    layer.launch(program, "chain_indices", indices.size, given, {"links": links}, updates={"heads": heads})
-    given = shape | {"size": d_x.size, "inner": math.prod(d_x.shape[body.position + 1 :])}
-    layer.launch(program, "gather_derivative", d_x.size, given | {"heads": heads, "links": links, "g": g}, {"dst": d_x})
+    given: dict[str, Given] = {"size": d_x.size, "inner": math.prod(d_x.shape[body.position + 1 :]), "g": g}
+    given |= chain(layer, program, indices, body.lowest_index, body.extent)
+    given |= {"extent": body.extent, "count": indices.size}
+    layer.launch(program, "gather_derivative", d_x.size, given, {"dst": d_x})

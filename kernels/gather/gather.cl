@@ -7,9 +7,9 @@
 //   given_t   the indices' type: int, uint or long
 //   index_t   uint, or ulong where a tensor has 2^31 units or nearly so
 //   UNROLL    units for each work-item
-//   LISTED    how many positions `find_bad_indices` lists
 //
 // An index is valid in [lowest, extent), where `lowest` is 0, or -extent for the policy `wrap`.
+#include "gather/report.cl"
 
 #define VALID(index) ((index) >= lowest && (index) < extent)
 
@@ -42,8 +42,6 @@ kernel void gather(const global unit_t *restrict x, const global given_t *restri
     }
 }
 
-// report[0] counts the bad indices. report[1..LISTED] end up as the complements of their lowest
-// positions, in order: each slot keeps the greater value and hands the other to the next.
 kernel void find_bad_indices(const global given_t *restrict indices, volatile global uint *report,
                              const long lowest, const long extent, const index_t count)
 {
@@ -51,11 +49,6 @@ kernel void find_bad_indices(const global given_t *restrict indices, volatile gl
     if (position >= count)
         return;
     const long index = indices[position];
-    if (VALID(index))
-        return;
-    atomic_inc(report);
-    uint carried = ~(uint)position;
-    if (carried > atomic_or(report + LISTED, 0))
-        for (uint slot = 1; slot <= LISTED && carried; slot++)
-            carried = min(carried, atomic_max(report + slot, carried));
+    if (!VALID(index))
+        report_bad_index(report, position);
 }

@@ -8,6 +8,7 @@ import numpy as np
 from kernels import sources
 from kernels.layer import Given, Layer
 from kernels.moves.strided import UNITS
+from kernels.plan import Buffer, Program
 from schemas.diagnostics import Finding
 from schemas.errors import Refusal
 from schemas.gather import LISTED_INDICES, Gather
@@ -21,13 +22,35 @@ _NARROW_UNITS = 2**31
 
 
 def forward(body: Gather, layer: Layer) -> None:
-    x, indices, dst = layer["x"], layer["indices"], layer["dst"]
+    x, indices = layer["x"], layer["indices"]
+    report = open_report(layer, indices)
+    program = take(layer, layer["dst"], x, indices, body.position, body.lowest_index)
+    bounds = bounds_of(indices, body.lowest_index, body.extent)
+    group = min(_GROUP, layer.device.max_work_group_size)
+    layer.launch(program, "find_bad_indices", indices.size, bounds, {}, updates={"report": report}, group=group)
+
+
+def open_report(layer: Layer, indices: Buffer) -> Buffer:
+    """For `report.cl` to fill."""
     report = layer.constant("report", Tensor.of(np.zeros(1 + LISTED_INDICES, np.uint32)), "inout")
     layer.evidence |= {"report": report, "indices": indices}
     if indices.size >= 2**32:
         raise Refusal.of("limit_exceeded", f"gather takes fewer than 2^32 indices, not {indices.size}", ("indices",))
+    return report
 
-    row_bytes = math.prod(x.shape[body.position + 1 :]) * x.itemsize
+
+def reported(report: Array) -> tuple[int, Array]:
+    """How many indices are bad, and the positions of the first few."""
+    return int(report[0]), ~report[1 : 1 + int(report[0])]
+
+
+def bounds_of(indices: Buffer, lowest: int, extent: int) -> dict[str, Given]:
+    return {"indices": indices, "lowest": lowest, "extent": extent, "count": indices.size}
+
+
+def take(layer: Layer, dst: Buffer, x: Buffer, indices: Buffer, axis: int, lowest: int = 0) -> Program:
+    """Only the copy. It gives the program that it launched, which also has `find_bad_indices`."""
+    row_bytes = math.prod(x.shape[axis + 1 :]) * x.itemsize
     unit = next(width for width in UNITS if row_bytes % width == 0)
     row_units = row_bytes // unit
     unroll = _UNROLL if row_units >= _UNROLL else 1
@@ -36,7 +59,7 @@ def forward(body: Gather, layer: Layer) -> None:
     lanes = 1 if layer.device.type == "cpu" else min(_GROUP, max(1, row_units // unroll))
     lane_bits = lanes.bit_length() - 1
     pieces = ceil_div(row_units, unroll << lane_bits)
-    rows = math.prod(x.shape[: body.position]) * indices.size
+    rows = math.prod(x.shape[:axis]) * indices.size
 
     program = sources.program(
         "gather/gather.cl",
@@ -48,17 +71,12 @@ def forward(body: Gather, layer: Layer) -> None:
             "LISTED": LISTED_INDICES,
         },
     )
-    bounds: dict[str, Given] = {
-        "indices": indices,
-        "lowest": body.lowest_index,
-        "extent": body.extent,
-        "count": indices.size,
-    }
+    bounds = bounds_of(indices, lowest, x.shape[axis])
     geometry: dict[str, Given] = {"rows": rows, "row_units": row_units, "pieces": pieces, "lane_bits": lane_bits}
     layer.launch(
         program, "gather", rows * pieces << lane_bits, {"x": x, **bounds, **geometry}, {"dst": dst}, group=group
     )
-    layer.launch(program, "find_bad_indices", indices.size, bounds, {}, updates={"report": report}, group=group)
+    return program
 
 
 def reads(body: Gather) -> Mapping[str, range]:
@@ -74,9 +92,10 @@ def reads(body: Gather) -> Mapping[str, range]:
 
 def findings(body: Gather, evidence: Mapping[str, Array]) -> list[Finding]:
     """Raises where the policy is `error`, which only a graph's own indices can meet this late."""
-    if not (count := int(evidence["report"][0])):
+    count, positions = reported(evidence["report"])
+    if not count:
         return []
-    finding = body.finding(count, ~evidence["report"][1 : 1 + count], evidence["indices"])
+    finding = body.finding(count, positions, evidence["indices"])
     if body.out_of_range == "error":
         raise Refusal.of("index_out_of_range", finding.message, ("indices",))
     return [finding]

@@ -3,6 +3,8 @@
 from app.models.operators import (
     activations,
     arithmetic,
+    einsum,
+    indexing,
     layers,
     logic,
     moves,
@@ -10,6 +12,8 @@ from app.models.operators import (
     patterns,
     pools,
     reductions,
+    resizing,
+    transposed,
     views,
 )
 from app.models.operators.table import OPERATORS
@@ -18,6 +22,8 @@ __all__ = [
     "OPERATORS",
     "activations",
     "arithmetic",
+    "einsum",
+    "indexing",
     "layers",
     "logic",
     "moves",
@@ -25,5 +31,7 @@ __all__ = [
     "patterns",
     "pools",
     "reductions",
+    "resizing",
+    "transposed",
     "views",
 ]

@@ -36,6 +36,15 @@ def _present(**tensors: Buffer | None) -> dict[str, Buffer]:
     return {name: buffer for name, buffer in tensors.items() if buffer is not None}
 
 
+def planned_now(call: Call, deferred: Deferred) -> dict[str, Buffer]:
+    """Its results, for an op that nothing is to be fused into."""
+    body, specs = checked(call.node, deferred)
+    results = {name: call.result(spec.shape, spec.dtype) for name, spec in specs.items()}
+    call.layer.tensors |= {**deferred.tensors, **results}
+    deferred.op.forward(body, call.layer)
+    return results
+
+
 @operator("Conv", attributes={**WINDOW, "group": ANY}, dtypes=FLOAT_DTYPES, ranks=(3, 4))
 def conv(call: Call) -> Deferred:
     x, weights = call[0], call[1]
@@ -94,8 +103,5 @@ def batch_norm(call: Call) -> list[Result]:
     deferred = Deferred(BATCH_NORM, fields, tensors, x.shape)
     if not training:
         return [deferred]
-    body, specs = checked(call.node, deferred)
-    results = {name: call.result(spec.shape, spec.dtype) for name, spec in specs.items()}
-    call.layer.tensors |= tensors | results
-    BATCH_NORM.forward(body, call.layer)
+    results = planned_now(call, deferred)
     return [results["dst"].shaped(*x.shape), results["running_mean"], results["running_var"]]

@@ -31,11 +31,15 @@ class Operator:
     # Whether it serves in shape arithmetic, and ONNX's reference may compute it on the host from small constants.
     folds: bool = False
     reads_only_shapes: bool = False
+    # What else it lacks, given a node and its first input's dtype, where that depends on an attribute.
+    also_lacks: Callable[[Node, str], str | None] | None = None
 
     def lacks(self, node: Node, dtypes: Sequence[str | None], ranks: Sequence[int | None]) -> Iterator[str]:
         """The dtypes and ranks are those of the node's inputs, or None where they are not known yet."""
         if self.dtypes is not None and dtypes and dtypes[0] not in (None, *self.dtypes):
             yield f"{node.op} of {dtypes[0]}"
+        elif self.also_lacks and dtypes and dtypes[0] and (what := self.also_lacks(node, dtypes[0])):
+            yield what
         if self.ranks is not None and ranks and ranks[0] not in (None, *self.ranks):
             yield f"{node.op} of a tensor with {ranks[0]} axes"
         if self.outputs is not None and any(node.outputs[self.outputs :]):

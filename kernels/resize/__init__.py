@@ -1,0 +1,1 @@
+"""Resampling along one axis, by a table of taps. Models use it; it is not an op."""
