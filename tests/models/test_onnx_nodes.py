@@ -24,7 +24,7 @@ SHARDS = 1 if CHOSEN else 48
 # By a pattern for the whole of a case's name: why its expected values bind nobody.
 EXCUSED: dict[str, str] = {}
 # Those of which ONNX has no case that loads. Other files test them.
-WITHOUT_A_CASE: set[str] = set()
+WITHOUT_A_CASE = {"Einsum"}
 
 
 @dataclass(frozen=True)
