@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from app.models.call import Call, Deferred, Value
+from app.models.operators.arithmetic import default_bounds
 from kernels.common import maps
 from schemas.broadcast import conflicts
 from schemas.op import FLOAT_DTYPES
@@ -14,9 +15,9 @@ from schemas.post_ops import MAX_POST_OPS
 
 _HOSTS = ("conv2d", "gemm")
 _PLAIN = {"Relu": "relu", "Sigmoid": "logistic", "Tanh": "tanh", "HardSwish": "hard_swish", "Softplus": "soft_relu"}
-_WITH_ALPHA = {"LeakyRelu": "leaky_relu", "Elu": "elu"}
+_WITH_ALPHA = {"LeakyRelu": "leaky_relu", "Elu": "elu", "Swish": "swish"}
 _BINARY = {"Add": "add", "Sum": "add", "Mul": "mul", "PRelu": "prelu"}
-_LARGEST = float(np.finfo(np.float32).max)
+_LARGEST, _SMALLEST = float(np.finfo(np.float32).max), float(np.finfo(np.float32).tiny)
 
 
 def fuse(call: Call, is_only_reader: Callable[[Value], bool]) -> tuple[Value, Deferred] | None:
@@ -39,7 +40,10 @@ def _activation(call: Call) -> Mapping[str, Any] | None:
     elif op in _WITH_ALPHA:
         fields = {"function": _WITH_ALPHA[op], "a": call.attribute("alpha")}
     elif op == "Clip":
-        fields = {"function": "lu_bounded_relu", "b": _bound(call, 1, "min"), "a": _bound(call, 2, "max")}
+        fields = {"function": "lu_bounded_relu", "b": _bound(call, 1), "a": _bound(call, 2)}
+    elif op == "Div" and (divisor := _scalar(call, 1)) and abs(divisor) <= 1 / _SMALLEST:
+        # Adding -0 changes nothing, not even the sign of a zero.
+        fields = {"function": "linear", "a": 1 / divisor, "b": -0.0}
     else:
         return None
     numbers = [fields[key] for key in "ab" if key in fields]
@@ -48,17 +52,21 @@ def _activation(call: Call) -> Mapping[str, Any] | None:
     )
 
 
-def _bound(call: Call, position: int, attribute: str) -> float | None:
-    if not call.has(position):
-        bound: float | None = call.attribute(attribute)
-        return bound
-    known = call.constant(position)
-    return None if known is None or known.size != 1 else float(known.item())
+def _bound(call: Call, position: int) -> float | None:
+    return _scalar(call, position) if call.has(position) else float(default_bounds(call)[position - 1])
+
+
+def _scalar(call: Call, position: int) -> float | None:
+    """A constant that changes neither the dtype nor the shape of the first input."""
+    known, first = call.constant(position), call.spec(0)
+    if known is None or known.size != 1 or known.ndim > len(first.shape) or known.dtype != first.dtype:
+        return None
+    return float(known.item())
 
 
 def _binary(call: Call, position: int, host: Deferred) -> Mapping[str, Any] | None:
     """Only with an argument that complies: it must leave the result's shape as it is."""
-    if len(call.operands) != 2 or host.shape is not None:
+    if len(call.operands) != 2 or host.shape is not None or (position and call.node.op == "PRelu"):
         return None
     own, other = call.spec(position), call.spec(1 - position)
     if other.dtype != own.dtype or len(other.shape) > len(own.shape) or conflicts(other.shape, own.shape):
