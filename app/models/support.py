@@ -2,7 +2,7 @@
 
 import graphlib
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -52,13 +52,19 @@ def check_attributes(node: Node, given: Mapping[str, Any], defaults: Mapping[str
     for key, value in node.attributes.items():
         if key not in declared and key in given and not (key in defaults and np.array_equal(value, defaults[key])):
             lacking.append(f"{node.op} with the attribute {key}")
-        elif (allowed := declared.get(key)) is not None and value not in list(allowed):
+        elif not _allows(declared.get(key), value):
             lacking.append(
                 f"{node.op} with {key} = {type_name(value) if key == 'to' and type(value) is int else value}"
             )
     for what in lacking:
         lacks.add(what, node.name)
     return not lacking
+
+
+def _allows(allowed: Collection[Any] | Callable[[float], bool] | None, value: Any) -> bool:
+    if callable(allowed):
+        return isinstance(value, float) and allowed(value)
+    return allowed is None or value in list(allowed)
 
 
 def check_types(nodes: Sequence[Node], types: Mapping[str, onnx.TypeProto.Tensor], lacks: Lacks) -> None:

@@ -62,7 +62,7 @@
             value_t block = -excess;                                               \
             const index_t stop = min(length, first + BLOCK * TEAM);                \
             for (index_t k = first; k < stop; k += TEAM)                           \
-                block += term;                                                     \
+                block += (term);                                                   \
             const value_t next = total + block;                                    \
             excess = isfinite(next) ? next - total - block : 0;                    \
             total = next;                                                          \

@@ -25,14 +25,16 @@ class Normalisation:
 
     def launch(self, layer: Layer, x: Buffer, affine: Mapping[str, Buffer], writes: Mapping[str, Buffer]) -> None:
         """By the names in `normalise.cl`. `affine` has the scale and any bias, which broadcast to x."""
-        reads = {"x": x}
+        reads, divisor, along = {"x": x}, self.lines.indices.divisor, True
         given: dict[str, Given] = {"epsilon": self.epsilon}
         for name, operand in affine.items():
             varying = [run for run in runs(operand.shape, x.shape) if run.varies]
             if len(varying) > 1:
                 operand = elements.convert(layer, layer.scratch(name, x.shape, operand.dtype), operand)
-            reads[name] = operand
-            given[f"{name}_hold"] = self.lines.indices.divisor(varying[0].stride if x.size and len(varying) == 1 else 1)
-            given[f"{name}_period"] = self.lines.indices.divisor(operand.size if x.size else 1)
-        kernel = LineKernel("lines/normalise.cl", "normalise", self.value, {"CENTRES": self.centres}, given)
-        kernel.launch(layer, self.lines, reads, writes)
+            hold, period = varying[0].stride if len(varying) == 1 else 1, operand.size
+            reads[name], given[f"{name}_hold"], given[f"{name}_period"] = operand, divisor(hold), divisor(period)
+            along &= (hold, period) == (1, self.lines.extent)
+        macros = {"CENTRES": self.centres, "ALONG": along}
+        LineKernel("lines/normalise.cl", "normalise", self.value, macros, given).launch(
+            layer, self.lines, reads, writes
+        )

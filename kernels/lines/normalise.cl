@@ -2,6 +2,7 @@
 // Those two repeat: each of their `period` values serves `hold` neighbours in x.
 //
 //   CENTRES   otherwise the mean is taken to be 0
+//   ALONG     both have one value for each place in a line, which spares the divisions
 //   BIAS_T, MEAN_T, GAIN_T   defined if there is such a tensor; `gain` is 1 over the deviation
 #include "lines/lines.cl"
 
@@ -10,6 +11,11 @@ INLINE index_t repeating(index_t at, divisor_t hold, divisor_t period)
     const index_t held = quotient(at, hold);
     return held - quotient(held, period) * NUMBER(period);
 }
+#if ALONG
+#define INDEX_IN(name, k) (k)
+#else
+#define INDEX_IN(name, k) repeating(AT(k), name##_hold, name##_period)
+#endif
 
 kernel void normalise(LINE_PARAMETERS, const float epsilon, const global X_T *restrict x,
                       const global SCALE_T *restrict scale, const divisor_t scale_hold, const divisor_t scale_period,
@@ -38,9 +44,9 @@ kernel void normalise(LINE_PARAMETERS, const float epsilon, const global X_T *re
     const value_t factor = rsqrt(squares / extent + epsilon);
     EACH_OWN(k) {
         value_t result = (ELEMENT(k) - pivot - rest) * factor;
-        result *= GET(SCALE, scale, repeating(AT(k), scale_hold, scale_period));
+        result *= GET(SCALE, scale, INDEX_IN(scale, k));
 #ifdef BIAS_T
-        result += GET(BIAS, bias, repeating(AT(k), bias_hold, bias_period));
+        result += GET(BIAS, bias, INDEX_IN(bias, k));
 #endif
         PUT(DST, dst, AT(k), result);
     }

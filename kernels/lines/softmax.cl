@@ -10,18 +10,21 @@ kernel void KERNEL(LINE_PARAMETERS, const global X_T *restrict x, global DST_T *
     FIND_LINE;
     value_t peak = -INFINITY, total = 0;
     JOIN_ALL(peak, greatest, ELEMENT(k), shared);
-#ifdef LOG_SUM_EXP
-    peak = isfinite(peak) ? peak : 0;
-#endif
+#ifdef SOFTMAX
     ADD_ALL(total, exp(ELEMENT(k) - peak), shared);
-#ifdef LOG_SUM_EXP
-    if (LEADS)
-        PUT(DST, dst, line, peak + log(total));
-#elif defined(LOG_SOFTMAX)
-    const value_t logarithm = log(total);
-    EACH_OWN(k) PUT(DST, dst, AT(k), ELEMENT(k) - peak - logarithm);
-#else
     const value_t share = over(1, total);
     EACH_OWN(k) PUT(DST, dst, AT(k), exp(ELEMENT(k) - peak) * share);
+#else
+    // The peak's own 1 is kept out of the sum, where it would round away the others.
+    value_t peaks = 0;
+    ADD_ALL(peaks, ELEMENT(k) == peak, shared);
+    ADD_ALL(total, ELEMENT(k) == peak ? 0 : exp(ELEMENT(k) - peak), shared);
+    const value_t logarithm = log1p(peaks - 1 + total);
+#ifdef LOG_SOFTMAX
+    EACH_OWN(k) PUT(DST, dst, AT(k), ELEMENT(k) - peak - logarithm);
+#else
+    if (LEADS)
+        PUT(DST, dst, line, peak + logarithm);
+#endif
 #endif
 }

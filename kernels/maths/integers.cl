@@ -21,9 +21,10 @@ BINARY(floored_rest)
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-INLINE value_t raised(value_t base, long exponent)
+// The sign is apart, since no one type holds every exponent.
+INLINE value_t raised(value_t base, ulong exponent, bool is_negative)
 {
-    if (exponent < 0 && magnitude(base) != 1)
+    if (is_negative && magnitude(base) != 1)
         return 0;
     value_t result = 1;
     for (ulong bits = exponent; bits; bits >>= 1) {

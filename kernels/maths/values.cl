@@ -33,8 +33,9 @@ typedef float real_t;
 #define BINARY(name) INLINE value_t name(value_t a, value_t b)
 
 #if IS_REAL
-// A plain cast of a number that the type cannot hold is undefined.
-#define PUT_WHOLE(T, p, i, v) ((p)[i] = PASTE(PASTE(convert_, T), _sat)(v))
+// A plain cast of a number that the type cannot hold is undefined, and OpenCL only recommends 0 for NaN.
+UNARY(number_or_0) { return isnan(x) ? (value_t)(0.0f) : x; }
+#define PUT_WHOLE(T, p, i, v) ((p)[i] = PASTE(PASTE(convert_, T), _sat)(number_or_0(v)))
 #include "maths/reals.cl"
 #else
 #define PUT_WHOLE PUT_PLAIN

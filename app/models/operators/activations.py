@@ -2,7 +2,7 @@
 
 from app.models.call import Call
 from app.models.operators.mapping import binary, broadcasting_to, mapped, unary
-from app.models.operators.table import ANY, operator
+from app.models.operators.table import FINITE, operator
 from kernels.maths.values import NUMBERS, REALS
 from kernels.plan import Buffer
 
@@ -27,17 +27,17 @@ def plain(call: Call) -> Buffer:
     return unary(call, _PLAIN[call.node.op] + "({x})")
 
 
-@operator(*_WITH_ALPHA, attributes={"alpha": ANY}, dtypes=REALS)
+@operator(*_WITH_ALPHA, attributes={"alpha": FINITE}, dtypes=REALS)
 def with_alpha(call: Call) -> Buffer:
     return unary(call, _WITH_ALPHA[call.node.op] + "({x}, alpha)", alpha=call.attribute("alpha"))
 
 
-@operator("Selu", attributes={"alpha": ANY, "gamma": ANY}, dtypes=REALS)
+@operator("Selu", attributes={"alpha": FINITE, "gamma": FINITE}, dtypes=REALS)
 def selu(call: Call) -> Buffer:
     return unary(call, "selu({x}, alpha, gamma)", alpha=call.attribute("alpha"), gamma=call.attribute("gamma"))
 
 
-@operator("HardSigmoid", attributes={"alpha": ANY, "beta": ANY}, dtypes=REALS)
+@operator("HardSigmoid", attributes={"alpha": FINITE, "beta": FINITE}, dtypes=REALS)
 def hard_sigmoid(call: Call) -> Buffer:
     return unary(call, "hard_sigmoid({x}, alpha, beta)", alpha=call.attribute("alpha"), beta=call.attribute("beta"))
 
@@ -47,7 +47,7 @@ def gelu(call: Call) -> Buffer:
     return unary(call, "gelu({x})" if call.attribute("approximate") == "none" else "gelu_by_tanh({x})")
 
 
-@operator("Shrink", attributes={"lambd": ANY, "bias": ANY}, dtypes=NUMBERS)
+@operator("Shrink", attributes={"lambd": FINITE, "bias": FINITE}, dtypes=NUMBERS)
 def shrink(call: Call) -> Buffer:
     x, numbers = call[0], {name: call.attribute(name) for name in ("lambd", "bias")}
     return mapped(call, "shrunk({x}, lambd, bias)", x.dtype if x.dtype in REALS else "float64", x=x, **numbers)

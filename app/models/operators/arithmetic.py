@@ -39,8 +39,10 @@ def power(call: Call) -> Buffer:
         return unary(call, _SIMPLE_POWERS[known.item()])
     if base.dtype in INTEGERS and exponent.dtype in REALS:
         return mapped(call, "snapped(raised({a}, {b}))", "float64", a=call[0], b=call[1])
+    if base.dtype in INTEGERS:
+        return mapped(call, "raised({a}, {b}, {b} < 0)", base.dtype, a=call[0], b=call[1])
     # A float would not keep a large exponent odd.
-    value: DType = "float64" if base.dtype in REALS and exponent.dtype not in FLOAT_DTYPES else base.dtype
+    value: DType = base.dtype if exponent.dtype in FLOAT_DTYPES else "float64"
     return mapped(call, "raised({a}, {b})", value, a=call[0], b=call[1])
 
 

@@ -12,10 +12,9 @@ from schemas.values import DType
 
 def common_dtype(call: Call, positions: Iterable[int]) -> DType:
     """Of those of these inputs that the node has."""
-    first, *others = dict.fromkeys(call.spec(position).dtype for position in positions if call.has(position))
-    if others:
-        raise call.refusal(f"its inputs must have one dtype, but have {first} and {others[0]}", "invalid_request")
-    return first
+    present = list(filter(call.has, positions))
+    call.require_one_dtype(*present)
+    return call.spec(present[0]).dtype
 
 
 def broadcast(call: Call, buffers: Sequence[Buffer]) -> tuple[int, ...]:

@@ -7,7 +7,7 @@ from onnx import TensorProto
 from app.models.call import Call
 from app.models.operators.mapping import broadcasting_to, common_dtype, mapped
 from app.models.operators.reductions import kept_shape
-from app.models.operators.table import ANY, operator
+from app.models.operators.table import ANY, FINITE, operator
 from kernels.lines import reductions
 from kernels.lines.lines import Lines
 from kernels.lines.normalisations import Normalisation, exponentials
@@ -18,7 +18,8 @@ from kernels.pools.plan import Axis, Pool
 from schemas.tensor import spell_shape
 from schemas.values import MAX_RANK, DType
 
-_STASHING = {"epsilon": ANY, "stash_type": (TensorProto.FLOAT, TensorProto.DOUBLE)}
+_STASHING = {"epsilon": FINITE, "stash_type": (TensorProto.FLOAT, TensorProto.DOUBLE)}
+_LRN = ("alpha", "beta", "bias")
 _WITH_CHANNELS = range(2, MAX_RANK + 1)
 
 
@@ -40,7 +41,7 @@ def _normalisation(call: Call, lines: Lines) -> Normalisation:
     return Normalisation(lines, value, call.attribute("epsilon"), centres=call.node.op != "RMSNormalization")
 
 
-@operator("LayerNormalization", attributes={"axis": ANY, "epsilon": ANY, "stash_type": (1,)}, dtypes=REALS)
+@operator("LayerNormalization", attributes={"axis": ANY, "epsilon": FINITE, "stash_type": (1,)}, dtypes=REALS)
 @operator("RMSNormalization", attributes={"axis": ANY, **_STASHING}, dtypes=REALS)
 def layer_norm(call: Call) -> list[Buffer | None]:
     x, rank = call[0], len(call.spec(0).shape)
@@ -57,7 +58,7 @@ def layer_norm(call: Call) -> list[Buffer | None]:
     return [writes.get(name) for name in ("dst", "mean", "gain")]
 
 
-@operator("InstanceNormalization", attributes={"epsilon": ANY}, dtypes=REALS, ranks=_WITH_CHANNELS)
+@operator("InstanceNormalization", attributes={"epsilon": FINITE}, dtypes=REALS, ranks=_WITH_CHANNELS)
 @operator("GroupNormalization", attributes={"num_groups": ANY, **_STASHING}, dtypes=REALS, ranks=_WITH_CHANNELS)
 def group_norm(call: Call) -> Buffer:
     x, dst = call[0], call.result(call.spec(0).shape, common_dtype(call, range(3)))
@@ -65,13 +66,12 @@ def group_norm(call: Call) -> Buffer:
     groups = call.attribute("num_groups", max(channels, 1))
     if groups < 1 or channels % groups:
         raise call.refusal(f"{channels} channels do not make {groups} groups")
-    scales = groups if call.node.op == "GroupNormalization" and call.version < 21 else channels
-    if {call.spec(1).shape, call.spec(2).shape} != {(scales,)}:
+    if {call.spec(1).shape, call.spec(2).shape} != {(channels,)}:
         shapes = " and ".join(spell_shape(call.spec(position).shape) for position in (1, 2))
-        raise call.refusal(f"its scale and bias must have the shape [{scales}], but have {shapes}")
-    affine = {"scale": call[1].shaped(scales, 1), "bias": call[2].shaped(scales, 1)}
+        raise call.refusal(f"its scale and bias must have the shape [{channels}], but have {shapes}")
+    affine = {"scale": call[1].shaped(channels, 1), "bias": call[2].shaped(channels, 1)}
     normalisation = _normalisation(call, Lines(batch * groups, channels // groups * pixels, 1))
-    normalisation.launch(call.layer, x.shaped(batch, scales, channels * pixels // max(scales, 1)), affine, {"dst": dst})
+    normalisation.launch(call.layer, x.shaped(batch, channels, pixels), affine, {"dst": dst})
     return dst
 
 
@@ -83,7 +83,7 @@ def lp_norm(call: Call) -> Buffer:
     return mapped(call, "{norm} == NOUGHT ? NOUGHT : over({x}, {norm})", x.dtype, x=x, norm=norm)
 
 
-@operator("LRN", attributes=dict.fromkeys(("alpha", "beta", "bias", "size")), dtypes=REALS, ranks=_WITH_CHANNELS)
+@operator("LRN", attributes={**dict.fromkeys(_LRN, FINITE), "size": ANY}, dtypes=REALS, ranks=_WITH_CHANNELS)
 def local_response_norm(call: Call) -> Buffer:
     x, size = call[0], call.attribute("size")
     if size < 1:
@@ -92,6 +92,6 @@ def local_response_norm(call: Call) -> Buffer:
     before, after = min((size - 1) // 2, channels), min(size // 2, channels)
     axes = Axis(channels, channels, before + 1 + after, before=before, after=after), Axis(pixels, pixels)
     squares = Pool(Fold(term="squared"), axes).launch(call.layer, call.result(x.shape, working(x.dtype)), x)
-    numbers = {name: call.attribute(name) for name in ("alpha", "beta", "bias")}
+    numbers = {name: call.attribute(name) for name in _LRN}
     expression = "{x} / raised(bias + alpha * {squares} / taps, beta)"
     return mapped(call, expression, x.dtype, x=x, squares=squares, taps=float(size), **numbers)

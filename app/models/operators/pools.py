@@ -44,6 +44,10 @@ def _axes(call: Call, extents: tuple[int, ...]) -> Iterator[Axis]:
             windows -= 1
         if windows < 0:
             raise call.refusal(f"its kernel {spell_shape(kernel)} does not fit in planes of {spell_shape(extents)}")
+        # ONNX's reference counts what lies past the padding, and ONNX Runtime does not.
+        if call.attribute("count_include_pad") and windows and (windows - 1) * stride > room:
+            what = "count_include_pad with a window that ceil_mode takes past the padding"
+            raise call.refusal(f"not supported: {what}", "unsupported_operator")
         axis = Axis(extent, windows, taps, stride, dilation, before, after)
         if axis.reach > _FURTHEST:
             raise call.refusal("its kernel, strides, dilations and pads overflow a 64-bit index", "limit_exceeded")

@@ -1,5 +1,6 @@
 """What an ONNX operator declares, so that a model can be judged before any shape is known."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -12,13 +13,14 @@ Lowering = Callable[[Call], Result | Sequence[Result | None]]
 Lower = TypeVar("Lower", bound=Lowering)
 # For an attribute, in place of its allowed values.
 ANY = None
+FINITE = math.isfinite
 
 
 @dataclass(frozen=True)
 class Operator:
     lower: Lowering
     # Those that it heeds, each with the values that it supports. Any other must have its default.
-    attributes: Mapping[str, Collection[Any] | None] = field(default_factory=dict)
+    attributes: Mapping[str, Collection[Any] | Callable[[float], bool] | None] = field(default_factory=dict)
     # What its first input may be, where that is less than any dtype and any number of axes.
     dtypes: Collection[str] | None = None
     ranks: Collection[int] | None = None
