@@ -6,6 +6,7 @@ import pytest
 from app.models.model import Model
 from schemas.inference import InferOptions
 from tests.models.building import in_runtime
+from tests.models.single import assert_same, single
 
 
 def pytest_sessionfinish(session):
@@ -61,3 +62,20 @@ def matches_runtime(load, infer):
         return outcome
 
     return matches_runtime
+
+
+@pytest.fixture(scope="session")
+def gives(load, infer):
+    """Runs one node under `full`, which may warn only of a result that should not be finite."""
+
+    def gives(expected, op, *arrays, floor=1e-2, **attributes):
+        expected = [np.asarray(each) for each in (expected if isinstance(expected, tuple) else [expected])]
+        proto, inputs = single(op, arrays, [each.dtype for each in expected], **attributes)
+        outcome = infer(load(proto), inputs, checks="full")
+        allowed = set() if all(np.isfinite(each).all() for each in expected) else {"non_finite_output"}
+        assert {finding.kind for finding in outcome.diagnostics.findings} <= allowed, outcome.diagnostics
+        assert outcome.diagnostics.status == "clean" or outcome.diagnostics.findings, outcome.diagnostics
+        for got, wanted in zip(outcome.outputs.values(), expected, strict=True):
+            assert_same(got, wanted, floor)
+
+    return gives
