@@ -22,7 +22,9 @@ CHOSEN = os.environ.get("ONNX_NODES", "")
 LEAST_PASSES = 500
 SHARDS = 1 if CHOSEN else 48
 # By a pattern for the whole of a case's name: why its expected values bind nobody.
-EXCUSED: dict[str, str] = {}
+EXCUSED = {
+    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": "ONNX's own reference fails it",
+}
 # Those of which ONNX has no case that loads. Other files test them.
 WITHOUT_A_CASE = {"Einsum"}
 
