@@ -1,6 +1,7 @@
 """A plan: the buffers and launches that carry out a request. It is all that a worker is told."""
 
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
@@ -166,6 +167,8 @@ class Stage(BaseModel, frozen=True):
 
 
 class Plan(BaseModel, frozen=True):
+    """It remembers what it has worked out, so make a new one in place of a changed copy."""
+
     buffers: tuple[Buffer, ...]
     launches: tuple[Launch, ...]
     stages: tuple[Stage, ...] = ()
@@ -174,8 +177,8 @@ class Plan(BaseModel, frozen=True):
     def trusted(self) -> bool:
         return all(launch.program.trusted for launch in self.launches)
 
-    @property
-    def allocations(self) -> dict[str, int]:
+    @cached_property
+    def allocations(self) -> Mapping[str, int]:
         """The bytes of each piece of device memory that a run takes."""
         sizes: dict[str, int] = {}
         for buffer in self.buffers:
@@ -183,12 +186,20 @@ class Plan(BaseModel, frozen=True):
                 sizes[buffer.allocation] = max(buffer.nbytes, sizes.get(buffer.allocation, 0))
         return sizes
 
+    @cached_property
+    def kernel_count(self) -> int:
+        return len({(launch.program, launch.kernel) for launch in self.launches})
+
+    @cached_property
+    def named(self) -> Mapping[str, Buffer]:
+        return {buffer.name: buffer for buffer in self.buffers}
+
     @property
     def device_bytes(self) -> int:
         return sum(self.allocations.values())
 
-    @property
-    def crossing(self) -> list[Buffer]:
+    @cached_property
+    def crossing(self) -> Sequence[Buffer]:
         """The buffers that the host fills or reads."""
         kept = {name for stage in self.stages for name in stage.keeps}
         return [

@@ -1,4 +1,4 @@
-"""The shared memory through which one job's tensors cross to a worker and back."""
+"""The shared memory through which a job's tensors cross to a worker and back."""
 
 import fcntl
 import mmap
@@ -13,15 +13,20 @@ from schemas.tensor import ceil_div
 from schemas.values import Array
 
 _ALIGNMENT = 128
+# Mapping fresh pages takes longer than a model does, so the arena of one inference is kept for the next, up to this.
+MOST_KEPT_BYTES = 2**28
 
 
 def _room(buffer: Buffer) -> int:
     return ceil_div(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT
 
 
-def create(buffers: Sequence[Buffer]) -> int:
-    """The descriptor of a new, zeroed arena. It has no name, so a small /dev/shm does not limit it."""
-    size = sum(map(_room, buffers)) + _ALIGNMENT
+def room(buffers: Sequence[Buffer]) -> int:
+    return sum(map(_room, buffers)) + _ALIGNMENT
+
+
+def _create(size: int) -> int:
+    """It has no name, so a small /dev/shm does not limit it."""
     if not hasattr(os, "memfd_create"):
         with tempfile.TemporaryFile() as file:
             file.truncate(size)
@@ -33,11 +38,32 @@ def create(buffers: Sequence[Buffer]) -> int:
     return descriptor
 
 
-def views(descriptor: int, buffers: Sequence[Buffer]) -> dict[str, Array]:
-    """An array for each buffer. The mapping lasts as long as any of them."""
-    memory = mmap.mmap(descriptor, 0)
-    arrays, offset = {}, 0
-    for buffer in buffers:
-        arrays[buffer.name] = np.frombuffer(memory, buffer.dtype, buffer.size, offset).reshape(buffer.shape)
-        offset += _room(buffer)
-    return arrays
+class Arena:
+    def __init__(self, descriptor: int) -> None:
+        """It owns the descriptor."""
+        self.descriptor = descriptor
+        try:
+            self._memory = mmap.mmap(descriptor, 0)
+        except OSError:
+            self.close()
+            raise
+        self.size = len(self._memory)
+
+    @classmethod
+    def of_size(cls, size: int) -> "Arena":
+        """A new one, of zeros."""
+        return cls(_create(size))
+
+    def is_behind(self, descriptor: int) -> bool:
+        return os.path.sameopenfile(self.descriptor, descriptor)
+
+    def views(self, buffers: Sequence[Buffer]) -> dict[str, Array]:
+        """An array for each buffer. The mapping lasts as long as any of them, even past `close`."""
+        arrays, offset = {}, 0
+        for buffer in buffers:
+            arrays[buffer.name] = np.frombuffer(self._memory, buffer.dtype, buffer.size, offset).reshape(buffer.shape)
+            offset += _room(buffer)
+        return arrays
+
+    def close(self) -> None:
+        os.close(self.descriptor)

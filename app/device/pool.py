@@ -1,13 +1,13 @@
 """Hands jobs to a device's workers, and replaces a worker that has died or can no longer be trusted."""
 
 import contextlib
-import os
 import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from app.device import arena, pocl
+from app.device.arena import Arena
 from app.device.discovery import NO_DEVICE, DeviceInfo, discover, first_choice, none_answers
 from app.device.process import Worker
 from app.device.protocol import Describe, Described, Done, Job, Replay
@@ -33,6 +33,7 @@ class _Seat:
     def __init__(self, device: DeviceInfo, start: bool, on_replaced: Sequence[Callable[[], None]] = ()) -> None:
         self._device, self._on_replaced = device, on_replaced
         self._worker: Worker | None = None
+        self._arena: Arena | None = None
         self.residence = Residence()
         if start:
             self.renew()
@@ -53,9 +54,22 @@ class _Seat:
             listener()
         return self._worker
 
+    def arena(self, size: int) -> Arena:
+        """One that holds whatever the last job left in it."""
+        if self._arena is None or self._arena.size < size:
+            self._drop_arena()
+            self._arena = Arena.of_size(1 << (size - 1).bit_length())
+        return self._arena
+
+    def _drop_arena(self) -> None:
+        dropped, self._arena = self._arena, None
+        if dropped:
+            dropped.close()
+
     def close(self) -> None:
         if self._worker:
             self._worker.close()
+        self._drop_arena()
 
 
 class Device:
@@ -132,7 +146,7 @@ class Device:
                 build_ms = report.build_ms
             seat.residence.learn(routine)
             self._tidy(seat)
-        result = self._execute(worker, job, timeout_s, inputs, order)
+        result = self._execute(worker, job, timeout_s, inputs, order, seat.arena)
         result.report.build_ms += build_ms
         return result
 
@@ -165,8 +179,7 @@ class Device:
 
     def _builds_s(self, job: Job) -> float:
         """The limit on a build is for each kernel."""
-        kernels = {(launch.program, launch.kernel) for launch in job.plan.launches}
-        return min(self._build_s * max(len(kernels), 1), LONGEST_WAIT_S)
+        return min(self._build_s * max(job.plan.kernel_count, 1), LONGEST_WAIT_S)
 
     def _execute(
         self,
@@ -175,21 +188,25 @@ class Device:
         timeout_s: float,
         inputs: Mapping[str, Array] | None = None,
         order: Job | Replay | None = None,
+        kept: Callable[[int], Arena] | None = None,
     ) -> Result:
-        """`order` is what the worker is told in the job's place."""
-        crossing = [] if job.build_only else job.plan.crossing
-        descriptor = arena.create(crossing)
-        try:
-            arrays = arena.views(descriptor, crossing)
+        """`order` is what the worker is told in the job's place, and `kept` gives an arena that outlives the job."""
+        order, inputs, build_s = order or job, inputs or {}, self._builds_s(job)
+        if job.build_only:
+            return Result(worker.ask(order, Done, build_s, timeout_s), {})
+        size = arena.room(crossing := job.plan.crossing)
+        reused = kept(size) if kept and size <= arena.MOST_KEPT_BYTES else None
+        with contextlib.nullcontext(reused) if reused else contextlib.closing(Arena.of_size(size)) as shared:
+            arrays = shared.views(crossing)
             for buffer in crossing:
                 if buffer.values is not None:
                     buffer.values.write(arrays[buffer.name])
-            for name, array in (inputs or {}).items():
-                arrays[name][...] = array
-            build_s = self._builds_s(job)
-            return Result(worker.ask(order or job, Done, build_s, timeout_s, descriptor if crossing else None), arrays)
-        finally:
-            os.close(descriptor)
+                elif buffer.name in inputs or (reused and buffer.memory is None):
+                    arrays[buffer.name][...] = inputs.get(buffer.name, 0)
+            report = worker.ask(order, Done, build_s, timeout_s, shared.descriptor)
+        if reused:
+            arrays = {name: inputs[name] if name in inputs else array.copy() for name, array in arrays.items()}
+        return Result(report, arrays)
 
     def _run_callers(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
         """A run that is not contained gets a worker that has served no one, and is that worker's last."""

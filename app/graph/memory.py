@@ -10,8 +10,7 @@ def assign(plan: Plan) -> dict[str, str]:
 
     A new buffer takes the smallest free allocation that holds it, or else enlarges the largest.
     """
-    sizes, last = plan.allocations, plan.last_stages()
-    buffers = {buffer.name: buffer for buffer in plan.buffers}
+    sizes, last, buffers = dict(plan.allocations), plan.last_stages(), plan.named
     ends: dict[str, int] = {}
     for name, number in last.items():
         ends[buffers[name].allocation] = max(number, ends.get(buffers[name].allocation, 0))
@@ -34,4 +33,4 @@ def assign(plan: Plan) -> dict[str, str]:
 def share(plan: Plan) -> Plan:
     moved = assign(plan)
     buffers = (each.but(memory=moved[each.memory]) if each.memory in moved else each for each in plan.buffers)
-    return plan.model_copy(update={"buffers": tuple(buffers)})
+    return Plan(buffers=tuple(buffers), launches=plan.launches, stages=plan.stages)

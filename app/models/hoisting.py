@@ -24,7 +24,7 @@ def _key_of_values(buffer: Buffer) -> str:
 
 def hoist(plan: Plan, inputs: Collection[str], weights: Mapping[str, str]) -> tuple[Plan, dict[str, Recipe]]:
     """`weights` has a key for each buffer that is too large to be known by its values."""
-    buffers = {buffer.name: buffer for buffer in plan.buffers}
+    buffers = plan.named
     keys = {
         name: weights.get(name) or _key_of_values(buffer)
         for name, buffer in buffers.items()

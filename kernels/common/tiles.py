@@ -4,13 +4,14 @@ from dataclasses import asdict, replace
 
 from kernels.common import tuning
 from kernels.common.epilogue import Epilogue, Kernel
+from kernels.common.tuning import Product
 from kernels.layer import Given, Layer
 from schemas.tensor import ceil_div
 
 
-def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, m: int, n: int, k: int) -> None:
-    """The kernel's `items` is the number of products in the batch."""
-    product, size = tuning.Product(kernel.items, m, n, k), epilogue.dst.size
+def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, product: Product) -> None:
+    """The kernel's `items` and `group` are for this to fill in."""
+    m, n, k, size = product.m, product.n, product.k, epilogue.dst.size
     tiling = tuning.choose(layer.device, product)
     share = tuning.share(layer.device, product, tiling)
     parts = ceil_div(k, share) or 1
@@ -20,7 +21,7 @@ def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, m: int, n: int, k: 
     if isinstance(tiling, tuning.GpuTiling):
         group, macros["UNROLL_EPILOGUE"] = tiling.items, kernel.whole and first.is_short
     given: dict[str, Given] = {"M": m, "N": n, "K": k, "PARTS": parts, "SHARE": share, "PITCH": size, **kernel.given}
-    items = kernel.items * parts * tiling.tiles(m, n) * group
+    items = product.batches * parts * tiling.tiles(m, n) * group
     first.launch(layer, replace(kernel, macros=macros, given=given, items=items, group=group))
     if parts > 1:
         given = {"size": size, "parts": parts, "sums": first.dst}

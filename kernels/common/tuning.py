@@ -37,13 +37,13 @@ CPU = Tiling(tile_m=132, tile_n=128, tile_k=128)
 # private arrays for every work-item that it can hold, so they must be small.
 FRUGAL = Tiling(tile_m=12, tile_n=16, tile_k=16)
 
-# Each with the products that a busy compute unit of an H100 makes with it in a nanosecond.
+# Each with the products that a busy compute unit of an H100 makes with it in a nanosecond: of matrices, and of patches.
 _RATES = {
-    GpuTiling(tile_m=128, tile_n=128, tile_k=8, item_m=16, item_n=8): 170,
-    GpuTiling(tile_m=128, tile_n=64, tile_k=8, item_m=8, item_n=8): 155,
-    GpuTiling(tile_m=64, tile_n=128, tile_k=8, item_m=8, item_n=8): 132,
-    GpuTiling(tile_m=64, tile_n=64, tile_k=16, item_m=8, item_n=4): 127,
-    GpuTiling(tile_m=32, tile_n=32, tile_k=16, item_m=4, item_n=4): 75,
+    GpuTiling(tile_m=128, tile_n=128, tile_k=8, item_m=16, item_n=8): (175, 125),
+    GpuTiling(tile_m=128, tile_n=64, tile_k=8, item_m=8, item_n=8): (155, 155),
+    GpuTiling(tile_m=64, tile_n=128, tile_k=8, item_m=8, item_n=8): (135, 132),
+    GpuTiling(tile_m=64, tile_n=64, tile_k=16, item_m=8, item_n=4): (127, 127),
+    GpuTiling(tile_m=32, tile_n=32, tile_k=16, item_m=4, item_n=4): (65, 65),
 }
 GPU = tuple(_RATES)
 # A compute unit needs so many work-items to hide its waits, and with very few keeps this share of its rate.
@@ -61,6 +61,7 @@ class Product:
     m: int
     n: int
     k: int
+    of_patches: bool = False
 
     @property
     def size(self) -> int:
@@ -83,7 +84,10 @@ def _time(device: DeviceTraits, product: Product, tiling: Tiling, share: int) ->
         return each_unit * (share + _TILE_STEPS)
     busy = min(1, _IDLE_SHARE + (1 - _IDLE_SHARE) * each_unit * tiling.items / _BUSY_ITEMS)
     adding = _LAUNCH_NS + parts * product.size * _PART_NS if parts > 1 else 0
-    return each_unit * tiling.tile_m * tiling.tile_n * (share + _TILE_STEPS) / (_RATES[tiling] * busy) + adding
+    return (
+        each_unit * tiling.tile_m * tiling.tile_n * (share + _TILE_STEPS) / (_RATES[tiling][product.of_patches] * busy)
+        + adding
+    )
 
 
 def share(device: DeviceTraits, product: Product, tiling: Tiling) -> int:

@@ -7,6 +7,7 @@ from kernels.common import copies, tiles
 from kernels.common.copies import Strided
 from kernels.common.epilogue import STORAGE, Epilogue, Kernel
 from kernels.common.indices import Indices
+from kernels.common.tuning import Product
 from kernels.layer import Given, Layer
 from schemas.tensor import ceil_div
 
@@ -81,6 +82,6 @@ def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
         "SPREAD": task.spread != (1, 1),
     }
     whole = (task.run or filters) % 4 == 0
-    kernel = Kernel("conv2d/conv2d.cl", "conv2d", macros, indices, given, task.groups, whole, task.channel_axis)
+    kernel = Kernel("conv2d/conv2d.cl", "conv2d", macros, indices, given, 0, whole, task.channel_axis)
     m, n = (task.pixels, filters) if task.run is None else (filters, lines)
-    tiles.launch(layer, epilogue, kernel, m, n, task.depth)
+    tiles.launch(layer, epilogue, kernel, Product(task.groups, m, n, task.depth, of_patches=True))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from kernels.common import copies, post_ops, tiles
 from kernels.common.epilogue import STORAGE, Epilogue, Kernel
 from kernels.common.indices import Indices, runs
+from kernels.common.tuning import Product
 from kernels.layer import Given, Layer
 from kernels.plan import Buffer
 from schemas.blocks import Blocks
@@ -62,8 +63,8 @@ def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
             f"WHOLE_{side}": buffer.shape[-1] % 4 == 0,
         }
     given: dict[str, Given] = {"a": a.buffer, "b": b.buffer, "batches": _batches(layer, a, b, batch, indices)}
-    kernel = Kernel("gemm/gemm.cl", "gemm", macros, indices, given, math.prod(batch), n % 4 == 0, len(dst.shape) - 1)
-    tiles.launch(layer, epilogue, kernel, m, n, a.k)
+    kernel = Kernel("gemm/gemm.cl", "gemm", macros, indices, given, 0, n % 4 == 0, len(dst.shape) - 1)
+    tiles.launch(layer, epilogue, kernel, Product(math.prod(batch), m, n, a.k))
 
 
 def _multiply_blocks(layer: Layer, a: Operand, b: Operand, lhs: Blocks, rhs: Blocks, epilogue: Epilogue) -> None:

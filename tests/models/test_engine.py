@@ -5,6 +5,7 @@ import gc
 import numpy as np
 import pytest
 
+from app.device import arena
 from app.device.pool import Device
 from app.models import model as models
 from schemas.errors import Refusal
@@ -38,9 +39,9 @@ def jobs(monkeypatch):
     """Each job that is sent to a worker, with what the worker is told."""
     sent, execute = [], Device._execute
 
-    def record(device, worker, job, timeout_s, inputs=None, order=None):
+    def record(device, worker, job, timeout_s, inputs=None, order=None, *rest):
         sent.append((job, order or job))
-        return execute(device, worker, job, timeout_s, inputs, order)
+        return execute(device, worker, job, timeout_s, inputs, order, *rest)
 
     monkeypatch.setattr(Device, "_execute", record)
     return sent
@@ -191,3 +192,12 @@ def test_a_wrong_input_is_told_the_right_one(load, infer, inputs, outputs, code,
         infer(load(BLOCK), inputs, outputs)
     assert refused.value.code == code
     assert words in str(refused.value)
+
+
+def test_results_outlive_the_next_inference_whatever_its_size(load, infer, monkeypatch):
+    monkeypatch.setattr(arena, "MOST_KEPT_BYTES", 2**16)
+    loaded = load(model([node("Add", "x x", "y")], {"x": ("float32", ["n"])}))
+    inputs = [np.full(size, size, np.float32) for size in (4, 4000, 8, 40000, 12)]
+    outputs = [infer(loaded, {"x": x}).outputs["y"] for x in inputs]
+    for x, y in zip(inputs, outputs, strict=True):
+        np.testing.assert_array_equal(y, 2 * x)

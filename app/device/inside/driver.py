@@ -3,7 +3,7 @@
 import contextlib
 import ctypes
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from importlib.resources import files
 
 import numpy as np
@@ -36,6 +36,7 @@ _VENDOR_MACROS = (
     *("POCL_DEVICE_ADDRESS_BITS", "cl_khr_fp16", "cl_khr_fp64", "cl_khr_int64", "cl_khr_subgroups"),
 )
 _MACRO_TEXT_BYTES = 2**16
+_VALUES = (bytes, np.generic)
 # PoCL's log names files on the server, which mean nothing to a caller.
 _SERVER_PATH = re.compile(r" ?<Spelling=[^>]*>|/\S+(?=\.cl:)")
 
@@ -100,6 +101,15 @@ def _source(name: str) -> str:
 def require_completion(event: cl.Event, kernel: str) -> None:
     if (status := event.command_execution_status) != cl.command_execution_status.COMPLETE:
         raise Refusal.of("kernel_crashed", f"the driver did not run {kernel}: its event has status {status}")
+
+
+def set_arguments(kernel: cl.Kernel, arguments: Iterable[object]) -> None:
+    for position, argument in enumerate(arguments):
+        # `set_arg` finds out that it has a value by way of exceptions, which takes a hundred times as long.
+        if isinstance(argument, _VALUES):
+            kernel._set_arg_buf(position, argument)  # type: ignore[attr-defined]
+        else:
+            kernel.set_arg(position, argument)  # type: ignore[arg-type]
 
 
 class Driver:

@@ -52,7 +52,6 @@ class Execution:
             if each.image is None
         }
         self._memory: dict[str, cl.Buffer | cl.Image] = {**self._buffers, **self._images}
-        self._nbytes = {buffer.name: buffer.nbytes for buffer in plan.buffers}
         self._ends = {stage.stop - 1: number for number, stage in enumerate(plan.stages) if stage.stop > stage.start}
         self._integrity = Integrity(shop, plan, self._buffers) if plan.stages and job.checks == "full" else None
         self._words = np.zeros((len(steps) or 1, records.MARK_WORDS), np.uint32)
@@ -137,7 +136,7 @@ class Execution:
     def enqueue(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> cl.Event:
         step = self.steps[position]
         for name in step.launch.clears:
-            self.shop.transfers.clear(self._buffers[name], self._nbytes[name])
+            self.shop.transfers.clear(self._buffers[name], self.job.plan.named[name].nbytes)
         with blaming(step.stage):
             event = self._launch(position, variant, checker)
         if (number := self._ends.get(position)) is not None:

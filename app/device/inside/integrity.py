@@ -11,7 +11,7 @@ import numpy as np
 import pyopencl as cl
 
 from app.checker.report.words import plural, span
-from app.device.inside.driver import require_completion
+from app.device.inside.driver import require_completion, set_arguments
 from app.device.inside.workshop import Workshop
 from kernels.plan import Buffer, Plan, Stage
 from schemas.diagnostics import Finding
@@ -85,7 +85,7 @@ class Integrity:
         self._shop.transfers.clear(self._changed, changed.nbytes)
         for slot, buffer in enumerate(watched):
             now, then = self._memory[buffer.name], self._copies[buffer.name]
-            kernel.set_args(now, then, np.uint64(buffer.nbytes), self._changed, np.uint32(slot))
+            set_arguments(kernel, (now, then, np.uint64(buffer.nbytes), self._changed, np.uint32(slot)))
             items = ceil_div(buffer.nbytes, _BYTES_PER_ITEM * group) * group
             events.append(cl.enqueue_nd_range_kernel(self._shop.driver.queue, kernel, (items,), (group,)))
         self._shop.transfers.download(changed, self._changed)

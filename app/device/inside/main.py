@@ -12,7 +12,7 @@ import warnings
 import pyopencl as cl
 
 from app.checker import signature
-from app.device import arena
+from app.device.arena import MOST_KEPT_BYTES, Arena
 from app.device.inside import driver
 from app.device.inside.runner import Runner
 from app.device.protocol import (
@@ -31,6 +31,7 @@ from app.device.protocol import (
 )
 from schemas.build_options import Options, read_options
 from schemas.errors import Refusal
+from schemas.values import Array
 
 # The checker recurses as deep as an expression is long.
 _RECURSION_LIMIT = 20_000
@@ -39,7 +40,26 @@ _STACK_BYTES = 2**28
 _IDLE_S = 0.2
 
 
-def _carry_out(order: Order, descriptor: int | None, runner: Runner | None) -> Answer:
+class _Arenas:
+    """Keeps a routine's arena mapped, since the server will send it again."""
+
+    def __init__(self) -> None:
+        self._kept: Arena | None = None
+
+    def views(self, job: Job, descriptor: int) -> dict[str, Array]:
+        if self._kept and self._kept.is_behind(descriptor):
+            return self._kept.views(job.plan.crossing)
+        mapped = Arena(os.dup(descriptor))
+        views = mapped.views(job.plan.crossing)
+        spare: Arena | None = mapped
+        if job.routine is not None and mapped.size <= MOST_KEPT_BYTES:
+            self._kept, spare = mapped, self._kept
+        if spare:
+            spare.close()
+        return views
+
+
+def _carry_out(order: Order, descriptor: int | None, runner: Runner | None, arenas: _Arenas) -> Answer:
     if runner is None:
         return Devices(listings=driver.listings())
     if isinstance(order, SelfTest):
@@ -51,7 +71,7 @@ def _carry_out(order: Order, descriptor: int | None, runner: Runner | None) -> A
         return runner.forget(order)
     job = runner.recall(order) if isinstance(order, Replay) else order
     assert isinstance(job, Job)
-    return runner.run(job, {} if descriptor is None else arena.views(descriptor, job.plan.crossing))
+    return runner.run(job, {} if descriptor is None else arenas.views(job, descriptor))
 
 
 def _as_refusal(error: Exception) -> Refusal:
@@ -66,7 +86,7 @@ def _as_refusal(error: Exception) -> Refusal:
 
 
 def _serve(channel: Channel, device_index: int | None) -> None:
-    runner, broken = None, None
+    runner, broken, arenas = None, None, _Arenas()
     try:
         runner = None if device_index is None else Runner(driver.Driver(device_index), channel.send)
     except (cl.Error, IndexError) as error:
@@ -89,7 +109,7 @@ def _serve(channel: Channel, device_index: int | None) -> None:
             order = ORDER.validate_json(body)
             if isinstance(order, SelfTest):
                 runner = Runner(driver.Driver(order.index), channel.send)
-            answer = _carry_out(order, descriptor, runner)
+            answer = _carry_out(order, descriptor, runner, arenas)
         except Exception as error:
             answer = Refused(problems=_as_refusal(error).problems)
         if descriptor is not None:

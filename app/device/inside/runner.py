@@ -72,11 +72,10 @@ class Runner:
         return kept[checks]
 
     def _built(self, job: Job, checks: Checks) -> list[Step]:
-        buffers = {buffer.name: buffer for buffer in job.plan.buffers}
         steps = []
         for launch, stage in job.plan.staged():
             with blaming(stage):
-                steps.append(Step(self.driver, self._programs, launch, stage, buffers, checks))
+                steps.append(Step(self.driver, self._programs, launch, stage, job.plan.named, checks))
         return steps
 
 

@@ -4,6 +4,7 @@ import contextlib
 import math
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyopencl as cl
@@ -14,7 +15,7 @@ from app.checker.records import MARK_WORDS, Mark
 from app.checker.report.scene import Scene
 from app.checker.sites import SiteTable
 from app.device.inside import binding, images
-from app.device.inside.driver import THREAD_STACK_BYTES, BuildError, Driver
+from app.device.inside.driver import THREAD_STACK_BYTES, BuildError, Driver, set_arguments
 from app.device.inside.programs import ProgramCache
 from kernels.plan import Buffer, Launch, Stage
 from schemas.diagnostics import Checks, NotChecked
@@ -146,12 +147,19 @@ class Step:
         size, offset = self.launch.global_size, self.launch.global_offset
         return self.launch.local_size or ("chosen for", size), any(offset or ()), max(size) < _POCL_SMALL_RANGE
 
-    def _argument(self, bound: binding.Bound, memory: Mapping[str, cl.Buffer | cl.Image]) -> object:
-        if isinstance(bound, Buffer):
-            return memory[bound.name]
-        if isinstance(bound, Sampler):
-            return images.sampler(self._driver, bound)
-        return cl.LocalMemory(bound) if isinstance(bound, int) else bound
+    @cached_property
+    def _fixed(self) -> list[object]:
+        """The kernel's own arguments, as far as they are the same in every launch."""
+        sampled = (images.sampler(self._driver, each) if isinstance(each, Sampler) else each for each in self._bound)
+        return [cl.LocalMemory(each) if isinstance(each, int) else each for each in sampled]
+
+    @cached_property
+    def _places(self) -> list[tuple[int, str]]:
+        return [(position, each.name) for position, each in enumerate(self._bound) if isinstance(each, Buffer)]
+
+    @cached_property
+    def _sizes(self) -> list[np.uint64]:
+        return [np.uint64(_size(bound)) for bound in self._bound if not isinstance(bound, bytes)]
 
     def enqueue(
         self,
@@ -162,15 +170,15 @@ class Step:
         checker: Sequence[cl.Buffer | None],
     ) -> cl.Event:
         """`checker` is the table of records, and with `full` the ledger, the cells and the rows."""
-        arguments = [*(self._argument(bound, memory) for bound in self._bound), marks, np.uint32(slot * MARK_WORDS)]
+        arguments = [*self._fixed, marks, np.uint32(slot * MARK_WORDS)]
+        for position, name in self._places:
+            arguments[position] = memory[name]
         if self.prepared.instrumented is not None:
-            sizes = [_size(bound) for bound in self._bound if not isinstance(bound, bytes)]
-            arguments += [checker[0], np.uint32(0), *checker[1:], *map(np.uint64, sizes)]
+            arguments += [checker[0], np.uint32(0), *checker[1:], *self._sizes]
         while True:
             kernel = self._programs.kernel(self._compiled, variant)
             try:
-                for position, argument in enumerate(arguments):
-                    kernel.set_arg(position, argument)  # type: ignore[arg-type]
+                set_arguments(kernel, arguments)
                 launch = self.launch
                 return cl.enqueue_nd_range_kernel(
                     self._driver.queue, kernel, launch.global_size, launch.local_size, launch.global_offset

@@ -35,7 +35,6 @@ class Watcher:
         self._execution = execution
         self._transfers = execution.shop.transfers
         self._buffers = execution.job.plan.buffers
-        self._named = {buffer.name: buffer for buffer in self._buffers}
         self._finer: dict[Owner, int] = {}
         self._plan, self._cells, self._ledgers = self._lay_out()
 
@@ -85,7 +84,7 @@ class Watcher:
                 self._transfers.upload(book, ledger.array)
                 if (stage := execution.steps[position].stage) and stage.start == position:
                     for name in self._plan.heirs.intersection(stage.makes):
-                        self._inherit(self._named[name])
+                        self._inherit(execution.job.plan.named[name])
                 event, mark, found = execution.record(position, Variant.FIRST, [book, self._cells, None])
                 self._transfers.download(ledger.array, book)
                 seen.append(_Seen(mark, found, ledger))
