@@ -107,7 +107,7 @@ def test_a_node_matches_the_runtime_and_is_clean_under_full(matches_runtime, pro
     ("equation", "shapes"),
     [
         ("bqhd,bkhd->bhqk", [(2, 3, 2, 5), (2, 4, 2, 5)]),
-        ("...ij, ...jK", [(2, 1, 3, 4), (1, 2, 4, 3)]),
+        ("...ij, ...jK", [(2, 1, 3, 5), (1, 2, 5, 4)]),
         ("iij,jk->k", [(3, 3, 2), (2, 5)]),
         ("i,j->ji", [(3,), (2,)]),
         ("ii", [(3, 3)]),
