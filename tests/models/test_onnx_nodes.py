@@ -3,6 +3,7 @@
 By default one case of each operator runs. THOROUGH=1 runs all, and ONNX_NODES=REGEX those whose names match.
 """
 
+import copy
 import os
 import re
 import warnings
@@ -12,18 +13,22 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from app.models.model import Model
 from app.models.operators import OPERATORS
+from app.service.validation import TYPICAL_GPU
 from schemas.errors import Refusal
 from tests.kernels.cases import THOROUGH
 
 CHOSEN = os.environ.get("ONNX_NODES", "")
 LEAST_PASSES = 500
 SHARDS = 1 if CHOSEN else 48
-# By a pattern for the whole of a case's name: why its expected values bind nobody.
+# By a pattern for the whole of a name, the cases that miss their expected values through rounding. They do not count
+# as passes, and must still come within two units in the last place of ONNX's reference on the same graph.
 EXCUSED = {
-    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": "ONNX's own reference fails it",
+    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": "its sum rounds to 1, so the reference fails it too",
+    "test_attention_4d_causal_fp16_expanded": "the reference rounds each step of a float16 softmax",
 }
 # Those of which ONNX has no case that loads. Other files test them.
 WITHOUT_A_CASE = {"Einsum"}
@@ -76,18 +81,50 @@ def as_array(value):
     return onnx.numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else np.asarray(value)
 
 
+def inputs_of(case, given):
+    return {port.name: as_array(each) for port, each in zip(case.onnx.model.graph.input, given, strict=True)}
+
+
+def compare(case, outputs, wanted):
+    for port, expected in zip(case.onnx.model.graph.output, map(as_array, wanted), strict=True):
+        got = outputs[port.name]
+        assert (got.dtype, got.shape) == (expected.dtype, expected.shape), port.name
+        if got.dtype.kind == "f":
+            rtol = 2 * np.finfo(got.dtype).eps if case.excused else case.onnx.rtol
+            np.testing.assert_allclose(
+                got, expected, rtol=rtol, atol=case.onnx.atol, err_msg=f"{case.name} {port.name}"
+            )
+        else:
+            np.testing.assert_array_equal(got, expected, err_msg=f"{case.name} {port.name}")
+
+
 def run(case, infer):
-    graph = case.onnx.model.graph
     for given, wanted in case.onnx.data_sets:
-        outcome = infer(case.model, {port.name: as_array(each) for port, each in zip(graph.input, given, strict=True)})
+        outcome = infer(case.model, inputs := inputs_of(case, given))
         assert outcome.diagnostics.status == "clean", outcome.diagnostics
-        for port, expected in zip(graph.output, map(as_array, wanted), strict=True):
-            got = outcome.outputs[port.name]
-            assert (got.dtype, got.shape) == (expected.dtype, expected.shape), port.name
-            if got.dtype.kind == "f":
-                np.testing.assert_allclose(got, expected, rtol=case.onnx.rtol, atol=case.onnx.atol, err_msg=port.name)
-            else:
-                np.testing.assert_array_equal(got, expected, err_msg=port.name)
+        compare(
+            case, outcome.outputs, ReferenceEvaluator(case.onnx.model).run(None, inputs) if case.excused else wanted
+        )
+
+
+def test_what_folds_on_the_host_gives_the_expected_values_too(cases, load):
+    """With constants in place of its inputs, a case of shape arithmetic needs no launch."""
+    folded = set()
+    for case in cases:
+        if case.model and len(case.ops) == 1 and case.ops[0] in OPERATORS and OPERATORS[case.ops[0]].folds:
+            (given, wanted), proto = case.onnx.data_sets[0], copy.deepcopy(case.onnx.model)
+            proto.graph.initializer.extend(
+                onnx.numpy_helper.from_array(each, name) for name, each in inputs_of(case, given).items()
+            )
+            planned = load(proto).plan({}, {}, (), TYPICAL_GPU.traits)
+            if all(each.values for each in planned.outputs.values()):
+                compare(
+                    case,
+                    {name: each.values.array().reshape(each.shape) for name, each in planned.outputs.items()},
+                    wanted,
+                )
+                folded.add(case.ops[0])
+    assert CHOSEN or folded >= {"Add", "Cast", "Concat", "Div", "Gather", "Range", "Slice", "Unsqueeze", "Where"}
 
 
 def test_every_case_loads_or_is_refused_by_name(cases):
@@ -103,7 +140,7 @@ if THOROUGH or CHOSEN:
         for case in cases[len(cases) * shard // SHARDS : len(cases) * (shard + 1) // SHARDS]:
             verdict = "refused" if case.model is None else "excused" if case.excused else "passed"
             try:
-                if verdict == "passed":
+                if case.model:
                     run(case, infer)
             except Exception as error:
                 verdict = "refused" if is_by_name(error) else "failed"
