@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from app.device import arena, pocl
 from app.device.arena import Arena
+from app.device.copying import copy_into
 from app.device.discovery import NO_DEVICE, DeviceInfo, discover, first_choice, none_answers
 from app.device.process import Worker
 from app.device.protocol import Describe, Described, Done, Job, Replay
@@ -201,8 +202,10 @@ class Device:
             for buffer in crossing:
                 if buffer.values is not None:
                     buffer.values.write(arrays[buffer.name])
-                elif buffer.name in inputs or (reused and buffer.memory is None):
-                    arrays[buffer.name][...] = inputs.get(buffer.name, 0)
+                elif buffer.name in inputs:
+                    copy_into(arrays[buffer.name], inputs[buffer.name])
+                elif reused and buffer.memory is None:
+                    arrays[buffer.name].fill(0)
             report = worker.ask(order, Done, build_s, timeout_s, shared.descriptor)
         if reused:
             arrays = {name: inputs[name] if name in inputs else array.copy() for name, array in arrays.items()}

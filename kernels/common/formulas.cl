@@ -29,7 +29,11 @@ SLOPE(gelu) { return 0.5f * erfc(-x * M_SQRT1_2_F) + x * exp(-0.5f * x * x) * (0
 INLINE float4 prelu_by_left(float4 left, float4 right) { return left > 0.0f ? 1.0f : right; }
 INLINE float4 prelu_by_right(float4 left) { return left > 0.0f ? 0.0f : left; }
 
-INLINE float4 power(float4 x, float exponent) { return pow(x, (float4)(exponent)); }
+// pow may be 16 ulp out, and on NVIDIA makes 99.99999 of 10 squared.
+INLINE float4 power(float4 x, float exponent)
+{
+    return exponent == 1.0f ? x : exponent == 2.0f ? x * x : exponent == 3.0f ? x * x * x : pow(x, (float4)(exponent));
+}
 // x^0 is constant, also where x^-1 is infinite.
 INLINE float4 slope_of_power(float4 x, float exponent)
 {

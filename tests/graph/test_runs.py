@@ -99,9 +99,7 @@ def test_indices_that_exist_only_on_the_device_are_reported_with_their_values(ru
 
 def test_verify_blames_the_one_node_that_is_wrong(run_graph, monkeypatch):
     read = sources.read
-    monkeypatch.setattr(
-        sources, "read", lambda name: read(name).replace("(float4)(exponent)", "(float4)(exponent + 1)")
-    )
+    monkeypatch.setattr(sources, "read", lambda name: read(name).replace("2.0f ? x * x", "2.0f ? x + x"))
     nodes = [node("add", "h", a="x", b="x"), node("pow", "k", x="h", exponent=2), node("add", "y", a="k", b="k")]
     outcome = run_graph(tensors={"x": X}, nodes=nodes, outputs=["y"], verify=True)
     assert places(outcome) == [("reference_mismatch", "k", "forward", "dst", "k")]

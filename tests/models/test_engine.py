@@ -195,9 +195,9 @@ def test_a_wrong_input_is_told_the_right_one(load, infer, inputs, outputs, code,
 
 
 def test_results_outlive_the_next_inference_whatever_its_size(load, infer, monkeypatch):
-    monkeypatch.setattr(arena, "MOST_KEPT_BYTES", 2**16)
+    monkeypatch.setattr(arena, "MOST_KEPT_BYTES", 2**22)
     loaded = load(model([node("Add", "x x", "y")], {"x": ("float32", ["n"])}))
-    inputs = [np.full(size, size, np.float32) for size in (4, 4000, 8, 40000, 12)]
+    inputs = [np.arange(size, 2 * size, dtype=np.float32) for size in (4, 4000, 8, 2**20 + 4, 12)]
     outputs = [infer(loaded, {"x": x}).outputs["y"] for x in inputs]
     for x, y in zip(inputs, outputs, strict=True):
         np.testing.assert_array_equal(y, 2 * x)

@@ -6,6 +6,7 @@ from typing import cast
 import numpy as np
 import pyopencl as cl
 
+from app.device.copying import copy_into
 from app.device.inside.driver import Driver
 from schemas.tensor import ceil_div
 from schemas.values import Array
@@ -80,7 +81,7 @@ class Transfers:
             if len(travelling) == len(self._stages):
                 travelling.pop(0).wait()
             piece = source[start : start + STAGE_BYTES]
-            stage[: piece.size] = piece
+            copy_into(stage[: piece.size], piece)
             travelling.append(
                 cl.enqueue_copy(self._queue, buffer, stage[: piece.size], dst_offset=offset + start, is_blocking=False)
             )
@@ -98,7 +99,7 @@ class Transfers:
         def land() -> None:
             event, piece, stage = travelling.pop(0)
             event.wait()
-            piece[:] = stage
+            copy_into(piece, stage)
 
         for start, stage in zip(range(0, target.size, STAGE_BYTES), itertools.cycle(self._stages)):
             if len(travelling) == len(self._stages):

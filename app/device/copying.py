@@ -1,0 +1,21 @@
+"""Copies between arrays on the host. One core moves a large tensor more slowly than the bus to a GPU does."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+
+from schemas.values import Array
+
+_THREADS = min(4, os.cpu_count() or 1)
+_LEAST_PIECE_BYTES = 2**20
+_POOL = ThreadPoolExecutor(_THREADS, "copy")
+
+
+def copy_into(target: Array, source: Array) -> None:
+    """They have one shape, and `target` is contiguous."""
+    pieces = min(_THREADS, target.nbytes // _LEAST_PIECE_BYTES)
+    if pieces < 2 or not source.flags.c_contiguous:
+        target[...] = source
+    else:
+        list(_POOL.map(np.copyto, *(np.array_split(each.reshape(-1), pieces) for each in (target, source))))
