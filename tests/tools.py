@@ -1,4 +1,4 @@
-"""Oclgrind, for the tests that compare with it: from PATH if it works, else unpacked into the user's cache."""
+"""Oclgrind and Chromium, for the tests that need them: from PATH if they work, else unpacked into the user's cache."""
 
 import os
 import shutil
@@ -11,7 +11,24 @@ from filelock import FileLock
 
 from app.settings import Settings
 
-_ADVICE = "install Oclgrind, so that oclgrind-kernel is on PATH"
+# It is to talk to nothing but the server under test.
+CHROMIUM_FLAGS = [
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--no-first-run",
+    "--no-proxy-server",
+]
+_FONTS = """<fontconfig>
+  <dir prefix="relative">usr/share/fonts</dir>
+  <cachedir prefix="xdg">fontconfig</cachedir>
+  <alias><family>monospace</family><prefer><family>DejaVu Sans Mono</family></prefer></alias>
+  <alias><family>sans-serif</family><prefer><family>Liberation Sans</family></prefer></alias>
+</fontconfig>
+"""
 
 
 @dataclass(frozen=True)
@@ -21,20 +38,32 @@ class Tool:
 
 
 def oclgrind():
+    return _obtain("oclgrind-kernel", ["oclgrind"], _unpacked_oclgrind, _oclgrind_works)
+
+
+def chromium():
+    """A machine with no fonts draws no text, so some come with it."""
+    packages = ["chromium", "chromium-common", "fonts-dejavu-core", "fonts-liberation"]
+    return _obtain("chromium", packages, _unpacked_chromium, _chromium_works)
+
+
+def _obtain(command, packages, unpacked, works):
     """Raises where it cannot be had, so that a test which needs it fails."""
-    if (path := shutil.which("oclgrind-kernel")) and _works(tool := Tool(path, dict(os.environ))):
+    if (path := shutil.which(command)) and works(tool := Tool(path, dict(os.environ))):
         return tool
+    advice = f"install {packages[0]}, so that {command} is on PATH"
     cache = Settings().cache_dir.absolute()
     cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / "oclgrind.lock"):
-        if not _works(_unpacked(root := cache / "oclgrind")):
+    with FileLock(cache / f"{packages[0]}.lock"):
+        if not works(unpacked(root := cache / packages[0])):
+            assert shutil.which("apt-get"), f"there is no apt-get to fetch {packages[0]} with; {advice}"
             shutil.rmtree(root, ignore_errors=True)
-            _unpack("oclgrind", root)
-            assert _works(_unpacked(root)), f"the Oclgrind in {root} does not run; {_ADVICE}"
-        return _unpacked(root)
+            _unpack(packages, root)
+            assert works(unpacked(root)), f"the {command} in {root} does not run; {advice}"
+        return unpacked(root)
 
 
-def _works(tool):
+def _oclgrind_works(tool):
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "k.cl").write_text("kernel void k(global int *x) { *x = 42 + get_global_id(0); }")
         Path(folder, "k.sim").write_text("k.cl\nk\n1 1 1\n1 1 1\n<size=4 fill=0 dump>\n")
@@ -45,24 +74,49 @@ def _works(tool):
     return b"x[0] = 42" in done.stdout
 
 
-def _unpacked(root):
-    libraries = {str(library.parent) for library in root.glob("**/lib/*-linux-*/*.so*")}
-    environment = {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(sorted(libraries))}
+def _chromium_works(tool):
+    """It must give text a width, which takes a font."""
+    page = "data:text/html,<b>x</b><script>document.title=document.querySelector('b').offsetWidth>0</script>"
+    unsandboxed = ["--no-sandbox"]  # As Playwright starts it, since containers seldom allow the sandbox.
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
+        command = [tool.path, "--headless", *unsandboxed, *CHROMIUM_FLAGS, f"--user-data-dir={profile}"]
+        try:
+            done = subprocess.run([*command, "--dump-dom", page], env=tool.environment, capture_output=True, timeout=90)
+        except (OSError, subprocess.TimeoutExpired):
+            return False
+    return b"<title>true</title>" in done.stdout
+
+
+def _with_libraries(root, *patterns):
+    found = (library for pattern in ("**/lib/*-linux-*/*.so*", *patterns) for library in root.glob(pattern))
+    return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(sorted({str(library.parent) for library in found}))}
+
+
+def _unpacked_chromium(root):
+    environment = _with_libraries(root, "**/lib/*-linux-*/pulseaudio/*.so*")
+    if root.exists():
+        (root / "fonts.conf").write_text(_FONTS)
+        environment["FONTCONFIG_FILE"] = str(root / "fonts.conf")
+    # Not usr/bin/chromium, a script that looks for the browser in the system's own folders.
+    return Tool(str(root / "usr/lib/chromium/chromium"), environment)
+
+
+def _unpacked_oclgrind(root):
+    environment = _with_libraries(root)
     if header := next(root.glob("**/*.pch"), None):
         environment["OCLGRIND_PCH_DIR"] = str(header.parent)
     return Tool(str(root / "usr/bin/oclgrind-kernel"), environment)
 
 
-def _unpack(package, root):
-    """With what it needs and the system lacks. Apt gets folders of its own, so this takes no root."""
-    assert shutil.which("apt-get"), f"there is no apt-get to fetch {package} with; {_ADVICE}"
+def _unpack(packages, root):
+    """With what they need and the system lacks. Apt gets folders of its own, so this takes no root."""
     with tempfile.TemporaryDirectory() as folder:
         for part in ("lists/partial", "archives/partial"):
             Path(folder, part).mkdir(parents=True)
         places = [f"Dir::State::Lists={folder}/lists", f"Dir::Cache={folder}", "Debug::NoLocking=1"]
         apt = ["apt-get", "--quiet", "--yes", *(f"--option={place}" for place in places)]
         subprocess.run([*apt, "update"], check=True)
-        download = ["install", "--download-only", "--reinstall", "--no-install-recommends", package]
+        download = ["install", "--download-only", "--reinstall", "--no-install-recommends", *packages]
         subprocess.run([*apt, *download], check=True)
         for archive in Path(folder).glob("archives/*.deb"):
             subprocess.run(["dpkg-deb", "--extract", archive, root], check=True)

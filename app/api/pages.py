@@ -1,24 +1,43 @@
 """The pages. Everything that they load comes from this server."""
 
+import secrets
 from importlib.resources import files
 
 from fastapi import FastAPI
-from fastapi.responses import HTMLResponse, RedirectResponse
+from fastapi.responses import HTMLResponse, Response
 from fastapi.staticfiles import StaticFiles
+from starlette.types import Scope
 
 # Swagger UI sets styles inline and draws its icons from data URLs.
-_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+_DOCS_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
+# The nonce is for the one style sheet that CodeMirror makes.
+_WORKBENCH_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self' 'nonce-{nonce}'; img-src 'self'; connect-src 'self'; "
+    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+)
+
+
+class _Assets(StaticFiles):
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        # After an upgrade, a browser must not mix the modules that it kept with new ones.
+        response.headers["Cache-Control"] = "no-cache"
+        # The pages' own files are here too, and must not work without their policies.
+        response.headers["Content-Security-Policy"] = "default-src 'none'; frame-ancestors 'none'"
+        return response
 
 
 def install(app: FastAPI) -> None:
-    docs = files("app").joinpath("web/docs.html").read_text("utf-8")
+    docs, index = (files("app").joinpath(f"web/{name}.html").read_text("utf-8") for name in ("docs", "index"))
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
-    app.mount("/static", StaticFiles(packages=[("app", "web")]))
+    app.mount("/static", _Assets(packages=[("app", "web")]))
 
     @app.get("/docs", include_in_schema=False)
     async def swagger_ui() -> HTMLResponse:
-        return HTMLResponse(docs, headers={"Content-Security-Policy": _POLICY})
+        return HTMLResponse(docs, headers={"Content-Security-Policy": _DOCS_POLICY})
 
     @app.get("/", include_in_schema=False)
-    async def home() -> RedirectResponse:
-        return RedirectResponse("docs")
+    async def workbench() -> HTMLResponse:
+        nonce = secrets.token_urlsafe(18)
+        headers = {"Content-Security-Policy": _WORKBENCH_POLICY.format(nonce=nonce), "Cache-Control": "no-store"}
+        return HTMLResponse(index.replace("{nonce}", nonce), headers=headers)

@@ -1,0 +1,99 @@
+import { parseOr } from "./json.js";
+import { filesOf } from "./tensor-files.js";
+
+const KEY = "fencepost.key";
+let key = "";
+try {
+  key = sessionStorage.getItem(KEY) ?? "";
+} catch {
+  // Storage is switched off, so the key lasts until a reload.
+}
+
+export const hasKey = () => key !== "";
+
+export function setKey(value) {
+  key = value;
+  try {
+    sessionStorage.setItem(KEY, value);
+  } catch {
+    // As above.
+  }
+}
+
+/** Relative to the page, which a proxy may serve under a prefix. */
+export const address = (path) => new URL(`.${path}`, document.baseURI).href;
+
+/** The server's one error body, or a failure of the page's own in that form. */
+export class Refusal extends Error {
+  constructor(problems) {
+    super(problems[0].message);
+    this.code = problems[0].code;
+    this.problems = problems;
+  }
+
+  static of(code, message, loc = []) {
+    return new Refusal([{ code, message, loc }]);
+  }
+}
+
+export const problemsOf = (error) => error.problems ?? [{ code: "page_error", message: error.message, loc: [] }];
+
+const unreachable = () => Refusal.of("no_server", "The server did not answer. Is it still running?");
+
+const credentials = () => (key ? { Authorization: `Bearer ${key}` } : {});
+
+function settle(status, text) {
+  const body = parseOr(text);
+  if (status === 401) dispatchEvent(new Event("keyneeded"));
+  if (status < 300 && body !== undefined) return body;
+  if (body?.errors?.length) throw new Refusal(body.errors);
+  throw Refusal.of("no_server", `The server answered ${status}, with something that is not Fencepost's.`);
+}
+
+export async function send(method, path, body, signal) {
+  let response, text;
+  try {
+    response = await fetch(address(path), { method, body, signal, headers: credentials() });
+    text = await response.text();
+  } catch (error) {
+    throw signal?.aborted ? error : unreachable();
+  }
+  return settle(response.status, text);
+}
+
+export const get = (path) => send("GET", path);
+
+export function post(path, request, signal) {
+  const files = filesOf(request);
+  if (!files.size) return send("POST", path, JSON.stringify(request), signal);
+  const form = new FormData();
+  form.append("request", JSON.stringify(request));
+  for (const [name, file] of files) form.append(name, file, name);
+  return send("POST", path, form, signal);
+}
+
+/** `fetch` cannot tell how much it has sent. */
+export async function upload(path, file, onProgress, signal) {
+  const request = new XMLHttpRequest();
+  await new Promise((resolve, reject) => {
+    request.open("PUT", address(path));
+    for (const header of Object.entries(credentials())) request.setRequestHeader(...header);
+    request.upload.onprogress = (event) => onProgress(event.loaded);
+    request.onload = resolve;
+    request.onerror = () => reject(unreachable());
+    request.onabort = () => reject(Refusal.of("cancelled", "The upload was cancelled."));
+    signal.addEventListener("abort", () => request.abort());
+    request.send(file);
+  });
+  return settle(request.status, request.responseText);
+}
+
+/** Hands only the newest call's outcome to `show(reply, problems)`, so that a slow answer cannot undo a later one. */
+export function newest(show) {
+  let latest;
+  return async (promise) => {
+    latest = promise;
+    const outcome = await promise.then((reply) => [reply, []], (error) => [null, problemsOf(error)]);
+    if (promise === latest) show(...outcome);
+  };
+}

@@ -1,0 +1,115 @@
+import { button, fill, h } from "../core/dom.js";
+import * as cm from "../vendor/codemirror.js";
+import { opencl } from "./opencl.js";
+
+const SEVERITIES = { error: "error", warning: "warning" };
+
+const COMMON = [
+  cm.EditorView.cspNonce.of(document.querySelector("script[nonce]").nonce),
+  cm.lintGutter(),
+  cm.lineNumbers(),
+  cm.history(),
+  cm.highlightSpecialChars(),
+  cm.highlightActiveLine(),
+  cm.bracketMatching(),
+  cm.indentOnInput(),
+  cm.syntaxHighlighting(cm.classHighlighter),
+  // Tab is left alone, so that it moves the focus. Mod-Enter is the page's, and runs.
+  cm.keymap.of([{ key: "Mod-Enter", run: () => true }, ...cm.defaultKeymap, ...cm.historyKeymap, ...cm.searchKeymap, ...cm.lintKeymap]),
+];
+
+function rangeOf(doc, { line, column }) {
+  const { from, to, text } = doc.line(Math.min(Math.max(line, 1), doc.lines));
+  const start = Math.min(from + (column ? column - 1 : text.search(/\S|$/)), to);
+  const word = text.slice(start - from).match(/^("[^"]*"|\w+|.?)/)[0];
+  return { from: start, to: column ? start + word.length : to };
+}
+
+/** One editor for several files, each with its own tab, history and marks. */
+export class Editor {
+  #files = new Map();
+  #current;
+  #tabs = h("div.tabs", { role: "group", "aria-label": "Files" });
+  #view = new cm.EditorView();
+
+  /** `onEdit(id, text)` hears of what is typed. */
+  constructor(onEdit) {
+    this.onEdit = onEdit;
+    this.element = h("section.panel.editor", this.#tabs, this.#view.dom);
+  }
+
+  /** Each is `{id, label, text, json, onRemove}`. One whose text has not changed keeps its state. */
+  setFiles(files) {
+    const old = this.#files;
+    const stateOf = (file) => {
+      const kept = old.get(file.id)?.state;
+      return kept?.doc.eq(kept.toText(file.text)) ? kept : this.#newState(file);
+    };
+    this.#files = new Map(files.map((file) => [file.id, { ...file, state: stateOf(file), marks: old.get(file.id)?.marks }]));
+    this.#show(this.#files.has(this.#current) ? this.#current : files[0].id);
+  }
+
+  /** Each is `{id, line, column, severity, message}`. */
+  setMarks(marks) {
+    for (const [id, file] of this.#files) {
+      const own = marks.filter((mark) => mark.id === id && mark.line);
+      const diagnostics = own.map((mark) => ({
+        ...rangeOf(file.state.doc, mark),
+        severity: SEVERITIES[mark.severity] ?? "info",
+        message: mark.message,
+      }));
+      const change = cm.setDiagnostics(file.state, diagnostics);
+      if (id === this.#current) this.#view.dispatch(change);
+      else file.state = file.state.update(change).state;
+      file.marks = own.filter((mark) => mark.severity in SEVERITIES).length;
+    }
+    this.#drawTabs();
+  }
+
+  /** An action that goes to the place, if it is in one of the files. */
+  wayTo(place) {
+    return place.line && this.#files.has(place.id) ? () => this.reveal(place, true) : undefined;
+  }
+
+  reveal(place, focus = false) {
+    if (!this.#files.has(place.id)) return;
+    this.#show(place.id);
+    const { from } = rangeOf(this.#view.state.doc, place);
+    const { scrollDOM } = this.#view;
+    this.#view.dispatch({ selection: { anchor: from }, scrollIntoView: focus });
+    if (focus) this.#view.focus();
+    // CodeMirror's own scrolling would move the page too, away from the result.
+    else scrollDOM.scrollTop = this.#view.lineBlockAt(from).top - scrollDOM.clientHeight / 2;
+  }
+
+  #newState({ id, label, text, json }) {
+    const listener = cm.EditorView.updateListener.of((update) => {
+      this.#files.get(id).state = update.state;
+      if (update.docChanged) this.onEdit(id, update.state.doc.toString());
+    });
+    const language = json ? [cm.json(), cm.EditorView.lineWrapping] : [opencl, cm.indentUnit.of("    ")];
+    const named = cm.EditorView.contentAttributes.of({ "aria-label": `Text of ${label}` });
+    return cm.EditorState.create({ doc: text, extensions: [COMMON, language, named, listener] });
+  }
+
+  #show(id) {
+    const { state } = this.#files.get(id);
+    this.#current = id;
+    if (this.#view.state !== state) this.#view.setState(state);
+    this.#drawTabs();
+  }
+
+  #drawTabs() {
+    const open = (id) => {
+      this.#show(id);
+      this.#view.focus();
+    };
+    const tab = ({ id, label, marks, onRemove }) => [
+      button([label, marks > 0 && h("span.tally", { title: "Marks in this file" }, marks)], () => open(id), {
+        "aria-pressed": String(id === this.#current),
+      }),
+      onRemove && id === this.#current && button("✕", onRemove, { "aria-label": `Remove ${label}` }),
+    ];
+    fill(this.#tabs, [...this.#files.values()].map(tab));
+  }
+}

@@ -1,0 +1,88 @@
+// A kernel's arguments: a row for each parameter of its signature.
+import { h, region } from "../core/dom.js";
+import { VALUE_SOURCES } from "../core/tensors.js";
+import { choiceField, field, flagField, group, more, select, strayFields, textField } from "./fields.js";
+import { guessArgument } from "./guesses.js";
+import { setSource, tensorFields } from "./tensor.js";
+
+const ROLES = ["input", "output", "inout", "scratch"];
+const EXTRAS = { view: '{"offset": 0, "shape": [2, 4]}', expect: '{"data": [1, 2]}', rtol: null, atol: null };
+const BUFFER_KEYS = ["name", "role", "dtype", "shape", "same_as", "null", "image", ...VALUE_SOURCES, ...Object.keys(EXTRAS)];
+const ADDRESSING = ["none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"];
+
+/** For an argument whose parameter is not known, as while the source does not compile. */
+export function kindOf(argument) {
+  if (argument.image) return "image";
+  if (argument.role || "same_as" in argument || argument.null) return "buffer";
+  if (argument.sampler) return "sampler";
+  return "local_bytes" in argument ? "local" : "base64" in argument ? "struct" : "scalar";
+}
+
+function setRole(argument, role, fresh) {
+  const hadBuffer = !argument.null && !("same_as" in argument);
+  if (!hadBuffer || !ROLES.includes(role)) {
+    for (const key of Object.keys(argument)) if (key !== "name") delete argument[key];
+    if (role === "null") return void (argument.null = true);
+    if (role === "same_as") return void (argument.same_as = "");
+    Object.assign(argument, fresh);
+  }
+  argument.role = role;
+  if (role === "output") setSource(argument, "none");
+  else if (role !== "scratch" && !VALUE_SOURCES.some((key) => key in argument)) setSource(argument, "random");
+}
+
+function bufferFields(argument, parameter, at, request) {
+  return region(h("div.contents"), (refresh) => {
+    const alias = "same_as" in argument;
+    const role = argument.null ? "null" : alias ? "same_as" : argument.role;
+    const roles = argument.image ? ROLES : [...ROLES, ["same_as", "same as"], "null"];
+    const choose = (chosen) => {
+      setRole(argument, chosen, guessArgument({ lanes: 1, size: 4, dtype: "float32", ...parameter }, request.global_size));
+      refresh();
+    };
+    const values = { output: "none", scratch: "optional" }[role];
+    const extra = ([key, placeholder]) => textField(argument, key, at, { placeholder, size: placeholder ? "wide" : "tiny" });
+    const given = Object.keys(EXTRAS).filter((key) => key in argument);
+    return [
+      field(alias ? "buffer" : "role", select(roles, role, choose), [...at, alias ? "buffer" : "role"]),
+      alias && textField(argument, "same_as", at, { codec: "text", blank: "", placeholder: "a name" }),
+      alias && choiceField(argument, "role", at, [[undefined, "the same"], ...ROLES]),
+      ROLES.includes(role) && tensorFields(argument, at, { values, onFile: refresh }),
+      argument.image && ["order", "type"].map((key) => textField(argument.image, key, [...at, "image"], { codec: "text" })),
+      strayFields(argument, BUFFER_KEYS, at),
+      !argument.null && more("view, expect", given.length > 0, Object.entries(EXTRAS).map(extra)),
+    ];
+  });
+}
+
+function controls(argument, parameter, at, request) {
+  const only = (key, options) => [textField(argument, key, at, options), strayFields(argument, ["name", key], at)];
+  switch (parameter.kind) {
+    case "buffer":
+    case "image":
+      return bufferFields(argument, parameter, at, request);
+    case "local":
+      return only("local_bytes");
+    case "struct":
+      return only("base64", { codec: "text", size: "wide" });
+    case "sampler":
+      argument.sampler ??= {};
+      return [
+        choiceField(argument.sampler, "addressing", [...at, "sampler"], ADDRESSING, { fallback: "none", size: "fitted" }),
+        choiceField(argument.sampler, "filter", [...at, "sampler"], ["nearest", "linear"], { fallback: "nearest" }),
+        flagField(argument.sampler, "normalized", [...at, "sampler"]),
+      ];
+    case "unsupported":
+      return h("p.muted", "No request can give a parameter of this type.");
+    default:
+      return only("value", { codec: "numbers", size: "medium" });
+  }
+}
+
+export function argumentRows(request, signature) {
+  return request.args.map((argument, i) => {
+    const parameter = signature?.parameters.find(({ name }) => name === argument.name) ?? { kind: kindOf(argument) };
+    const title = [h("code", String(argument.name)), parameter.type && h("small", parameter.type.replaceAll("__", ""))];
+    return group(title, ["args", i], controls(argument, parameter, ["args", i], request));
+  });
+}

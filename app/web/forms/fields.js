@@ -1,0 +1,76 @@
+// Controls that edit a request in place. Each knows its `loc`, so that a server's error can be put beside it.
+import { h } from "../core/dom.js";
+import { inline, parseOr } from "../core/json.js";
+
+export const locKey = (loc) => JSON.stringify(loc);
+
+const show = (value) => (typeof value === "string" ? value : inline(value));
+const bare = (value) => (Array.isArray(value) && value.length ? inline(value).slice(1, -1) : show(value));
+const readList = (text) => parseOr(text.startsWith("[") ? text : `[${text.split(/[\s,x×]+/).filter(Boolean)}]`, text);
+
+// Text that cannot be read stays in the request as a string: it is kept, and the server says what is wrong with it.
+export const CODECS = {
+  text: { show: String, read: (text) => text },
+  json: { show, read: (text) => parseOr(text, parseOr(`[${text}]`, text)) },
+  list: { show: bare, read: readList },
+  numbers: { show: bare, read: (text) => parseOr(text, readList(text)) },
+  words: {
+    show: (value) => [value].flat().map((word) => (/\s/.test(word) ? `'${word}'` : word)).join(" "),
+    read: (text) => text.replace(/(^|\s)(-[DU])\s+/g, "$1$2").match(/'[^']*'|\S+/g).map((word) => word.replace(/^'(.*)'$/, "$1")),
+  },
+};
+
+function assign(owner, key, value) {
+  if (value === undefined) delete owner[key];
+  else owner[key] = value;
+}
+
+export function field(label, control, loc, { size = "small", about } = {}) {
+  control.name = locKey(loc);
+  return h(`div.field.${size}`, { "data-loc": locKey(loc), title: about }, h("label", h("span", label), control));
+}
+
+/** `at` is the loc of `owner`. An empty field leaves its key out, unless there is a `blank` to put there. */
+export function textField(owner, key, at, { label = key, codec = "json", placeholder, blank, ...rest } = {}) {
+  const { show, read } = CODECS[codec];
+  const input = h("input", { type: "text", placeholder, spellcheck: "false", autocomplete: "off", autocapitalize: "off" });
+  input.value = owner[key] == null ? "" : show(owner[key]);
+  input.oninput = () => assign(owner, key, input.value.trim() ? read(input.value.trim()) : blank);
+  return field(label, input, [...at, key], rest);
+}
+
+/** An option is a value, or a value and its label. */
+export function select(options, value, onChoose) {
+  const pairs = options.map((option) => (Array.isArray(option) ? option : [option, String(option)]));
+  if (!pairs.some(([known]) => known === value)) pairs.unshift([value, value === undefined ? "choose…" : show(value)]);
+  const control = h("select", pairs.map(([known, label]) => h("option", { selected: known === value }, label)));
+  control.oninput = () => onChoose(pairs[control.selectedIndex][0]);
+  return control;
+}
+
+export function choiceField(owner, key, at, options, { label = key, fallback, ...rest } = {}) {
+  return field(label, select(options, owner[key] ?? fallback, (value) => assign(owner, key, value)), [...at, key], rest);
+}
+
+export function flagField(owner, key, at, { fallback = false, about } = {}) {
+  const input = h("input", { type: "checkbox", checked: (owner[key] ?? fallback) === true });
+  input.oninput = () => assign(owner, key, input.checked === fallback ? undefined : input.checked);
+  return field(key, input, [...at, key], { size: "flag", about });
+}
+
+export function group(title, loc, controls, ...attributes) {
+  const name = h("div.group-name", title);
+  const described = { role: "group", "aria-label": name.firstChild?.textContent, "data-loc": locKey(loc) };
+  return h("div.group", Object.assign(described, ...attributes), name, h("div.fields", controls));
+}
+
+export const more = (summary, open, ...controls) =>
+  h("details.more", { open }, h("summary", summary), h("div.fields", controls));
+
+/** For an edit that no control announces, such as a button's. */
+export const announce = (element) => element.dispatchEvent(new Event("input", { bubbles: true }));
+
+/** A key that the form has no place for would be refused with no way to remove it. */
+export function strayFields(owner, known, at) {
+  return Object.keys(owner).filter((key) => !known.includes(key)).map((key) => textField(owner, key, at, { size: "wide" }));
+}

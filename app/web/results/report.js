@@ -1,0 +1,60 @@
+import { h, panel } from "../core/dom.js";
+import { duration, number, plural } from "../core/format.js";
+import { findingsPanel, problemList } from "./findings.js";
+import { bufferMaps } from "./map.js";
+import { tensorPanel } from "./values.js";
+
+const STATUSES = {
+  clean: ["ok", "✓ Clean", "Every access was checked and passed."],
+  faults: ["error", "✕ Faults", ""],
+  incomplete: ["warning", "! Incomplete", "Some of it could not be checked."],
+  waived: ["warning", "– Waived", "An error was ignored."],
+  unchecked: ["plain", "○ Unchecked", "Checks were off."],
+};
+const FAILURES = {
+  build_failed: "It does not compile",
+  no_server: "No answer",
+  unauthorized: "A key is needed",
+  kernel_timeout: "Timed out",
+  kernel_crashed: "Crashed",
+};
+
+export const verdict = (tone, title, detail, ...rest) =>
+  h(`section.verdict.${tone}`, h("div", h("strong", title), " ", h("span", detail), h("span.badge.stale", "edited since")), rest);
+
+function summary({ diagnostics, timing, device, verify }) {
+  const [tone, title, meaning] = STATUSES[diagnostics.status];
+  const tally = ["error", "warning"]
+    .map((severity) => [diagnostics.findings.filter((finding) => finding.severity === severity).length, severity])
+    .filter(([found]) => found)
+    .map(([found, severity]) => plural(found, severity))
+    .join(", ");
+  const facts = {
+    kernel: duration(timing.kernel_ms),
+    build: timing.build_ms ? duration(timing.build_ms) : "cached",
+    total: duration(timing.total_ms),
+    checks: diagnostics.checks,
+    ...(verify && { reference: `${verify.passed ? "matches" : "differs"}, off by ${number(verify.max_abs_error)}` }),
+    device: device.name,
+  };
+  const list = h("dl.facts", Object.entries(facts).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return verdict(tone, title, [meaning, tally].filter(Boolean).join(" "), list);
+}
+
+export function report(reply, { wayTo, produced = Object.keys(reply.outputs), extra }) {
+  const dropped = reply.printf_dropped_bytes && `\n… and ${plural(reply.printf_dropped_bytes, "more byte")}`;
+  return [
+    summary(reply),
+    findingsPanel(reply.diagnostics, wayTo),
+    extra,
+    bufferMaps(reply.diagnostics, produced),
+    tensorPanel("Outputs", reply.outputs),
+    tensorPanel("Gradients", reply.gradients),
+    reply.printf && panel("Printed", h("pre.padded.scroller", { tabindex: 0 }, reply.printf, dropped)),
+  ];
+}
+
+export function refusal(problems, wayTo) {
+  const title = FAILURES[problems[0].code] ?? "Refused";
+  return [verdict("error", `✕ ${title}`, "There are no results."), panel("Problems", problemList(problems, wayTo))];
+}

@@ -1,0 +1,126 @@
+import { get, newest, problemsOf, send } from "../core/api.js";
+import { button, dialog, fill, h, notify, panel, state } from "../core/dom.js";
+import { select } from "../forms/fields.js";
+import { dtypeOf, firstInput, generate, inputRow, portText } from "../forms/model-inputs.js";
+import { uploader } from "../forms/upload.js";
+import { nodesPanel } from "../results/nodes.js";
+import { report } from "../results/report.js";
+import { Bench } from "./bench.js";
+
+const SETTINGS = ["checks", "repeat", "device", "timeout_s"];
+
+const pathOf = (name, version) => `/v1/models/${encodeURIComponent(name)}${version ? `?version=${version}` : ""}`;
+
+export class ModelView extends Bench {
+  #body = h("div.contents");
+  #uploader;
+  #model;
+
+  constructor(app) {
+    super(app, "model", "Model", { inputs: {}, parameters: {} }, "Run a model on generated inputs to see the time and findings of each node.");
+    this.#uploader = uploader(app.limits, ({ name }) => this.#choose(name));
+    fill(this.form, this.#body, this.#uploader.element);
+  }
+
+  upload(file) {
+    return this.#uploader.send(file);
+  }
+
+  draw() {
+    this.#enable(false);
+    fill(this.#body, state("waiting", "Loading the models…"));
+    return this.#takeModels(this.#fetch());
+  }
+
+  /** The protocol has nothing that validates without a run. */
+  check() {}
+
+  call() {
+    const { name, version, inputs } = this.#model;
+    const request = {
+      parameters: { ...this.content.parameters, profile: true, on_fault: "report" },
+      inputs: inputs.map((port, i) => generate(port, this.#inputOf(port), i)),
+    };
+    return { path: `/v2/models/${name}/versions/${version}/infer`, request };
+  }
+
+  present({ parameters, outputs }) {
+    this.showProblems([]);
+    const diagnostics = { buffers: [], ...JSON.parse(parameters.diagnostics) };
+    const tensors = outputs.map(({ name, datatype, shape, data }) => [name, { dtype: dtypeOf(datatype), shape, data }]);
+    const reply = { diagnostics, outputs: Object.fromEntries(tensors), timing: parameters, device: { name: parameters.device } };
+    const extra = nodesPanel("Each node", JSON.parse(parameters.profile), diagnostics);
+    return report(reply, { wayTo: () => undefined, extra });
+  }
+
+  #inputOf(port) {
+    return (this.content.inputs[JSON.stringify([this.#model.name, port])] ??= firstInput(port));
+  }
+
+  #enable(on) {
+    this.runButton.disabled = this.exportButton.disabled = !on;
+  }
+
+  #choose(name, version) {
+    Object.assign(this.content, { name, version });
+    this.save();
+    this.clearResults();
+    return this.draw();
+  }
+
+  async #fetch() {
+    const models = await get("/v1/models");
+    const chosen = models.find(({ name }) => name === this.content.name) ?? models[0];
+    const version = chosen?.versions.find((each) => each === this.content.version);
+    return { models, model: chosen && (await get(pathOf(chosen.name, version))) };
+  }
+
+  #takeModels = newest((reply, problems) => {
+    const model = (this.#model = reply?.model);
+    const again = button("Try again", () => this.draw());
+    this.#drawTools(reply?.models, model);
+    this.#enable(model?.state === "READY");
+    if (!reply) fill(this.#body, state("failed", "The models cannot be listed", problems[0].message, h("br"), again));
+    else if (!model) fill(this.#body, state("empty", "This server has no models yet", "Add an ONNX file below."));
+    else if (model.state === "LOADING") fill(this.#body, state("waiting", `${model.name} is still loading`, again));
+    else if (model.state !== "READY") fill(this.#body, state("failed", `${model.name} is unavailable`, model.reason));
+    else this.#drawModel(model);
+  });
+
+  #drawTools(models, model) {
+    if (!model) return fill(this.tools);
+    const focused = this.tools.contains(document.activeElement) && document.activeElement.ariaLabel;
+    const names = select(models.map(({ name }) => name), model.name, (name) => this.#choose(name));
+    const versions = select(model.versions.map((each) => [each, `version ${each}`]), model.version, (each) => this.#choose(model.name, each));
+    [names.ariaLabel, versions.ariaLabel] = ["Model", "Version"];
+    fill(this.tools, names, versions, button("Delete…", () => this.#confirmDeletion(model), { class: "quiet" }));
+    [names, versions].find(({ ariaLabel }) => ariaLabel === focused)?.focus();
+  }
+
+  #drawModel(model) {
+    const { schemas } = this.app;
+    const schema = schemas.resolve(schemas.requestOf("/v2/models/{name}/infer").properties.parameters);
+    const outputs = model.outputs.map((port) => h("code", `${port.name}: ${portText(port)}`));
+    fill(this.#body, [
+      panel(
+        "Inputs",
+        h("div.groups", model.inputs.map((port, i) => inputRow(port, this.#inputOf(port), i))),
+        h("div.fields.padded.ruled", schemas.fields(schema, this.content.parameters, ["parameters"], SETTINGS)),
+        h("div.row.padded.ruled.plan", h("small", "gives"), outputs),
+      ),
+      model.nodes
+        ? nodesPanel("Nodes after fusion", model.nodes)
+        : panel("Nodes after fusion", h("p.muted.padded", "They depend on the inputs, so a run lists them.")),
+    ]);
+  }
+
+  #confirmDeletion({ name, version }) {
+    const remove = async () => {
+      box.close();
+      await send("DELETE", pathOf(name, version)).catch((error) => notify(problemsOf(error)[0].message));
+      this.#choose(name);
+    };
+    const question = h("p", `Version ${version} of ${name} will be removed from the server's disk, for everyone.`);
+    const box = dialog("Delete this version?", h("div.key", question, h("div.row", button("Delete", remove, { class: "primary" }))));
+  }
+}
