@@ -13,7 +13,9 @@ import { KernelView } from "./views/kernel.js";
 import { ModelView } from "./views/model.js";
 import { OpView } from "./views/op.js";
 
-const VIEWS = new Map(Object.entries({ "": HomeView, kernel: KernelView, op: OpView, graph: GraphView, model: ModelView }));
+const VIEWS = new Map(
+  Object.entries({ "": HomeView, kernel: KernelView, op: OpView, graph: GraphView, model: ModelView }),
+);
 const main = document.querySelector("main");
 
 const routed = () => (VIEWS.has(location.hash.slice(2)) ? location.hash.slice(2) : "");
@@ -53,11 +55,14 @@ async function connect() {
   app = undefined;
   fill(main, state("waiting", "Asking the server what it offers…"));
   try {
-    app = new App(await Promise.all(["/v1/examples", "/v1/ops", "/v1/devices", "/v1/limits", "/openapi.json"].map(get)));
+    app = new App(
+      await Promise.all(["/v1/examples", "/v1/ops", "/v1/devices", "/v1/limits", "/openapi.json"].map(get)),
+    );
   } catch (error) {
     const [{ code, message }] = problemsOf(error);
     const enter = button("Enter a key", () => document.getElementById("key").click(), { class: "primary" });
-    if (code === "unauthorized") fill(main, state("empty", "This server needs an API key", "Whoever runs it can give you one.", h("br"), enter));
+    if (code === "unauthorized")
+      fill(main, state("empty", "This server needs an API key", "Whoever runs it can give you one.", h("br"), enter));
     else fill(main, state("failed", "The workbench cannot start", message, h("br"), button("Try again", connect)));
     return;
   }

@@ -17,7 +17,9 @@ const { metafile } = await build({
 });
 
 const pinned = JSON.parse(read("package.json")).dependencies;
-const bundled = Object.keys(metafile.inputs).flatMap((path) => path.match(/.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? []);
+const bundled = Object.keys(metafile.inputs).flatMap(
+  (path) => path.match(/.*node_modules\/(@[^/]+\/)?[^/]+/)?.[0] ?? [],
+);
 const licences = [...new Set(bundled)].sort().map((folder) => {
   const { name, version } = JSON.parse(read(`${folder}/package.json`));
   // There is no lock file, so package.json must also name what its packages depend on.

@@ -46,8 +46,7 @@ def test_every_reference_resolves(client, document):
 
 
 def test_docs_loads_only_from_this_server(deviceless):
-    page = deviceless.get("/", follow_redirects=True)
-    assert page.url.path == "/docs"
+    page = deviceless.get("/docs")
     assert page.headers["content-security-policy"].startswith("default-src 'self';")
     links = [link for link in re.findall(r'(?:src|href)="([^"]*)"', page.text) if link != "data:,"]
     assert any("swagger-ui-bundle" in link for link in links)

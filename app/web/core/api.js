@@ -93,7 +93,10 @@ export function newest(show) {
   let latest;
   return async (promise) => {
     latest = promise;
-    const outcome = await promise.then((reply) => [reply, []], (error) => [null, problemsOf(error)]);
+    const outcome = await promise.then(
+      (reply) => [reply, []],
+      (error) => [null, problemsOf(error)],
+    );
     if (promise === latest) show(...outcome);
   };
 }

@@ -18,7 +18,8 @@ export function fill(element, ...children) {
   return element;
 }
 
-export const button = (label, onclick, attributes = {}) => h("button", { type: "button", onclick, ...attributes }, label);
+export const button = (label, onclick, attributes = {}) =>
+  h("button", { type: "button", onclick, ...attributes }, label);
 
 export const panel = (title, ...children) => h("section.panel", h("h2", title), children);
 
@@ -39,14 +40,23 @@ export function region(element, build) {
 
 export function dialog(title, ...children) {
   const close = button("Close", () => box.close());
-  const box = h("dialog", { "aria-label": title, onclose: () => box.remove() }, h("header", h("h2", title), close), children);
+  const box = h(
+    "dialog",
+    { "aria-label": title, onclose: () => box.remove() },
+    h("header", h("h2", title), close),
+    children,
+  );
   document.body.append(box);
   box.showModal();
   return box;
 }
 
 export function notify(message) {
-  const notice = h("p.notice", h("span", message), button("Dismiss", () => notice.remove()));
+  const notice = h(
+    "p.notice",
+    h("span", message),
+    button("Dismiss", () => notice.remove()),
+  );
   fill(document.getElementById("notices"), notice);
   setTimeout(() => notice.remove(), 10_000);
 }

@@ -19,7 +19,7 @@ export function parseOr(text, fallback) {
 
 export const clone = (value) => parse(JSON.stringify(value));
 
-export const isObject = (value) => value?.constructor === Object;
+export const isObject = (value) => value != null && Object.getPrototypeOf(value) === Object.prototype;
 
 export const listOf = (value) => (Array.isArray(value) ? value : []);
 
@@ -27,7 +27,9 @@ export const listOf = (value) => (Array.isArray(value) ? value : []);
 export function inline(value, atom = JSON.stringify) {
   if (Array.isArray(value)) return `[${value.map((item) => inline(item, atom)).join(", ")}]`;
   if (!isObject(value)) return atom(value);
-  return `{${members(value).map(([key, item]) => `${atom(key)}: ${inline(item, atom)}`).join(", ")}}`;
+  return `{${members(value)
+    .map(([key, item]) => `${atom(key)}: ${inline(item, atom)}`)
+    .join(", ")}}`;
 }
 
 /** For a person to read: what is short stays on one line, and so does a list of numbers. */
@@ -37,9 +39,19 @@ export function spell(value, atom = JSON.stringify, indent = "") {
   const block = (open, lines, close) => `${open}\n${inner}${lines.join(`,\n${inner}`)}\n${indent}${close}`;
   if (indent && line.length <= WIDTH) return line;
   if (isObject(value)) {
-    return block("{", members(value).map(([key, item]) => `${atom(key)}: ${spell(item, atom, inner)}`), "}");
+    return block(
+      "{",
+      members(value).map(([key, item]) => `${atom(key)}: ${spell(item, atom, inner)}`),
+      "}",
+    );
   }
-  return listOf(value).some(isObject) ? block("[", value.map((item) => spell(item, atom, inner)), "]") : line;
+  return listOf(value).some(isObject)
+    ? block(
+        "[",
+        value.map((item) => spell(item, atom, inner)),
+        "]",
+      )
+    : line;
 }
 
 const members = (object) => Object.entries(object).filter(([, item]) => item !== undefined);

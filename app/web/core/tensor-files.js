@@ -32,7 +32,11 @@ export async function restoreFiles(work) {
 }
 
 /** One that is safe as a multipart name, in curl's `-F` and as a path. */
-export const plainName = (path) => path.split(/[\\/]/).at(-1).replace(/[^\w.-]|^[.-]/g, "_");
+export const plainName = (path) =>
+  path
+    .split(/[\\/]/)
+    .at(-1)
+    .replace(/[^\w.-]|^[.-]/g, "_");
 
 export async function addFile(file) {
   const header = new TextDecoder("latin1").decode(await file.slice(0, MOST_HEADER_BYTES).arrayBuffer());

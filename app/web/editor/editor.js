@@ -4,8 +4,17 @@ import { opencl } from "./opencl.js";
 
 const SEVERITIES = { error: "error", warning: "warning" };
 
+/** Left to itself, Chromium gives text that replaces a selection an inline style, which the policy refuses. */
+function typeOverSelection({ inputType, data, isComposing }, view) {
+  if (inputType !== "insertText" || isComposing || data === null || view.state.selection.main.empty) return false;
+  view.dispatch(view.state.replaceSelection(data), { userEvent: "input.type", scrollIntoView: true });
+  return true;
+}
+
 const COMMON = [
   cm.EditorView.cspNonce.of(document.querySelector("script[nonce]").nonce),
+  cm.EditorView.domEventHandlers({ beforeinput: typeOverSelection }),
+  cm.EditorView.lineWrapping,
   cm.lintGutter(),
   cm.lineNumbers(),
   cm.history(),
@@ -15,7 +24,13 @@ const COMMON = [
   cm.indentOnInput(),
   cm.syntaxHighlighting(cm.classHighlighter),
   // Tab is left alone, so that it moves the focus. Mod-Enter is the page's, and runs.
-  cm.keymap.of([{ key: "Mod-Enter", run: () => true }, ...cm.defaultKeymap, ...cm.historyKeymap, ...cm.searchKeymap, ...cm.lintKeymap]),
+  cm.keymap.of([
+    { key: "Mod-Enter", run: () => true },
+    ...cm.defaultKeymap,
+    ...cm.historyKeymap,
+    ...cm.searchKeymap,
+    ...cm.lintKeymap,
+  ]),
 ];
 
 function rangeOf(doc, { line, column }) {
@@ -30,7 +45,7 @@ export class Editor {
   #files = new Map();
   #current;
   #tabs = h("div.tabs", { role: "group", "aria-label": "Files" });
-  #view = new cm.EditorView();
+  #view = new cm.EditorView({ extensions: COMMON });
 
   /** `onEdit(id, text)` hears of what is typed. */
   constructor(onEdit) {
@@ -45,7 +60,9 @@ export class Editor {
       const kept = old.get(file.id)?.state;
       return kept?.doc.eq(kept.toText(file.text)) ? kept : this.#newState(file);
     };
-    this.#files = new Map(files.map((file) => [file.id, { ...file, state: stateOf(file), marks: old.get(file.id)?.marks }]));
+    this.#files = new Map(
+      files.map((file) => [file.id, { ...file, state: stateOf(file), marks: old.get(file.id)?.marks }]),
+    );
     this.#show(this.#files.has(this.#current) ? this.#current : files[0].id);
   }
 
@@ -87,7 +104,7 @@ export class Editor {
       this.#files.get(id).state = update.state;
       if (update.docChanged) this.onEdit(id, update.state.doc.toString());
     });
-    const language = json ? [cm.json(), cm.EditorView.lineWrapping] : [opencl, cm.indentUnit.of("    ")];
+    const language = json ? cm.json() : [opencl, cm.indentUnit.of("    ")];
     const named = cm.EditorView.contentAttributes.of({ "aria-label": `Text of ${label}` });
     return cm.EditorState.create({ doc: text, extensions: [COMMON, language, named, listener] });
   }

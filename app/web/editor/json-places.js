@@ -10,7 +10,8 @@ function placeAt(text, offset) {
 
 function items(array) {
   const found = [];
-  for (let child = array.firstChild; child; child = child.nextSibling) if (VALUES.includes(child.name)) found.push(child);
+  for (let child = array.firstChild; child; child = child.nextSibling)
+    if (VALUES.includes(child.name)) found.push(child);
   return found;
 }
 

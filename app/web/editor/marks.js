@@ -1,6 +1,12 @@
 /** What a run's diagnostics say of lines. `idOf({file, node})` names the editor's file. */
 export function marksOf({ findings, not_checked: unchecked, unreached }, idOf) {
-  const mark = (place, severity, message) => ({ id: idOf(place), line: place.line, column: place.column, severity, message });
+  const mark = (place, severity, message) => ({
+    id: idOf(place),
+    line: place.line,
+    column: place.column,
+    severity,
+    message,
+  });
   return [
     ...findings.flatMap((finding) => [
       mark(finding, finding.severity, finding.message),
@@ -11,4 +17,5 @@ export function marksOf({ findings, not_checked: unchecked, unreached }, idOf) {
   ];
 }
 
-export const otherSides = ({ other, others, node }) => [other ?? [], others ?? []].flat().map((side) => ({ ...side, node }));
+export const otherSides = ({ other, others, node }) =>
+  [other ?? [], others ?? []].flat().map((side) => ({ ...side, node }));

@@ -7,7 +7,17 @@ import { setSource, tensorFields } from "./tensor.js";
 
 const ROLES = ["input", "output", "inout", "scratch"];
 const EXTRAS = { view: '{"offset": 0, "shape": [2, 4]}', expect: '{"data": [1, 2]}', rtol: null, atol: null };
-const BUFFER_KEYS = ["name", "role", "dtype", "shape", "same_as", "null", "image", ...VALUE_SOURCES, ...Object.keys(EXTRAS)];
+const BUFFER_KEYS = [
+  "name",
+  "role",
+  "dtype",
+  "shape",
+  "same_as",
+  "null",
+  "image",
+  ...VALUE_SOURCES,
+  ...Object.keys(EXTRAS),
+];
 const ADDRESSING = ["none", "clamp_to_edge", "clamp", "repeat", "mirrored_repeat"];
 
 /** For an argument whose parameter is not known, as while the source does not compile. */
@@ -37,18 +47,24 @@ function bufferFields(argument, parameter, at, request) {
     const role = argument.null ? "null" : alias ? "same_as" : argument.role;
     const roles = argument.image ? ROLES : [...ROLES, ["same_as", "same as"], "null"];
     const choose = (chosen) => {
-      setRole(argument, chosen, guessArgument({ lanes: 1, size: 4, dtype: "float32", ...parameter }, request.global_size));
+      setRole(
+        argument,
+        chosen,
+        guessArgument({ lanes: 1, size: 4, dtype: "float32", ...parameter }, request.global_size),
+      );
       refresh();
     };
     const values = { output: "none", scratch: "optional" }[role];
-    const extra = ([key, placeholder]) => textField(argument, key, at, { placeholder, size: placeholder ? "wide" : "tiny" });
+    const extra = ([key, placeholder]) =>
+      textField(argument, key, at, { placeholder, size: placeholder ? "wide" : "tiny" });
     const given = Object.keys(EXTRAS).filter((key) => key in argument);
     return [
       field(alias ? "buffer" : "role", select(roles, role, choose), [...at, alias ? "buffer" : "role"]),
       alias && textField(argument, "same_as", at, { codec: "text", blank: "", placeholder: "a name" }),
       alias && choiceField(argument, "role", at, [[undefined, "the same"], ...ROLES]),
       ROLES.includes(role) && tensorFields(argument, at, { values, onFile: refresh }),
-      argument.image && ["order", "type"].map((key) => textField(argument.image, key, [...at, "image"], { codec: "text" })),
+      argument.image &&
+        ["order", "type"].map((key) => textField(argument.image, key, [...at, "image"], { codec: "text" })),
       strayFields(argument, BUFFER_KEYS, at),
       !argument.null && more("view, expect", given.length > 0, Object.entries(EXTRAS).map(extra)),
     ];
@@ -68,7 +84,10 @@ function controls(argument, parameter, at, request) {
     case "sampler":
       argument.sampler ??= {};
       return [
-        choiceField(argument.sampler, "addressing", [...at, "sampler"], ADDRESSING, { fallback: "none", size: "fitted" }),
+        choiceField(argument.sampler, "addressing", [...at, "sampler"], ADDRESSING, {
+          fallback: "none",
+          size: "fitted",
+        }),
         choiceField(argument.sampler, "filter", [...at, "sampler"], ["nearest", "linear"], { fallback: "nearest" }),
         flagField(argument.sampler, "normalized", [...at, "sampler"]),
       ];

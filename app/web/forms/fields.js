@@ -15,8 +15,16 @@ export const CODECS = {
   list: { show: bare, read: readList },
   numbers: { show: bare, read: (text) => parseOr(text, readList(text)) },
   words: {
-    show: (value) => [value].flat().map((word) => (/\s/.test(word) ? `'${word}'` : word)).join(" "),
-    read: (text) => text.replace(/(^|\s)(-[DU])\s+/g, "$1$2").match(/'[^']*'|\S+/g).map((word) => word.replace(/^'(.*)'$/, "$1")),
+    show: (value) =>
+      [value]
+        .flat()
+        .map((word) => (/\s/.test(word) ? `'${word}'` : word))
+        .join(" "),
+    read: (text) =>
+      text
+        .replace(/(^|\s)(-[DU])\s+/g, "$1$2")
+        .match(/'[^']*'|\S+/g)
+        .map((word) => word.replace(/^'(.*)'$/, "$1")),
   },
 };
 
@@ -33,7 +41,13 @@ export function field(label, control, loc, { size = "small", about } = {}) {
 /** `at` is the loc of `owner`. An empty field leaves its key out, unless there is a `blank` to put there. */
 export function textField(owner, key, at, { label = key, codec = "json", placeholder, blank, ...rest } = {}) {
   const { show, read } = CODECS[codec];
-  const input = h("input", { type: "text", placeholder, spellcheck: "false", autocomplete: "off", autocapitalize: "off" });
+  const input = h("input", {
+    type: "text",
+    placeholder,
+    spellcheck: "false",
+    autocomplete: "off",
+    autocapitalize: "off",
+  });
   input.value = owner[key] == null ? "" : show(owner[key]);
   input.oninput = () => assign(owner, key, input.value.trim() ? read(input.value.trim()) : blank);
   return field(label, input, [...at, key], rest);
@@ -43,13 +57,21 @@ export function textField(owner, key, at, { label = key, codec = "json", placeho
 export function select(options, value, onChoose) {
   const pairs = options.map((option) => (Array.isArray(option) ? option : [option, String(option)]));
   if (!pairs.some(([known]) => known === value)) pairs.unshift([value, value === undefined ? "choose…" : show(value)]);
-  const control = h("select", pairs.map(([known, label]) => h("option", { selected: known === value }, label)));
+  const control = h(
+    "select",
+    pairs.map(([known, label]) => h("option", { selected: known === value }, label)),
+  );
   control.oninput = () => onChoose(pairs[control.selectedIndex][0]);
   return control;
 }
 
 export function choiceField(owner, key, at, options, { label = key, fallback, ...rest } = {}) {
-  return field(label, select(options, owner[key] ?? fallback, (value) => assign(owner, key, value)), [...at, key], rest);
+  return field(
+    label,
+    select(options, owner[key] ?? fallback, (value) => assign(owner, key, value)),
+    [...at, key],
+    rest,
+  );
 }
 
 export function flagField(owner, key, at, { fallback = false, about } = {}) {
@@ -72,5 +94,7 @@ export const announce = (element) => element.dispatchEvent(new Event("input", { 
 
 /** A key that the form has no place for would be refused with no way to remove it. */
 export function strayFields(owner, known, at) {
-  return Object.keys(owner).filter((key) => !known.includes(key)).map((key) => textField(owner, key, at, { size: "wide" }));
+  return Object.keys(owner)
+    .filter((key) => !known.includes(key))
+    .map((key) => textField(owner, key, at, { size: "wide" }));
 }

@@ -38,7 +38,13 @@ export function guessArgument(parameter, globalSize) {
       const dtype = parameter.dtype ?? "float32";
       const shape = [...Array(parameter.type?.includes("3d") ? 3 : 2).fill(side), 4];
       const role = parameter.access === "read_only" ? "input" : "inout";
-      return { role, image: { order: "rgba", type: CHANNEL_TYPES[dtype] }, dtype, shape, fill: randomFill(dtype, side) };
+      return {
+        role,
+        image: { order: "rgba", type: CHANNEL_TYPES[dtype] },
+        dtype,
+        shape,
+        fill: randomFill(dtype, side),
+      };
     }
     case "local":
       return { local_bytes: Math.min(product(range), 256) * (parameter.size || 4) };

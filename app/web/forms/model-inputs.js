@@ -5,12 +5,14 @@ import { count, product, shapeText } from "../core/format.js";
 import { field, group, select, textField } from "./fields.js";
 
 const MOST_ELEMENTS = 2 ** 23;
+const SETTINGS = { random: ["seed", "low", "high"], arange: [], constant: ["value"] };
 
 const isFloat = (dtype) => dtype.startsWith("float");
 const datatypeOf = (dtype) => dtype.replace("float", "fp").toUpperCase();
 export const dtypeOf = (datatype) => datatype.toLowerCase().replace("fp", "float");
 
-export const portText = ({ dtype, shape }) => `${dtype} ${shape ? shapeText(shape.map((axis) => (axis === -1 ? "?" : axis))) : "of any shape"}`;
+const axesText = ({ shape }) => (shape ? shapeText(shape.map((axis) => (axis === -1 ? "?" : axis))) : "");
+export const portText = (port) => `${port.name}: ${port.dtype} ${axesText(port)}`;
 
 export function firstInput({ shape = [1] }) {
   return { shape: shape.map((axis) => (Number.isInteger(axis) && axis >= 0 ? axis : 1)), kind: "random" };
@@ -22,14 +24,17 @@ const defaultsOf = (dtype) => ({ seed: 0, low: isFloat(dtype) ? -1 : 0, high: is
 export function inputRow(port, input, i) {
   const at = ["inputs", i];
   const defaults = defaultsOf(port.dtype);
+  const setting = (key) => textField(input, key, at, { size: "tiny", placeholder: String(defaults[key]) });
   const controls = region(h("div.contents"), (refresh) => [
     textField(input, "shape", at, { codec: "list", size: "medium", blank: [] }),
-    field("values", select(["random", "arange", "constant"], input.kind, (kind) => ((input.kind = kind), refresh())), [...at, "data"]),
-    { random: ["seed", "low", "high"], arange: [], constant: ["value"] }[input.kind].map((key) =>
-      textField(input, key, at, { size: "tiny", placeholder: String(defaults[key]) }),
+    field(
+      "values",
+      select(Object.keys(SETTINGS), input.kind, (kind) => ((input.kind = kind), refresh())),
+      [...at, "data"],
     ),
+    h("div.fields", SETTINGS[input.kind].map(setting)),
   ]);
-  return group([h("code", port.name), h("small", portText(port))], at, controls);
+  return group([h("code", port.name), h("small", port.dtype), h("small", axesText(port))], at, controls);
 }
 
 /** A linear congruential generator, so that a seed gives the same values each time. */
@@ -41,16 +46,20 @@ function uniform(seed) {
 export function generate({ name, dtype }, input, i) {
   const refuse = (key, message) => Refusal.of("invalid_request", `${name}'s ${key} ${message}`, ["inputs", i, key]);
   const { shape, kind, ...given } = input;
-  if (!Array.isArray(shape) || !shape.every((axis) => Number.isInteger(axis) && axis >= 0)) throw refuse("shape", "must be a list of whole numbers");
-  if (product(shape) > MOST_ELEMENTS) throw refuse("shape", `has more than the ${count(MOST_ELEMENTS)} elements that this page makes`);
+  if (!Array.isArray(shape) || !shape.every((axis) => Number.isInteger(axis) && axis >= 0))
+    throw refuse("shape", "must be a list of whole numbers");
+  if (product(shape) > MOST_ELEMENTS)
+    throw refuse("shape", `has more than the ${count(MOST_ELEMENTS)} elements that this page makes`);
   const settings = { ...defaultsOf(dtype), ...given };
-  for (const key of { random: ["seed", "low", "high"], arange: [], constant: ["value"] }[kind]) {
+  for (const key of SETTINGS[kind]) {
     if (typeof settings[key] !== "number") throw refuse(key, "must be a number");
   }
   const { seed, low, high, value } = settings;
   const next = uniform(seed);
   const round = isFloat(dtype) ? (drawn) => Number(drawn.toPrecision(4)) : Math.floor;
-  const make = { random: () => round(low + (high - low) * next()), arange: (_, index) => index, constant: () => value }[kind];
+  const make = { random: () => round(low + (high - low) * next()), arange: (_, index) => index, constant: () => value }[
+    kind
+  ];
   const data = Array.from({ length: product(shape) }, make);
   return { name, shape, datatype: datatypeOf(dtype), data: dtype === "bool" ? data.map(Boolean) : data };
 }

@@ -17,12 +17,14 @@ function placeOf(form, loc = []) {
 
 const controlOf = (place) => place.querySelector("input, select, button");
 
+function unmark(control) {
+  control.removeAttribute("aria-invalid");
+  control.removeAttribute("aria-describedby");
+}
+
 export function showProblems(form, problems) {
   for (const old of form.querySelectorAll(".problem")) old.remove();
-  for (const control of form.querySelectorAll("[aria-invalid]")) {
-    control.removeAttribute("aria-invalid");
-    control.removeAttribute("aria-describedby");
-  }
+  form.querySelectorAll("[aria-invalid]").forEach(unmark);
   for (const problem of problems) {
     const place = problem.line ? undefined : placeOf(form, problem.loc);
     if (!place) continue;
@@ -36,5 +38,12 @@ export function showProblems(form, problems) {
   }
 }
 
+/** What the server said of a field no longer holds once it is edited. */
+export function dismissProblem(control) {
+  document.getElementById(control.getAttribute("aria-describedby"))?.remove();
+  unmark(control);
+}
+
 /** An action that takes the focus to the problem's field, if the form has one. */
-export const wayToField = (form, { loc }) => placeOf(form, loc) && (() => controlOf(placeOf(form, loc) ?? form)?.focus());
+export const wayToField = (form, { loc }) =>
+  placeOf(form, loc) && (() => controlOf(placeOf(form, loc) ?? form)?.focus());

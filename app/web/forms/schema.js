@@ -27,11 +27,15 @@ export class SchemaForm {
   starter(schema) {
     if (isTensor(schema)) return { shape: [1], fill: { kind: "random" } };
     if (!schema.properties) return schema.const ?? schema.enum?.[0] ?? (schema.type === "string" ? "" : 1);
-    return Object.fromEntries((schema.required ?? []).map((key) => [key, this.starter(this.resolve(schema.properties[key]))]));
+    return Object.fromEntries(
+      (schema.required ?? []).map((key) => [key, this.starter(this.resolve(schema.properties[key]))]),
+    );
   }
 
   fields(schema, owner, at, keys = Object.keys(schema.properties)) {
-    return keys.map((key) => this.#field(this.resolve(schema.properties[key]), owner, key, at, schema.required?.includes(key)));
+    return keys.map((key) =>
+      this.#field(this.resolve(schema.properties[key]), owner, key, at, schema.required?.includes(key)),
+    );
   }
 
   #members(schema, owner, at) {
@@ -63,19 +67,33 @@ export class SchemaForm {
     if (required) owner[key] ??= this.starter(schema);
     return region(element, (refresh) => {
       const toggle = (label, change) =>
-        button(label, () => (change(), refresh(), announce(element)), { class: "quiet", name: `toggle ${locKey(loc)}` });
-      if (!owner[key]) return h("div.adder", toggle(`+ ${key}`, () => (owner[key] = this.starter(schema))));
+        button(label, () => (change(), refresh(), announce(element)), {
+          class: "quiet",
+          name: `toggle ${locKey(loc)}`,
+        });
+      if (!owner[key])
+        return h(
+          "div.adder",
+          toggle(`+ ${key}`, () => (owner[key] = this.starter(schema))),
+        );
       const controls = isTensor(schema)
-        ? [tensorFields(owner[key], loc, { dtype: schema.properties.dtype.default }), strayFields(owner[key], Object.keys(schema.properties), loc)]
+        ? [
+            tensorFields(owner[key], loc, { dtype: schema.properties.dtype.default }),
+            strayFields(owner[key], Object.keys(schema.properties), loc),
+          ]
         : this.#members(schema, owner[key], loc);
-      return group([h("code", key), !required && toggle("Remove", () => delete owner[key])], loc, controls, { title: schema.description });
+      return group([h("code", key), !required && toggle("Remove", () => delete owner[key])], loc, controls, {
+        title: schema.description,
+      });
     });
   }
 
   #list(schema, items, owner, key, at) {
     const loc = [...at, key];
     const tag = items.discriminator?.propertyName;
-    const variants = new Map((items.oneOf ?? [items]).map((each) => this.resolve(each)).map((each) => [each.properties[tag]?.const, each]));
+    const variants = new Map(
+      (items.oneOf ?? [items]).map((each) => this.resolve(each)).map((each) => [each.properties[tag]?.const, each]),
+    );
     const start = (kind) => ({ ...(tag && { [tag]: kind }), ...this.starter(variants.get(kind)) });
     const element = h("div.list", { role: "group", "aria-label": key, "data-loc": locKey(loc) });
 
@@ -90,7 +108,13 @@ export class SchemaForm {
       const row = (item, i) => {
         const variant = variants.get(item[tag]);
         const action = (sign, label, disabled, ...splice) =>
-          button(sign, () => edit(...splice), { class: "quiet", name: `${label} ${i}`, "aria-label": `${label} ${key}[${i}]`, title: label, disabled });
+          button(sign, () => edit(...splice), {
+            class: "quiet",
+            name: `${label} ${i}`,
+            "aria-label": `${label} ${key}[${i}]`,
+            title: label,
+            disabled,
+          });
         const retag = (kind) => {
           const shared = Object.entries(item).filter(([name]) => name !== tag && name in variants.get(kind).properties);
           edit(i, 1, { ...start(kind), ...Object.fromEntries(shared) });
@@ -101,13 +125,21 @@ export class SchemaForm {
           action("↓", "Move down", i === list.length - 1, i, 2, list[i + 1], item),
           action("✕", "Remove", false, i, 1),
         );
-        return group([h("code", `${key}[${i}]`), actions], [...loc, i], [
-          tag && field(tag, select([...variants.keys()], item[tag], retag), [...loc, i, tag], { size: "fitted" }),
-          variant && this.#members(variant, item, [...loc, i]),
-        ]);
+        return group(
+          [h("code", `${key}[${i}]`), actions],
+          [...loc, i],
+          [
+            tag && field(tag, select([...variants.keys()], item[tag], retag), [...loc, i, tag], { size: "fitted" }),
+            variant && this.#members(variant, item, [...loc, i]),
+          ],
+        );
       };
       const adder = (kind) =>
-        button(`+ ${kind ?? "entry"}`, () => edit(list.length, 0, start(kind)), { class: "quiet", name: `add ${kind}`, disabled: list.length >= schema.maxItems });
+        button(`+ ${kind ?? "entry"}`, () => edit(list.length, 0, start(kind)), {
+          class: "quiet",
+          name: `add ${kind}`,
+          disabled: list.length >= schema.maxItems,
+        });
       return [list.map(row), h("div.list-end", h("code", key), [...variants.keys()].map(adder))];
     });
   }

@@ -31,7 +31,7 @@ function valueFields(tensor, at, take) {
   const inFill = (key, placeholder) => textField(tensor.fill, key, [...at, "fill"], { placeholder, size: "tiny" });
   switch (sourceOf(tensor)) {
     case "random":
-      return [inFill("seed", "0"), inFill("low"), inFill("high")];
+      return h("div.fields", inFill("seed", "0"), inFill("low"), inFill("high"));
     case "constant":
       return inFill("value");
     case "data":
@@ -41,7 +41,12 @@ function valueFields(tensor, at, take) {
     case "file": {
       const file = fileNamed(tensor.file);
       const label = file ? file.name : `Choose ${tensor.file || "a file"}…`;
-      return field("file", button(label, () => pickFiles(".npy", ([chosen]) => take(chosen))), [...at, "file"], { size: "wide" });
+      return field(
+        "file",
+        button(label, () => pickFiles(".npy", ([chosen]) => take(chosen))),
+        [...at, "file"],
+        { size: "wide" },
+      );
     }
   }
 }

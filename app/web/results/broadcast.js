@@ -34,8 +34,18 @@ export function broadcastTable(dst, postOps) {
       "table.axes",
       { "aria-label": "Shapes, axis against axis" },
       h("tr", h("td"), axes.map(heading)),
-      row("dst", "", axes.map((axis) => axisCell(dst.at(axis), ["goal", ""]))),
-      rows.map(({ name, op, shape }) => row(name, op, axes.map((axis) => axisCell(shape.at(axis), fit(shape.at(axis), dst.at(axis)))))),
+      row(
+        "dst",
+        "",
+        axes.map((axis) => axisCell(dst.at(axis), ["goal", ""])),
+      ),
+      rows.map(({ name, op, shape }) =>
+        row(
+          name,
+          op,
+          axes.map((axis) => axisCell(shape.at(axis), fit(shape.at(axis), dst.at(axis)))),
+        ),
+      ),
     ),
   );
 }

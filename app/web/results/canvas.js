@@ -1,7 +1,14 @@
 // What maps and heat maps share: a canvas that follows its size and the theme, and a cursor for pointer and keys.
 import { h } from "../core/dom.js";
 
-const MOVES = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1], Home: [-Infinity, -Infinity], End: [Infinity, Infinity] };
+const MOVES = {
+  ArrowLeft: [-1, 0],
+  ArrowRight: [1, 0],
+  ArrowUp: [0, -1],
+  ArrowDown: [0, 1],
+  Home: [-Infinity, -Infinity],
+  End: [Infinity, Infinity],
+};
 const clamp = (value, most) => Math.min(Math.max(value, 0), most);
 
 export function colour(name) {
@@ -35,15 +42,21 @@ export function repaintAll() {
 export const evenEdges = (cells) => Array.from({ length: cells + 1 }, (_, i) => i / cells);
 
 /** `xs` and `ys` are the cells' edges, from 0 to 1. `describe(x, y)` is what the readout says of one. */
-export function plot(draw, { xs, ys, describe, label, hint }) {
-  const surface = canvas(draw, { tabindex: 0, role: "application", "aria-label": `${label}. The arrow keys move over it.` });
+export function plot(draw, { xs, ys, describe, label, hint = "" }) {
+  const surface = canvas(draw, {
+    tabindex: 0,
+    role: "application",
+    "aria-label": `${label}. The arrow keys move over it.`,
+  });
   const cursor = h("div.cursor", { hidden: true });
   const readout = h("output.readout", hint);
   let [x, y] = [0, 0];
 
   const point = (column, row) => {
     [x, y] = [clamp(column, xs.length - 2), clamp(row, ys.length - 2)];
-    const [left, top, width, height] = [xs[x], ys[y], xs[x + 1] - xs[x], ys[y + 1] - ys[y]].map((part) => `${100 * part}%`);
+    const [left, top, width, height] = [xs[x], ys[y], xs[x + 1] - xs[x], ys[y + 1] - ys[y]].map(
+      (part) => `${100 * part}%`,
+    );
     Object.assign(cursor.style, { left, top, width, height });
     cursor.hidden = false;
     readout.textContent = describe(x, y);

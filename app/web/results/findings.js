@@ -1,25 +1,32 @@
 import { button, h, panel } from "../core/dom.js";
 import { otherSides } from "../editor/marks.js";
 
-const SIGNS = { error: "✕", warning: "!", ignored: "–" };
+export const SIGNS = { error: "✕", warning: "!", ignored: "–" };
 
 const ids = (list) => (list.length === 1 ? String(list[0]) : `(${list.join(", ")})`);
 
 const workItem = (item) =>
   `First at work-item ${ids(item.global_id)}, local id ${ids(item.local_id)} in group ${ids(item.group_id)}.`;
 
-const placeText = ({ file, line, column }) => `${file && file !== "source" ? `${file}, ` : ""}line ${line}${column ? `:${column}` : ""}`;
+const placeText = ({ file, line, column }) =>
+  `${file && file !== "source" ? `${file}, ` : ""}line ${line}${column ? `:${column}` : ""}`;
 
 /** The line, as a button if `go` leads there. */
 function lineLink(place, go) {
   if (!place.line) return null;
+  if (go && !place.source_line) return button(`Go to ${placeText(place)}`, go, { class: "quiet" });
   const content = [h("span.place", placeText(place)), place.source_line && h("code", place.source_line)];
   return go ? button(content, go, { class: "source-line" }) : h("div.source-line", content);
 }
 
 function entry(severity, kind, where, go, ...children) {
   const onclick = ({ target }) => !target.closest("button") && getSelection().isCollapsed && go?.();
-  const head = h("div.finding-head", h(`span.badge.${severity}`, `${SIGNS[severity]} ${severity}`), h("code", kind), where && h("small", where));
+  const head = h(
+    "div.finding-head",
+    h(`span.badge.${severity}`, `${SIGNS[severity]} ${severity}`),
+    h("code", kind),
+    where && h("small", where),
+  );
   return h(`li.finding.${severity}`, { onclick }, head, children);
 }
 
@@ -36,8 +43,17 @@ export function findingsPanel({ findings, not_checked: unchecked, unreached }, w
       each.hint && h("p.hint", h("b", "Hint: "), each.hint),
       each.reason && h("p.muted", `Ignored because: ${each.reason}`),
     ]);
-  const gap = (each) => entry("warning", "not checked", nodeText(each), wayTo(each), h("p.message", each.reason), lineLink(each, wayTo(each)));
-  const idle = (each) => (wayTo(each) ? button(placeText(each), wayTo(each), { class: "quiet" }) : h("span", `${placeText(each)} `));
+  const gap = (each) =>
+    entry(
+      "warning",
+      "not checked",
+      nodeText(each),
+      wayTo(each),
+      h("p.message", each.reason),
+      lineLink(each, wayTo(each)),
+    );
+  const idle = (each) =>
+    wayTo(each) ? button(placeText(each), wayTo(each), { class: "quiet" }) : h("span", `${placeText(each)} `);
   const own = (unreached ?? []).filter(wayTo);
   const entries = [...findings.map(finding), ...unchecked.map(gap)];
   if (own.length) entries.push(h("li.finding", h("span.muted", "No access ran on "), own.map(idle)));

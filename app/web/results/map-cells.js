@@ -8,13 +8,23 @@ const EXTENTS = ["none", "some", "all"];
 function upright({ elements, cell, read, written }) {
   const [rows, columns] = elements;
   if (rows > 1) return { rows, columns, cell, read, written, across: columns === 1 || read.length > MOST_ROWS_DOWN };
-  return { rows: columns, columns: 1, cell: cell.toReversed(), read: [...(read[0] ?? "")], written: [...(written[0] ?? "")], across: true };
+  return {
+    rows: columns,
+    columns: 1,
+    cell: cell.toReversed(),
+    read: [...(read[0] ?? "")],
+    written: [...(written[0] ?? "")],
+    across: true,
+  };
 }
 
 /** The rows of each line of cells beyond an end, nearest first. If they do not all fit, the last stands for the rest. */
 function linesBeyond(rowsReached, rowsPerLine, most) {
   const needed = Math.ceil(rowsReached / rowsPerLine);
-  const lines = Array.from({ length: Math.min(needed, most) }, (_, i) => ({ from: i * rowsPerLine, to: (i + 1) * rowsPerLine - 1 }));
+  const lines = Array.from({ length: Math.min(needed, most) }, (_, i) => ({
+    from: i * rowsPerLine,
+    to: (i + 1) * rowsPerLine - 1,
+  }));
   if (needed > most) Object.assign(lines.at(-1), { to: rowsReached - 1, cut: true });
   return lines;
 }
@@ -47,7 +57,12 @@ export function layOut({ map, elements }, blank) {
   const lanes = Math.ceil(width / cell[1]);
 
   const cellOf = (line, lane) => {
-    const place = { zone: line.zone, cut: line.cut, rows: line.rows, columns: [lane * cell[1], Math.min((lane + 1) * cell[1], width) - 1] };
+    const place = {
+      zone: line.zone,
+      cut: line.cut,
+      rows: line.rows,
+      columns: [lane * cell[1], Math.min((lane + 1) * cell[1], width) - 1],
+    };
     if (line.zone !== "inside") {
       const overrun = overrunIn(map.overruns, place.rows, place.columns, width);
       return { ...place, overrun, look: overrun && `overrun-${overrun.access}` };
@@ -68,16 +83,20 @@ function usage(cell, blank) {
     const side = cell.zone === "before" ? "before the start" : "past the end";
     return cell.overrun ? `${side}, in the span of a bad ${cell.overrun.access}` : `${side}, not reached`;
   }
-  const done = ["read", "written"].filter((verb) => cell[verb]).map((verb) => (EXTENTS[cell[verb]] === "some" ? `partly ${verb}` : verb));
+  const done = ["read", "written"]
+    .filter((verb) => cell[verb])
+    .map((verb) => (EXTENTS[cell[verb]] === "some" ? `partly ${verb}` : verb));
   if (!cell.written && blank === "unwritten") done.push("never written");
   return done.join(", ") || "not touched";
 }
 
 export function describe(cell, { width, blank }) {
-  const [first, last] = [0, 1].map((end) => cell.rows[end] * width + cell.columns[end]);
+  const { first_index: lowest = -Infinity, last_index: highest = Infinity } = cell.overrun ?? {};
+  const first = Math.max(cell.rows[0] * width + cell.columns[0], lowest);
+  const last = Math.min(cell.rows[1] * width + cell.columns[1], highest);
   const named = (noun, [from, to]) => `${noun}${from === to ? "" : "s"} ${span(from, to)}`;
   const place = `${named("row", cell.rows)}, ${named("column", cell.columns)}`;
-  const contiguous = cell.rows[0] === cell.rows[1] || width === 1;
+  const contiguous = cell.rows[0] === cell.rows[1] || width === 1 || first === last;
   const index = contiguous ? named("element", [first, last]) : `from element ${count(first)}`;
   return `${index}${width > 1 ? ` (${place})` : ""}: ${usage(cell, blank)}`;
 }

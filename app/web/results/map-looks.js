@@ -3,9 +3,20 @@ import { h } from "../core/dom.js";
 import { canvas, colour } from "./canvas.js";
 
 const TILE = 6;
-const RULES = [[0, 1.5, 6, 1.5], [0, 4.5, 6, 4.5]];
-const RISING = [[0, 6, 6, 0], [-1, 1, 1, -1], [5, 7, 7, 5]];
-const FALLING = [[0, 0, 6, 6], [-1, 5, 1, 7], [5, -1, 7, 1]];
+const RULES = [
+  [0, 1.5, 6, 1.5],
+  [0, 4.5, 6, 4.5],
+];
+const RISING = [
+  [0, 6, 6, 0],
+  [-1, 1, 1, -1],
+  [5, 7, 7, 5],
+];
+const FALLING = [
+  [0, 0, 6, 6],
+  [-1, 5, 1, 7],
+  [5, -1, 7, 1],
+];
 
 // In the order of painting: where cells share a pixel, the later shows.
 export const LOOKS = {
@@ -43,5 +54,10 @@ export function legend() {
     return h("li", canvas(draw, { "aria-hidden": "true" }), label);
   };
   const order = ["read", "written", "both", "unwritten", "untouched", "overrun-read", "overrun-write"];
-  return h("ul.legend", { "aria-label": "Legend" }, order.map((look) => entry(LOOKS[look].label, look)), entry("in part", "written", 0.5));
+  return h(
+    "ul.legend",
+    { "aria-label": "Legend" },
+    order.map((look) => entry(LOOKS[look].label, look)),
+    entry("in part", "written", 0.5),
+  );
 }

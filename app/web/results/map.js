@@ -8,6 +8,7 @@ import { LOOKS, legend, pattern } from "./map-looks.js";
 const LEAST_ZONE = 0.05;
 const LARGEST_CELL = 22;
 const MOST_HEIGHT = 220;
+const MOST_NARROW = 6;
 const MOST_SHOWN = 24;
 
 function lineEdges({ before, inside, after }) {
@@ -23,12 +24,13 @@ function painter(layout, edges) {
   return (context, width, height) => {
     const [length, breadth] = across ? [width, height] : [height, width];
     const unit = Math.max(1, Math.round(devicePixelRatio));
-    const gap = length / cells.length >= 6 * unit && breadth / lanes >= 6 * unit ? unit : 0;
-    const box = (from, to, near, far) => (across ? [from, near, to - from, far - near] : [near, from, far - near, to - from]);
+    const [lineGap, laneGap] = [length / cells.length, breadth / lanes].map((size) => (size >= 5 * unit ? unit : 0));
+    const box = (from, to, near, far) =>
+      across ? [from, near, to - from, far - near] : [near, from, far - near, to - from];
     const boxOf = (line, lane) => {
       const [from, to] = [line, line + 1].map((edge) => Math.round(edges[edge] * length));
       const [near, far] = [lane, lane + 1].map((edge) => Math.round((edge / lanes) * breadth));
-      return box(from, Math.max(to - gap, from + 1), near, Math.max(far - gap, near + 1));
+      return box(from, Math.max(to - lineGap, from + 1), near, Math.max(far - laneGap, near + 1));
     };
     const layers = Object.fromEntries(Object.keys(LOOKS).map((look) => [look, []]));
     const halves = [];
@@ -60,7 +62,12 @@ function painter(layout, edges) {
 function ruler({ zones, lowest, highest, elements, across }, edges) {
   const [start, end] = [edges[zones.before], edges[zones.before + zones.inside]];
   const [back, on] = across ? ["←", "→"] : ["↑", "↓"];
-  const zone = (kind, share, ...labels) => h(`span.${kind}`, { style: { flexGrow: share * 100 } }, labels.map((text) => h("span", text)));
+  const zone = (kind, share, ...labels) =>
+    h(
+      `span.${kind}`,
+      { style: { flexGrow: share * 100 } },
+      labels.map((text) => h("span", text)),
+    );
   return h(
     "div.ruler",
     zones.before > 0 && zone("outside", start, `${back} ${count(lowest)}`),
@@ -73,9 +80,14 @@ export function bufferMap(coverage, blank) {
   const layout = layOut(coverage, blank);
   const { cells, lanes, across, width } = layout;
   const { name, elements, read_elements: read, written_elements: written, map } = coverage;
-  const grid = width > 1 ? ` as ${map.elements.map(count).join(" × ")}` : "";
+  const grid = width > 1 ? ` as ${map.elements.map(count).join(" × ")}${across ? ", on its side" : ""}` : "";
   const facts = `${plural(elements, "element")}${grid} · ${count(read)} read · ${count(written)} written`;
-  const caption = h("figcaption", h("code", name), map.overruns.length > 0 && h("span.badge.error", "overrun"), h("small", facts));
+  const caption = h(
+    "figcaption",
+    h("code", name),
+    map.overruns.length > 0 && h("span.badge.error", "overrun"),
+    h("small", facts),
+  );
   if (!cells.length) return h("figure.map", caption);
 
   const edges = lineEdges(layout.zones);
@@ -85,25 +97,28 @@ export function bufferMap(coverage, blank) {
     ys,
     describe: (x, y) => describe(across ? cells[x][y] : cells[y][x], layout),
     label: `Map of ${name}: ${facts}`,
-    hint: across && width > 1 ? "Rows run left to right." : "",
   });
   const [wide, tall] = across ? [cells.length, lanes] : [lanes, cells.length];
   frame.style.height = `${across ? Math.min(Math.max(26, tall * 10), 120) : Math.min(tall * LARGEST_CELL, MOST_HEIGHT)}px`;
   const scale = ruler(layout, edges);
   const drawing = h(`div.drawing.${across ? "across" : "down"}`, frame, scale);
-  if (across) drawing.style.maxWidth = `${Math.max(wide * 36, 120)}px`;
+  if (across) drawing.style.maxWidth = `${Math.max(wide * 28, 120)}px`;
   else frame.style.flexBasis = `${wide * LARGEST_CELL}px`;
-  return h("figure.map", { "aria-label": name }, caption, drawing, readout);
+  const narrow = wide <= MOST_NARROW;
+  return h(narrow ? "figure.map.narrow" : "figure.map", { "aria-label": name }, caption, drawing, readout);
 }
 
 /** `produced` names the buffers that the run was to write. Those at fault come first. */
 export function bufferMaps({ buffers, findings, checks }, produced) {
   if (!buffers.length) {
-    return checks !== "full" && panel("Buffers", h("p.muted.padded", "Maps of what was read and written need checks: full."));
+    return (
+      checks !== "full" && panel("Buffers", h("p.muted.padded", "Maps of what was read and written need checks: full."))
+    );
   }
   const blamed = new Set(findings.map((finding) => finding.tensor ?? finding.buffer));
   const rank = ({ name, map }) => (map.overruns.length ? 0 : blamed.has(name) ? 1 : 2);
-  const draw = (each) => bufferMap(each, each.written_elements || produced.includes(each.name) ? "unwritten" : "untouched");
+  const draw = (each) =>
+    bufferMap(each, each.written_elements || produced.includes(each.name) ? "unwritten" : "untouched");
   const sorted = buffers.toSorted((one, other) => rank(one) - rank(other));
   const rest = sorted.slice(MOST_SHOWN);
   const fold = h("details.padded", h("summary", `${count(rest.length)} more`));

@@ -20,7 +20,11 @@ const FAILURES = {
 };
 
 export const verdict = (tone, title, detail, ...rest) =>
-  h(`section.verdict.${tone}`, h("div", h("strong", title), " ", h("span", detail), h("span.badge.stale", "edited since")), rest);
+  h(
+    `section.verdict.${tone}`,
+    h("div", h("strong", title), " ", h("span", detail), h("span.badge.stale", "edited since")),
+    rest,
+  );
 
 function summary({ diagnostics, timing, device, verify }) {
   const [tone, title, meaning] = STATUSES[diagnostics.status];
@@ -37,17 +41,20 @@ function summary({ diagnostics, timing, device, verify }) {
     ...(verify && { reference: `${verify.passed ? "matches" : "differs"}, off by ${number(verify.max_abs_error)}` }),
     device: device.name,
   };
-  const list = h("dl.facts", Object.entries(facts).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  const list = h(
+    "dl.facts",
+    Object.entries(facts).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
   return verdict(tone, title, [meaning, tally].filter(Boolean).join(" "), list);
 }
 
-export function report(reply, { wayTo, produced = Object.keys(reply.outputs), extra }) {
+export function report(reply, { wayTo, produced = Object.keys(reply.outputs), extra, mapped = true }) {
   const dropped = reply.printf_dropped_bytes && `\n… and ${plural(reply.printf_dropped_bytes, "more byte")}`;
   return [
     summary(reply),
     findingsPanel(reply.diagnostics, wayTo),
     extra,
-    bufferMaps(reply.diagnostics, produced),
+    mapped && bufferMaps(reply.diagnostics, produced),
     tensorPanel("Outputs", reply.outputs),
     tensorPanel("Gradients", reply.gradients),
     reply.printf && panel("Printed", h("pre.padded.scroller", { tabindex: 0 }, reply.printf, dropped)),

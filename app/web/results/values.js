@@ -15,13 +15,16 @@ function summarise(data) {
   let [min, max, sum, finite] = [Infinity, -Infinity, 0, 0];
   for (const item of data) {
     const value = numeric(item);
-    if (Number.isFinite(value)) [min, max, sum, finite] = [Math.min(min, value), Math.max(max, value), sum + value, finite + 1];
+    if (Number.isFinite(value))
+      [min, max, sum, finite] = [Math.min(min, value), Math.max(max, value), sum + value, finite + 1];
   }
   return { ...(finite && { min, max, mean: sum / finite }), non_finite: data.length - finite };
 }
 
 function summaryText({ non_finite: others, ...figures }) {
-  const known = ["min", "max", "mean"].filter((key) => figures[key] != null).map((key) => `${key} ${number(figures[key])}`);
+  const known = ["min", "max", "mean"]
+    .filter((key) => figures[key] != null)
+    .map((key) => `${key} ${number(figures[key])}`);
   return [...known, ...(others ? [`${count(others)} not finite`] : [])].join(" · ");
 }
 
@@ -42,13 +45,28 @@ function planeOf({ shape, data }, leading, fold) {
 
 function table(plane, name) {
   const [rows, columns] = [Math.min(plane.rows, TABLE.rows), Math.min(plane.columns, TABLE.columns)].map(range);
-  const cell = (value) => h("td", { title: value?.rawJSON ?? value?.toString() }, value === undefined ? "" : number(value));
-  const head = h("tr", h("td"), columns.map((column) => h("th", { scope: "col" }, column)));
-  const line = (row) => h("tr", h("th", { scope: "row" }, plane.rowLabel(row)), columns.map((column) => cell(plane.at(row, column))));
+  const cell = (value) =>
+    h("td", { title: value?.rawJSON ?? value?.toString() }, value === undefined ? "" : number(value));
+  const head = h(
+    "tr",
+    h("td"),
+    columns.map((column) => h("th", { scope: "col" }, column)),
+  );
+  const line = (row) =>
+    h(
+      "tr",
+      h("th", { scope: "row" }, plane.rowLabel(row)),
+      columns.map((column) => cell(plane.at(row, column))),
+    );
   const cut = rows.length < plane.rows || columns.length < plane.columns;
   return [
-    h("div.scroller", { tabindex: 0, role: "group", "aria-label": `Values of ${name}` }, h("table.values", h("thead", head), h("tbody", rows.map(line)))),
-    cut && h("small", `The first ${rows.length} × ${columns.length} of ${count(plane.rows)} × ${count(plane.columns)}.`),
+    h(
+      "div.scroller",
+      { tabindex: 0, role: "group", "aria-label": `Values of ${name}` },
+      h("table.values", h("thead", head), h("tbody", rows.map(line))),
+    ),
+    cut &&
+      h("small", `The first ${rows.length} × ${columns.length} of ${count(plane.rows)} × ${count(plane.columns)}.`),
   ];
 }
 
@@ -56,7 +74,11 @@ function heatMap(plane, name, { min = 0, max = 0 }) {
   const [rows, columns] = [Math.min(plane.rows, HEAT.rows), Math.min(plane.columns, HEAT.columns)];
   const source = (x, y) => [Math.floor((y * plane.rows) / rows), Math.floor((x * plane.columns) / columns)];
   const shader = () => {
-    const [low, high] = ["heat-low", "heat-high"].map((end) => colour(end).match(/[\d.]+/g).map(Number));
+    const [low, high] = ["heat-low", "heat-high"].map((end) =>
+      colour(end)
+        .match(/[\d.]+/g)
+        .map(Number),
+    );
     return (part) => `rgb(${low.map((from, i) => Math.round(from + (high[i] - from) * part))})`;
   };
   const draw = (context, width, height) => {
@@ -87,7 +109,13 @@ function heatMap(plane, name, { min = 0, max = 0 }) {
     return value === undefined ? "" : `${plane.index(...source(x, y))} = ${number(value)}`;
   };
   const hint = rows < plane.rows || columns < plane.columns ? `An even sample of ${rows} × ${columns}.` : "";
-  const { frame, readout } = plot(draw, { xs: evenEdges(columns), ys: evenEdges(rows), describe, label: `Heat map of ${name}`, hint });
+  const { frame, readout } = plot(draw, {
+    xs: evenEdges(columns),
+    ys: evenEdges(rows),
+    describe,
+    label: `Heat map of ${name}`,
+    hint,
+  });
   Object.assign(frame.style, { height: `${Math.min(rows * 24, 200)}px`, maxWidth: `${columns * 32}px` });
   return [frame, h("div.heat-scale", number(min), canvas(drawScale, { "aria-hidden": "true" }), number(max), readout)];
 }
@@ -102,7 +130,9 @@ function explorer(name, tensor, summary) {
   };
   const modes = region(h("div.segments"), (refresh) => {
     const choose = (label) => () => ((mode = label), refresh(), draw());
-    return ["Table", "Heat map"].map((label) => button(label, choose(label), { name: label, "aria-pressed": String(mode === label) }));
+    return ["Table", "Heat map"].map((label) =>
+      button(label, choose(label), { name: label, "aria-pressed": String(mode === label) }),
+    );
   });
   const stepper = (axis) => {
     const last = tensor.shape[axis] - 1;
@@ -118,10 +148,19 @@ function explorer(name, tensor, summary) {
 
 function tensorView([name, tensor]) {
   const summary = tensor.data ? summarise(tensor.data) : tensor.summary;
-  const facts = [`${tensor.dtype} ${shapeText(tensor.shape)}`, summary && summaryText(summary)].filter(Boolean).join(" · ");
+  const facts = [`${tensor.dtype} ${shapeText(tensor.shape)}`, summary && summaryText(summary)]
+    .filter(Boolean)
+    .join(" · ");
   const caption = h("figcaption", h("code", name), h("small", facts));
-  const absent = product(tensor.shape) ? `Returned as ${tensor.summary ? "a summary" : "base64"}. Set returns to data to see its values.` : "It is empty.";
-  return h("figure.output", { "aria-label": `Output ${name}` }, caption, tensor.data?.length ? explorer(name, tensor, summary) : h("small", absent));
+  const absent = product(tensor.shape)
+    ? `Returned as ${tensor.summary ? "a summary" : "base64"}. Set returns to data to see its values.`
+    : "It is empty.";
+  return h(
+    "figure.output",
+    { "aria-label": `Output ${name}` },
+    caption,
+    tensor.data?.length ? explorer(name, tensor, summary) : h("small", absent),
+  );
 }
 
 export function tensorPanel(title, tensors = {}) {

@@ -14,9 +14,10 @@ function compare(old, fresh) {
     }
   }
   const lines = [];
-  for (let i = 0, j = 0; i < old.length || j < fresh.length; ) {
+  for (let i = 0, j = 0; i < old.length || j < fresh.length;) {
     if (old[i] === fresh[j]) lines.push({ kind: "kept", text: old[i++], number: ++j });
-    else if (i < old.length && (j === fresh.length || common[i + 1][j] >= common[i][j + 1])) lines.push({ kind: "removed", text: old[i], number: ++i });
+    else if (i < old.length && (j === fresh.length || common[i + 1][j] >= common[i][j + 1]))
+      lines.push({ kind: "removed", text: old[i], number: ++i });
     else lines.push({ kind: "added", text: fresh[j], number: ++j });
   }
   return lines;
@@ -36,9 +37,16 @@ export function difference(faulty, fixed) {
   const after = textsOf(fixed);
   return [...textsOf(faulty)].map(([title, text]) => {
     const lines = compare(text.split("\n"), (after.get(title) ?? "").split("\n"));
-    const shown = lines.filter((_, i) => lines.slice(Math.max(i - CONTEXT, 0), i + CONTEXT + 1).some(({ kind }) => kind !== "kept"));
+    const shown = lines.filter((_, i) =>
+      lines.slice(Math.max(i - CONTEXT, 0), i + CONTEXT + 1).some(({ kind }) => kind !== "kept"),
+    );
     const row = ({ kind, text, number }) =>
-      h(`div.${kind}`, h("span.number", number), h("span.sign", SIGNS[kind]), h({ removed: "del", added: "ins", kept: "span" }[kind], text));
+      h(
+        `div.${kind}`,
+        h("span.number", number),
+        h("span.sign", SIGNS[kind]),
+        h({ removed: "del", added: "ins", kept: "span" }[kind], text),
+      );
     return shown.length > 0 && h("div.diff", h("small", title), shown.map(row));
   });
 }

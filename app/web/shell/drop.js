@@ -1,7 +1,12 @@
 import { h } from "../core/dom.js";
 
 export function pickFiles(accept, onPick, multiple = false) {
-  h("input", { type: "file", accept, multiple, onchange: ({ target }) => target.files.length && onPick([...target.files]) }).click();
+  h("input", {
+    type: "file",
+    accept,
+    multiple,
+    onchange: ({ target }) => target.files.length && onPick([...target.files]),
+  }).click();
 }
 
 /** `onDrop(files, target)` hears of files that are dropped anywhere on the page. */

@@ -33,7 +33,9 @@ export function showExport({ path, request }) {
     JSON: {
       file: "request.json",
       write: () => `${spell(request)}\n`,
-      about: checkable ? ["Run it with no server: ", h("code", "fencepost check request.json")] : ["The body to post to ", h("code", path)],
+      about: checkable
+        ? ["Run it with no server: ", h("code", "fencepost check request.json")]
+        : ["The body to post to ", h("code", path)],
     },
   };
   let chosen = "curl";
@@ -41,8 +43,10 @@ export function showExport({ path, request }) {
     const { file, write, about } = formats[chosen];
     const text = write();
     const status = h("span.muted", { role: "status" });
-    const tab = (name) => button(name, () => ((chosen = name), refresh()), { name, "aria-pressed": String(name === chosen) });
-    const copyAll = async () => (status.textContent = (await copy(text, body)) ? "Copied." : "The browser would not copy. Download it instead.");
+    const tab = (name) =>
+      button(name, () => ((chosen = name), refresh()), { name, "aria-pressed": String(name === chosen) });
+    const copyAll = async () =>
+      (status.textContent = (await copy(text, body)) ? "Copied." : "The browser would not copy. Download it instead.");
     const link = ([name, blob]) => button(name, () => download(name, blob), { class: "quiet" });
     const shown = text.length > MOST_SHOWN ? `${text.slice(0, MOST_SHOWN)}\n… (${bytes(text.length)} in all)` : text;
     return [
@@ -50,7 +54,12 @@ export function showExport({ path, request }) {
       h("pre.scroller", { tabindex: 0, "aria-label": `The request as ${chosen}` }, shown),
       h("p.muted", about),
       files.size > 0 && h("p.muted", "Keep these in the same folder: ", [...files].map(link)),
-      h("div.row", button("Copy", copyAll, { class: "primary" }), button(`Download ${file}`, () => download(file, new Blob([text]))), status),
+      h(
+        "div.row",
+        button("Copy", copyAll, { class: "primary" }),
+        button(`Download ${file}`, () => download(file, new Blob([text]))),
+        status,
+      ),
     ];
   });
   dialog("Export the request", body);

@@ -16,7 +16,13 @@ export function installKey(onChange) {
       onChange();
     };
     // It has no name, so that no submission of the form could put it in a URL.
-    const input = h("input", { type: "password", autocomplete: "off", required: true, pattern: "[ -~]+", title: "Printable ASCII" });
+    const input = h("input", {
+      type: "password",
+      autocomplete: "off",
+      required: true,
+      pattern: "[ -~]+",
+      title: "Printable ASCII",
+    });
     const onsubmit = (event) => {
       event.preventDefault();
       use(input.value.trim());
@@ -24,7 +30,12 @@ export function installKey(onChange) {
     const form = h(
       "form.key",
       { onsubmit },
-      refused && h("p", { class: hasKey() && "problem" }, hasKey() ? "The server refused that key." : "This server needs a key."),
+      refused &&
+        h(
+          "p",
+          { class: hasKey() && "problem" },
+          hasKey() ? "The server refused that key." : "This server needs a key.",
+        ),
       h("div.field.wide", h("label", h("span", "Key"), input)),
       h("p.muted", "It is kept until this tab closes, and is never part of an export."),
       h("div.row", h("button.primary", "Use this key"), hasKey() && button("Forget the key", () => use(""))),

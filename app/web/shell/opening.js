@@ -35,10 +35,16 @@ async function requestOf(file) {
 /** Takes out what only `fencepost check` can resolve, and says what that leaves to do. */
 function settleKernel(request, sources, name) {
   const { source_file: wanted, cases, include_dirs: folders, ...rest } = request;
-  if (!(rest.args == null || (Array.isArray(rest.args) && rest.args.every(isObject))) || typeof (rest.source ?? "") !== "string") {
+  if (
+    !(rest.args == null || (Array.isArray(rest.args) && rest.args.every(isObject))) ||
+    typeof (rest.source ?? "") !== "string"
+  ) {
     throw new Error(`${name} is not a kernel's request: source must be text, and args a list of objects.`);
   }
-  if (!(rest.headers == null || (isObject(rest.headers) && Object.values(rest.headers).every((text) => typeof text === "string")))) {
+  if (!(
+    rest.headers == null ||
+    (isObject(rest.headers) && Object.values(rest.headers).every((text) => typeof text === "string"))
+  )) {
     throw new Error(`${name} is not a kernel's request: headers must map names to text.`);
   }
   const notes = [
@@ -73,11 +79,18 @@ export async function openFiles(app, files, target) {
     if (slot && files.length === 1 && tensors.length === 1) return await slot.takeFile(tensors[0]);
 
     const entries = await Promise.all(tensors.map(addFile));
-    const texts = await Promise.all(withEnding(".cl", ".h").map(async (file) => ({ name: file.name, text: await textOf(file), main: sources.includes(file) })));
+    const texts = await Promise.all(
+      withEnding(".cl", ".h").map(async (file) => ({
+        name: file.name,
+        text: await textOf(file),
+        main: sources.includes(file),
+      })),
+    );
     if (requests.length) await openRequest(app, requests[0], sources);
     if (texts.length) await app.show("kernel").openTexts(texts, requests.length > 0);
     const homeless = entries.filter((entry) => !app.current.placeFile?.(entry)).map(({ name }) => name);
-    if (homeless.length) notify(`No tensor here is named like ${homeless.join(" or ")}. Drop it on the tensor that it is for.`);
+    if (homeless.length)
+      notify(`No tensor here is named like ${homeless.join(" or ")}. Drop it on the tensor that it is for.`);
     for (const file of withEnding(".onnx")) await app.show("model").upload(file);
   } catch (error) {
     notify(error.message);

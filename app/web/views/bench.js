@@ -4,7 +4,7 @@ import { button, debounced, fill, h, state } from "../core/dom.js";
 import { clone } from "../core/json.js";
 import { load, save } from "../core/store.js";
 import { fileTensors, useFile } from "../core/tensor-files.js";
-import { showProblems, wayToField } from "../forms/problems.js";
+import { dismissProblem, showProblems, wayToField } from "../forms/problems.js";
 import { refusal } from "../results/report.js";
 import { difference } from "../shell/diff.js";
 import { pickFiles } from "../shell/drop.js";
@@ -16,7 +16,7 @@ import { ACCEPTED, openFiles } from "../shell/opening.js";
  * `{path, request}` to post; and `present(reply, request)`. One that opens requests has `contentFor(request, path)`.
  */
 export class Bench {
-  form = h("div.form", { oninput: () => this.edited(), onkeydown: (event) => this.#submit(event) });
+  form = h("div.form", { oninput: (event) => this.#input(event), onkeydown: (event) => this.#submit(event) });
   live = h("div.live", { "aria-live": "polite" });
   checkSoon = debounced(() => this.check());
   #banner = h("div.contents");
@@ -28,10 +28,20 @@ export class Bench {
     Object.assign(this, { app, name, invitation });
     this.work = load(name, { content: blank });
     this.tools = h("div.row");
-    this.runButton = button(["Run", h("kbd", { "aria-hidden": "true" }, "Ctrl ↵")], () => this.run(), { class: "primary", "aria-keyshortcuts": "Control+Enter" });
+    this.runButton = button(["Run", h("kbd", { "aria-hidden": "true" }, "Ctrl ↵")], () => this.run(), {
+      class: "primary",
+      "aria-keyshortcuts": "Control+Enter",
+    });
     this.exportButton = button("Export…", () => this.#export());
-    const opener = button("Open…", () => pickFiles(ACCEPTED, (files) => openFiles(app, files), true), { title: "Or drop files on the page" });
-    const toolbar = h("div.toolbar", h("h1", title), this.tools, h("div.row.end", opener, this.exportButton, this.runButton));
+    const opener = button("Open…", () => pickFiles(ACCEPTED, (files) => openFiles(app, files), true), {
+      title: "Or drop files on the page",
+    });
+    const toolbar = h(
+      "div.toolbar",
+      h("h1", title),
+      this.tools,
+      h("div.row.end", opener, this.exportButton, this.runButton),
+    );
     this.output = h("div.column", this.live, this.#results);
     this.element = h("div.view", toolbar, this.#banner, h("div.columns", this.form, this.output), this.#spoken);
     this.clearResults();
@@ -104,7 +114,16 @@ export class Bench {
     const running = (this.#running = new AbortController());
     const stop = button("Stop waiting", () => running.abort());
     this.#results.setAttribute("aria-busy", "true");
-    fill(this.#results, state("waiting", "Running…", "The first run of a kernel also builds it, which can take some seconds.", h("br"), stop));
+    fill(
+      this.#results,
+      state(
+        "waiting",
+        "Running…",
+        "The first run of a kernel also builds it, which can take some seconds.",
+        h("br"),
+        stop,
+      ),
+    );
     let show;
     try {
       await this.checkSoon.now();
@@ -113,7 +132,10 @@ export class Bench {
       const reply = await post(path, request, running.signal);
       show = () => this.present(reply, request);
     } catch (error) {
-      show = () => (running.signal.aborted ? state("empty", "Stopped waiting", "The server may still finish the run.") : this.#refused(error));
+      show = () =>
+        running.signal.aborted
+          ? state("empty", "Stopped waiting", "The server may still finish the run.")
+          : this.#refused(error);
     }
     if (running !== this.#running) return;
     fill(this.#results, show());
@@ -140,6 +162,11 @@ export class Bench {
     }
   }
 
+  #input({ target }) {
+    dismissProblem(target);
+    this.edited();
+  }
+
   #submit({ key, ctrlKey, metaKey, target }) {
     if (key === "Enter" && !ctrlKey && !metaKey && target.matches(".field input[type=text]")) this.run();
   }
@@ -158,16 +185,27 @@ export class Bench {
     const example = this.app.examples.find(({ name }) => name === chosen?.name);
     const back = own && button("Back to my work", () => this.#become({ content: own }), { class: "quiet" });
     if (!example) {
-      const dismiss = button("Dismiss", () => (delete this.work.own, this.save(), this.#drawBanner()), { class: "quiet" });
-      return fill(this.#banner, own && h("section.banner.row", h("span.muted", "What was here before is set aside."), back, dismiss));
+      const dismiss = button("Dismiss", () => (delete this.work.own, this.save(), this.#drawBanner()), {
+        class: "quiet",
+      });
+      return fill(
+        this.#banner,
+        own && h("section.banner.row", h("span.muted", "What was here before is set aside."), back, dismiss),
+      );
     }
-    const variant = (name, label) => button(label, () => this.runExample(example, name), { "aria-pressed": String(name === chosen.variant) });
+    const variant = (name, label) =>
+      button(label, () => this.runExample(example, name), { "aria-pressed": String(name === chosen.variant) });
     const head = h(
       "div.banner-head",
       h("p", h("code", example.name), " ", example.about),
       h("div.row", h("div.segments", variant("faulty", "Run faulty"), variant("fixed", "Run the fix")), back),
     );
-    const changes = h("details", { open: chosen.variant === "fixed" }, h("summary", "What the fix changes"), difference(example.faulty, example.fixed));
+    const changes = h(
+      "details",
+      { open: chosen.variant === "fixed" },
+      h("summary", "What the fix changes"),
+      difference(example.faulty, example.fixed),
+    );
     fill(this.#banner, h("section.banner", { "aria-label": "Example" }, head, changes));
   }
 }

@@ -30,16 +30,30 @@ const nodesOf = (request) => listOf(request?.nodes).filter(isObject);
 
 /** The tensors that a node reads, and those that it makes. */
 function flowOf({ name, op, outputs, args, ...fields }, known) {
-  const passed = (wanted) => listOf(args).filter((each) => each?.tensor && (each.role === "input") === wanted).map(({ tensor }) => tensor);
-  const named = [...Object.values(fields), ...listOf(fields.post_ops).map((step) => step?.arg)].filter((value) => known.has(value));
-  return [[...named, ...passed(true)], [...Object.values(outputs ?? {}), ...passed(false)]];
+  const passed = (wanted) =>
+    listOf(args)
+      .filter((each) => each?.tensor && (each.role === "input") === wanted)
+      .map(({ tensor }) => tensor);
+  const named = [...Object.values(fields), ...listOf(fields.post_ops).map((step) => step?.arg)].filter((value) =>
+    known.has(value),
+  );
+  return [
+    [...named, ...passed(true)],
+    [...Object.values(outputs ?? {}), ...passed(false)],
+  ];
 }
 
 function describeNodes(request) {
   const made = nodesOf(request).flatMap((node) => flowOf(node, new Set())[1]);
   const known = new Set([...Object.keys(request?.tensors ?? {}), ...made]);
-  const flow = (node) => flowOf(node, known).map((names) => names.join(", ")).join(" → ");
-  return { made, nodes: nodesOf(request).map((node) => ({ node: String(node.name), ops: [String(node.op)], flow: flow(node) })) };
+  const flow = (node) =>
+    flowOf(node, known)
+      .map((names) => names.join(", "))
+      .join(" → ");
+  return {
+    made,
+    nodes: nodesOf(request).map((node) => ({ node: String(node.name), ops: [String(node.op)], flow: flow(node) })),
+  };
 }
 
 export class GraphView extends Bench {
@@ -54,7 +68,13 @@ export class GraphView extends Bench {
   #outputs = [];
 
   constructor(app) {
-    super(app, "graph", "Graph", { text: spell(BLANK) }, "Run the graph to see each node's findings, and a map of each tensor.");
+    super(
+      app,
+      "graph",
+      "Graph",
+      { text: spell(BLANK) },
+      "Run the graph to see each node's findings, and a map of each tensor.",
+    );
     this.#editor.element.addEventListener("input", (event) => event.stopPropagation());
     fill(this.form, this.#editor.element, this.#nodes);
   }
@@ -91,11 +111,16 @@ export class GraphView extends Bench {
     const first = reply.diagnostics.findings.find(({ line }) => line);
     if (first) this.#editor.reveal({ ...first, id: idOf(first) });
     this.#drawNodes(request, reply.diagnostics);
-    return report(reply, { wayTo: (place) => this.#editor.wayTo({ ...place, id: idOf(place) }), produced: describeNodes(request).made });
+    return report(reply, {
+      wayTo: (place) => this.#editor.wayTo({ ...place, id: idOf(place) }),
+      produced: describeNodes(request).made,
+    });
   }
 
   showProblems(problems) {
-    this.#editor.setMarks(problems.map((problem) => ({ ...this.#placeOf(problem), severity: "error", message: problem.message })));
+    this.#editor.setMarks(
+      problems.map((problem) => ({ ...this.#placeOf(problem), severity: "error", message: problem.message })),
+    );
   }
 
   wayTo(problem) {
@@ -112,9 +137,12 @@ export class GraphView extends Bench {
     try {
       request = parse(this.content.text);
     } catch (error) {
-      throw new Refusal([{ code: "malformed_request", message: error.message, ...placeOfSyntaxError(this.content.text) }]);
+      throw new Refusal([
+        { code: "malformed_request", message: error.message, ...placeOfSyntaxError(this.content.text) },
+      ]);
     }
-    if (!isObject(request)) throw Refusal.of("malformed_request", "A graph is a JSON object, with tensors, nodes and outputs.");
+    if (!isObject(request))
+      throw Refusal.of("malformed_request", "A graph is a JSON object, with tensors, nodes and outputs.");
     return request;
   }
 
@@ -131,7 +159,11 @@ export class GraphView extends Bench {
     const tabs = nodesOf(parseOr(this.content.text)).flatMap(({ name, source, headers }) =>
       Object.entries({ source, ...(isObject(headers) && headers) })
         .filter(([, text]) => typeof text === "string" && typeof name === "string")
-        .map(([file, text]) => ({ id: idOf({ node: name, file }), label: file === "source" ? `${name}.cl` : `${name}: ${file}`, text })),
+        .map(([file, text]) => ({
+          id: idOf({ node: name, file }),
+          label: file === "source" ? `${name}.cl` : `${name}: ${file}`,
+          text,
+        })),
     );
     this.#editor.setFiles([{ id: MAIN, label: "graph.json", text: this.content.text, json: true }, ...tabs]);
   }
@@ -146,6 +178,9 @@ export class GraphView extends Bench {
     this.#outputs = Object.values({ ...validation?.outputs, ...validation?.gradients });
     this.#drawNodes(parseOr(this.content.text));
     this.showProblems(problems);
-    fill(this.live, planPanel(validation, problems, (problem) => this.wayTo(problem)));
+    fill(
+      this.live,
+      planPanel(validation, problems, (problem) => this.wayTo(problem)),
+    );
   });
 }

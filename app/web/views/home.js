@@ -12,7 +12,12 @@ const WAYS_IN = [
 function deviceCard(devices) {
   const device = devices.find((each) => each.default);
   if (!device) {
-    return h("aside.device", h("h2", "Device"), h("span.badge.warning", "! none"), h("p.muted", "This server has no OpenCL device. It can validate ops and graphs, but runs nothing."));
+    return h(
+      "aside.device",
+      h("h2", "Device"),
+      h("span.badge.warning", "! none"),
+      h("p.muted", "This server has no OpenCL device. It can validate ops and graphs, but runs nothing."),
+    );
   }
   const { compute_units: units, global_memory_bytes: memory } = device.traits;
   const others = devices.filter((each) => each.served && each !== device).map(({ name }) => name);
@@ -30,7 +35,8 @@ export class HomeView {
   constructor(app) {
     const row = (example) => {
       const view = VIEWS[example.path.split("/")[2]];
-      const run = (variant, label, attributes) => button(label, () => app.show(view).runExample(example, variant), attributes);
+      const run = (variant, label, attributes) =>
+        button(label, () => app.show(view).runExample(example, variant), attributes);
       return h(
         "li.example",
         { "aria-label": example.name },
@@ -41,13 +47,21 @@ export class HomeView {
     const pitch = h(
       "div",
       h("h1", "See where a kernel went wrong"),
-      h("p", "A GPU reports nothing when a kernel reads past a buffer. Fencepost runs OpenCL kernels on a real device, and says what they did wrong with memory: which buffer, which line, which work-item, how many times."),
+      h(
+        "p",
+        "A GPU reports nothing when a kernel reads past a buffer. Fencepost runs OpenCL kernels on a real device, and says what they did wrong with memory: which buffer, which line, which work-item, how many times.",
+      ),
     );
     this.element = h(
       "div.view.home",
       h("div.intro", pitch, deviceCard(app.devices)),
       h("section.panel", h("h2", "Faults that real libraries have had"), h("ul", app.examples.map(row))),
-      h("div.ways", WAYS_IN.map(([view, title, about]) => h("a", { href: `#/${view}` }, h("strong", `${title} →`), h("span.muted", about)))),
+      h(
+        "div.ways",
+        WAYS_IN.map(([view, title, about]) =>
+          h("a", { href: `#/${view}` }, h("strong", `${title} →`), h("span.muted", about)),
+        ),
+      ),
     );
   }
 }

@@ -12,9 +12,19 @@ import { report } from "../results/report.js";
 import { Bench } from "./bench.js";
 
 const PATH = "/v1/kernels/run";
-const OWN_FIELDS = ["source", "headers", "kernel", "options", "global_size", "local_size", "global_offset", "args", "checks"];
+const OWN_FIELDS = [
+  "source",
+  "headers",
+  "kernel",
+  "options",
+  "global_size",
+  "local_size",
+  "global_offset",
+  "args",
+  "checks",
+];
 const BLANK = {
-  source: `// Each element takes the value of the next. Run it, and see what the last one reads.
+  source: `// Each element takes the value of the next. What does the last one read?
 kernel void shift(global const float *x, global float *y) {
     int i = get_global_id(0);
     y[i] = x[i + 1];
@@ -45,7 +55,13 @@ export class KernelView extends Bench {
   #guessRange = false;
 
   constructor(app) {
-    super(app, "kernel", "Kernel", clone(BLANK), "Run the kernel to see its findings, a map of each buffer, and its outputs.");
+    super(
+      app,
+      "kernel",
+      "Kernel",
+      clone(BLANK),
+      "Run the kernel to see its findings, a map of each buffer, and its outputs.",
+    );
     // The editor reports its own edits, and typing in its search box is none.
     this.#editor.element.addEventListener("input", (event) => event.stopPropagation());
     fill(this.form, this.#editor.element, panel("Launch", this.#launch), panel("Arguments", this.#arguments));
@@ -67,7 +83,8 @@ export class KernelView extends Bench {
     const main = texts.find((each) => each.main);
     const content = clone(this.content);
     if (main) content.source = main.text;
-    const included = [content.source, ...texts.map(({ text }) => text)].join("\n").match(/(?<=#\s*include\s*["<])[^">\n]+/g) ?? [];
+    const included =
+      [content.source, ...texts.map(({ text }) => text)].join("\n").match(/(?<=#\s*include\s*["<])[^">\n]+/g) ?? [];
     for (const { name, text } of texts.filter((each) => !each.main)) {
       content.headers = { ...content.headers, [included.find((path) => path.endsWith(`/${name}`)) ?? name]: text };
     }
@@ -111,7 +128,13 @@ export class KernelView extends Bench {
   }
 
   call() {
-    return { path: PATH, request: sparing(this.content, this.content.args.filter(({ role }) => role && role !== "input")) };
+    return {
+      path: PATH,
+      request: sparing(
+        this.content,
+        this.content.args.filter(({ role }) => role && role !== "input"),
+      ),
+    };
   }
 
   present(reply, request) {
@@ -141,14 +164,29 @@ export class KernelView extends Bench {
     if (reply) this.#follow(reply.kernels);
     this.showProblems(problems);
     const title = problems[0]?.code === "build_failed" ? "It does not compile yet" : "The signature cannot be read";
-    fill(this.live, this.#failed && h("div.complaint", panel(title, problemList(problems, (place) => this.wayTo(place)))));
+    fill(
+      this.live,
+      this.#failed &&
+        h(
+          "div.complaint",
+          panel(
+            title,
+            problemList(problems, (place) => this.wayTo(place)),
+          ),
+        ),
+    );
   });
 
   /** Redraws only what changed, so that a field in use keeps its focus. */
   #follow(kernels) {
     const request = this.content;
     const snapshot = () => [
-      JSON.stringify([this.#kernels?.length > 1 && this.#kernels.map(({ name }) => name), request.kernel, request.global_size, request.local_size]),
+      JSON.stringify([
+        this.#kernels?.length > 1 && this.#kernels.map(({ name }) => name),
+        request.kernel,
+        request.global_size,
+        request.local_size,
+      ]),
       JSON.stringify([this.#signature?.parameters, request.args.map(({ name }) => name)]),
     ];
     const before = snapshot();
@@ -157,7 +195,7 @@ export class KernelView extends Bench {
     if (signature) {
       if (kernels.length > 1 || request.kernel) request.kernel = signature.name;
       const related = signature.parameters.every(({ name }) => request.args.some((argument) => argument.name === name));
-      if ((this.#guessRange && !related) || !request.args.length && !request.global_size) {
+      if ((this.#guessRange && !related) || (!request.args.length && !request.global_size)) {
         Object.assign(request, { global_size: guessRange(signature), args: [] });
         delete request.local_size;
         delete request.global_offset;
@@ -177,20 +215,33 @@ export class KernelView extends Bench {
     const options = Object.keys(schema.properties).filter((key) => !OWN_FIELDS.includes(key));
     const size = (key, placeholder) => textField(request, key, [], { codec: "list", placeholder });
     fill(this.#launch, [
-      this.#kernels?.length > 1 && choiceField(request, "kernel", [], this.#kernels.map(({ name }) => name), { size: "fitted" }),
+      this.#kernels?.length > 1 &&
+        choiceField(
+          request,
+          "kernel",
+          [],
+          this.#kernels.map(({ name }) => name),
+          { size: "fitted" },
+        ),
       size("global_size"),
       size("local_size", "any"),
       size("global_offset", "0"),
       this.app.schemas.fields(schema, request, [], ["checks"]),
       textField(request, "options", [], { codec: "words", placeholder: "-DTILE=16", size: "wide" }),
       strayFields(request, Object.keys(schema.properties), []),
-      more("Run options", options.some((key) => key in request), this.app.schemas.fields(schema, request, [], options)),
+      more(
+        "Run options",
+        options.some((key) => key in request),
+        this.app.schemas.fields(schema, request, [], options),
+      ),
     ]);
   }
 
   #drawArguments() {
     const rows = argumentRows(this.content, this.#signature);
-    const why = this.#signature ? "This kernel has no parameters." : "Arguments appear here once the source has a kernel that compiles.";
+    const why = this.#signature
+      ? "This kernel has no parameters."
+      : "Arguments appear here once the source has a kernel that compiles.";
     fill(this.#arguments, rows.length ? rows : h("p.muted.padded", why));
   }
 }

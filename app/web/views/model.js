@@ -17,7 +17,13 @@ export class ModelView extends Bench {
   #model;
 
   constructor(app) {
-    super(app, "model", "Model", { inputs: {}, parameters: {} }, "Run a model on generated inputs to see the time and findings of each node.");
+    super(
+      app,
+      "model",
+      "Model",
+      { inputs: {}, parameters: {} },
+      "Run a model on generated inputs to see the time and findings of each node.",
+    );
     this.#uploader = uploader(app.limits, ({ name }) => this.#choose(name));
     fill(this.form, this.#body, this.#uploader.element);
   }
@@ -48,9 +54,28 @@ export class ModelView extends Bench {
     this.showProblems([]);
     const diagnostics = { buffers: [], ...JSON.parse(parameters.diagnostics) };
     const tensors = outputs.map(({ name, datatype, shape, data }) => [name, { dtype: dtypeOf(datatype), shape, data }]);
-    const reply = { diagnostics, outputs: Object.fromEntries(tensors), timing: parameters, device: { name: parameters.device } };
+    const reply = {
+      diagnostics,
+      outputs: Object.fromEntries(tensors),
+      timing: parameters,
+      device: { name: parameters.device },
+    };
     const extra = nodesPanel("Each node", JSON.parse(parameters.profile), diagnostics);
-    return report(reply, { wayTo: () => undefined, extra });
+    return report(reply, { wayTo: () => undefined, extra, mapped: false });
+  }
+
+  showProblems(problems) {
+    super.showProblems(problems.map((problem) => this.#located(problem)));
+  }
+
+  wayTo(problem) {
+    return super.wayTo(this.#located(problem));
+  }
+
+  /** The server names the input in its message, and its `loc` leads only to the list. */
+  #located(problem) {
+    const i = this.#model.inputs.findIndex(({ name }) => problem.message.includes(`input '${name}' has shape`));
+    return i < 0 ? problem : { ...problem, loc: ["inputs", i, "shape"] };
   }
 
   #inputOf(port) {
@@ -90,23 +115,40 @@ export class ModelView extends Bench {
   #drawTools(models, model) {
     if (!model) return fill(this.tools);
     const focused = this.tools.contains(document.activeElement) && document.activeElement.ariaLabel;
-    const names = select(models.map(({ name }) => name), model.name, (name) => this.#choose(name));
-    const versions = select(model.versions.map((each) => [each, `version ${each}`]), model.version, (each) => this.#choose(model.name, each));
+    const names = select(
+      models.map(({ name }) => name),
+      model.name,
+      (name) => this.#choose(name),
+    );
+    const versions = select(
+      model.versions.map((each) => [each, `version ${each}`]),
+      model.version,
+      (each) => this.#choose(model.name, each),
+    );
     [names.ariaLabel, versions.ariaLabel] = ["Model", "Version"];
-    fill(this.tools, names, versions, button("Delete…", () => this.#confirmDeletion(model), { class: "quiet" }));
+    fill(
+      this.tools,
+      names,
+      versions,
+      button("Delete…", () => this.#confirmDeletion(model), { class: "quiet" }),
+    );
     [names, versions].find(({ ariaLabel }) => ariaLabel === focused)?.focus();
   }
 
   #drawModel(model) {
     const { schemas } = this.app;
     const schema = schemas.resolve(schemas.requestOf("/v2/models/{name}/infer").properties.parameters);
-    const outputs = model.outputs.map((port) => h("code", `${port.name}: ${portText(port)}`));
+    const outputs = model.outputs.map((port) => h("code", portText(port)));
     fill(this.#body, [
       panel(
         "Inputs",
-        h("div.groups", model.inputs.map((port, i) => inputRow(port, this.#inputOf(port), i))),
+        h(
+          "div.groups",
+          { "data-loc": '["inputs"]' },
+          model.inputs.map((port, i) => inputRow(port, this.#inputOf(port), i)),
+        ),
         h("div.fields.padded.ruled", schemas.fields(schema, this.content.parameters, ["parameters"], SETTINGS)),
-        h("div.row.padded.ruled.plan", h("small", "gives"), outputs),
+        h("div.row.padded.ruled.plan", h("small", "Outputs"), outputs),
       ),
       model.nodes
         ? nodesPanel("Nodes after fusion", model.nodes)
@@ -121,6 +163,9 @@ export class ModelView extends Bench {
       this.#choose(name);
     };
     const question = h("p", `Version ${version} of ${name} will be removed from the server's disk, for everyone.`);
-    const box = dialog("Delete this version?", h("div.key", question, h("div.row", button("Delete", remove, { class: "primary" }))));
+    const box = dialog(
+      "Delete this version?",
+      h("div.key", question, h("div.row", button("Delete", remove, { class: "primary" }))),
+    );
   }
 }

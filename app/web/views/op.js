@@ -31,8 +31,10 @@ export class OpView extends Bench {
   /** A body does not name its op. Of those that know most of its keys, the one on the page comes first. */
   opFor(request) {
     const known = (op) => {
-      const { properties, required } = this.app.schemas.requestOf(op.path);
-      return required.every((key) => key in request) ? Object.keys(request).filter((key) => key in properties).length : 0;
+      const { properties, required = [] } = this.app.schemas.requestOf(op.path);
+      return required.every((key) => key in request)
+        ? Object.keys(request).filter((key) => key in properties).length
+        : 0;
     };
     return [this.#op, ...this.app.ops].filter(known).toSorted((one, other) => known(other) - known(one))[0];
   }
@@ -56,9 +58,20 @@ export class OpView extends Bench {
       this.start();
       this.tools.querySelector("select").focus();
     };
-    const chooser = select(ops.map(({ name }) => name), op.name, (name) => change(() => this.#choose(name)));
+    const chooser = select(
+      ops.map(({ name }) => name),
+      op.name,
+      (name) => change(() => this.#choose(name)),
+    );
     chooser.setAttribute("aria-label", "Op");
-    fill(this.tools, chooser, button("Reset", () => change(() => delete this.content.requests[op.name]), { class: "quiet", title: "Back to the op's own example" }));
+    fill(
+      this.tools,
+      chooser,
+      button("Reset", () => change(() => delete this.content.requests[op.name]), {
+        class: "quiet",
+        title: "Back to the op's own example",
+      }),
+    );
 
     // Tensors and lists have rows of their own, and the plain fields share one.
     const fields = schemas.fields(schema, request, [], own).filter(Boolean);
@@ -68,10 +81,22 @@ export class OpView extends Bench {
       "div.fields.padded",
       fields.filter(isPlain),
       strayFields(request, keys, []),
-      more("Run options", options.some((key) => key in request), schemas.fields(schema, request, [], options)),
+      more(
+        "Run options",
+        options.some((key) => key in request),
+        schemas.fields(schema, request, [], options),
+      ),
     );
-    const about = h("p.muted.padded.about", op.about.split("`").map((part, i) => (i % 2 ? h("code", part) : part)));
-    fill(this.form, panel("Inputs", about, h("div.groups", rows)), lists.length > 0 && panel("Steps", lists), panel("Settings", settings));
+    const about = h(
+      "p.muted.padded",
+      op.about.split("`").map((part, i) => (i % 2 ? h("code", part) : part)),
+    );
+    fill(
+      this.form,
+      panel("Inputs", about, h("div.groups", rows)),
+      lists.length > 0 && panel("Steps", lists),
+      panel("Settings", settings),
+    );
   }
 
   check() {
@@ -98,6 +123,9 @@ export class OpView extends Bench {
     this.#outputs = validation?.outputs ?? {};
     const drawing = this.#outputs.dst && broadcastTable(this.#outputs.dst.shape, this.#request.post_ops);
     this.showProblems(problems);
-    fill(this.live, planPanel(validation, problems, (place) => this.wayTo(place), drawing));
+    fill(
+      this.live,
+      planPanel(validation, problems, (place) => this.wayTo(place), drawing),
+    );
   });
 }

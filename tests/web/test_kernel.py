@@ -1,0 +1,140 @@
+import json
+
+import numpy as np
+from playwright.sync_api import expect
+
+from tests.web.workbench import npy
+
+SCALE = "kernel void scale(global const int *x, global int *y, int by) { int i = get_global_id(0); y[i] = by * x[i]; }"
+MARKUP = "<img src=x onerror=alert(1)><b id=injected>"
+
+
+def tab_to(page, target):
+    for _ in range(80):
+        page.keyboard.press("Tab")
+        if target.evaluate("element => element === document.activeElement"):
+            return
+    raise AssertionError("Tab never reached it")
+
+
+def test_a_kernel_is_repaired_with_the_keyboard_alone(bench):
+    page, keys = bench.page, bench.page.keyboard
+    bench.open()
+    tab_to(page, page.get_by_role("link", name="Kernel", exact=True))
+    keys.press("Enter")
+    expect(page.locator(".tok-keyword").first).to_have_text("kernel")
+    keys.press("Control+Enter")
+    bench.expect_verdict("Faults")
+    expect(page.locator(".cm-line:has(.cm-lintRange-error)")).to_have_text("y[i] = x[i + 1];")
+
+    finding = page.get_by_role("button", name="line 4:12")
+    tab_to(page, finding)
+    keys.press("Tab")
+    keys.press("End")
+    expect(bench.map("x").locator("output")).to_have_text("element 16: past the end, in the span of a bad read")
+    keys.press("Shift+Tab")
+    keys.press("Enter")
+    expect(bench.editor).to_be_focused()
+    keys.press("Shift+End")
+    keys.type("x[(i + 1) % 16];")
+    expect(bench.verdict.get_by_text("edited since")).to_be_visible()
+    bench.expect_failed_loads(422)  # A slow machine may check the line half typed.
+    keys.press("Control+Enter")
+    bench.expect_verdict("Clean")
+    assert bench.values("y") == [*range(1, 16), 0]
+    expect(page.locator(".cm-lintRange-error")).to_have_count(0)
+
+
+def test_the_arguments_follow_the_signature_and_errors_stand_where_they_belong(bench):
+    page = bench.page
+    bench.expect_failed_loads(422)
+    bench.open("kernel")
+    bench.field("shape", "x").fill("4, q")
+    bench.write("kernel void k(global const float *x) {\n  nowhere = 1;\n}")
+    expect(page.locator(".cm-lintRange-error")).to_have_text("nowhere")
+    bench.button("Go to line 2:3").click()
+    expect(page.locator(".cm-activeLine")).to_contain_text("nowhere")
+
+    bench.write("kernel void k(global const float *x, global uchar4 *out, local int *tile, int2 size) {}")
+    expect(page.locator(".group-name code")).to_have_text(["x", "out", "tile", "size"])
+    expect(bench.field("dtype", "out")).to_have_value("uint8")
+    expect(bench.field("shape", "out")).to_have_value("16, 4")
+    expect(bench.field("local_bytes", "tile")).to_have_value("64")
+    bench.run("Refused")
+    shape = bench.field("shape", "x")
+    expect(shape).to_have_value("4, q")
+    expect(shape).to_have_attribute("aria-invalid", "true")
+    assert "'4, q'" in bench.group("x").locator(".problem").inner_text()
+    bench.button("Go to the field").click()
+    expect(shape).to_be_focused()
+    shape.fill("4")
+    expect(page.locator(".problem")).to_have_count(0)
+
+
+def test_dropped_files_are_run_and_survive_a_reload_and_an_example(bench):
+    page = bench.page
+    bench.open()
+    bench.drop({"scale.cl": SCALE})
+    expect(bench.field("value", "by")).to_have_value("64")
+
+    args = [
+        {"name": "x", "role": "input", "file": "data/my x.npy"},
+        {"name": "y", "role": "output", "dtype": "int32", "shape": [3]},
+        {"name": "by", "value": 2},
+    ]
+    request = json.dumps({"source_file": "scale.cl", "global_size": [3], "args": args})
+    bench.drop({"scale.json": request, "scale.cl": SCALE, "my x.npy": npy(np.array([1, 2, 3], np.int32))})
+    expect(bench.field("value", "by")).to_have_value("2")
+    bench.run("Clean")
+    assert bench.values("y") == [2, 4, 6]
+
+    bench.drop({"other.npy": npy(np.array([5, 6, 7], np.int32))}, bench.group("x"))
+    expect(bench.group("x")).to_contain_text("other.npy")
+    for name, complaint in {"a.json": "not valid JSON", "a.npy": "not a .npy file", "a.png": "is not a .cl"}.items():
+        bench.drop({name: "{"}, bench.editor)
+        expect(bench.notice).to_contain_text(complaint)
+    bench.field("value", "by").fill("10")
+    bench.open()
+    page.get_by_role("listitem", name="gather-index").get_by_role("button", name="Run faulty").click()
+    bench.expect_verdict("Faults")
+    page.reload()
+    expect(bench.editor).to_contain_text("kernel void gather")
+    bench.button("Back to my work").click()
+    expect(bench.editor).to_have_text(SCALE)
+    bench.run("Clean")
+    assert bench.values("y") == [50, 60, 70]
+
+
+def test_markup_in_comments_names_and_messages_stays_text(bench):
+    page = bench.page
+    bench.expect_failed_loads(422)
+    source = f'kernel void k(global int *x) {{ x[1] = 1; printf("{MARKUP}"); }} // {MARKUP}'
+    launch = {"source": source, "global_size": [1]}
+    args = [{"name": "x", "role": "output", "dtype": "int32", "shape": [1], "tensor": MARKUP}]
+    node = {"name": MARKUP, "op": "kernel", "args": args, **launch}
+    bench.open()
+    bench.drop({"g.json": json.dumps({"nodes": [node], "outputs": [MARKUP], "checks": "full"})})
+    bench.run("Faults")
+    for place in (".cm-content", ".tabs", ".nodes th code", ".source-line", ".map code", ".output code", "pre"):
+        assert MARKUP in page.locator(place).first.inner_text(), place
+    assert page.locator("#injected, main img[src]").count() == 0
+
+    bench.drop({"k.json": json.dumps({**launch, "source": f"#error {MARKUP}", "args": [{"name": MARKUP, "value": 1}]})})
+    expect(page.locator(".complaint")).to_contain_text(MARKUP)
+    expect(page.locator(".group-name code")).to_have_text(MARKUP)
+    page.locator(".cm-lint-marker-error").hover()
+    expect(page.locator(".cm-tooltip-lint")).to_contain_text(MARKUP)
+    assert page.locator("#injected, main img[src]").count() == 0
+
+
+def test_waiting_and_a_lost_server_are_told(bench):
+    bench.expect_failed_loads("ERR_FAILED")
+    bench.open("kernel")
+    expect(bench.results).to_contain_text("Nothing has run yet")
+    bench.page.route("**/v1/kernels/run", lambda route: route.abort())
+    bench.run("No answer")
+    bench.page.route("**/v1/kernels/run", lambda route: None)
+    bench.button("Run").click()
+    expect(bench.results).to_contain_text("Running…")
+    bench.button("Stop waiting").click()
+    expect(bench.results).to_contain_text("Stopped waiting")

@@ -1,0 +1,47 @@
+import numpy as np
+from playwright.sync_api import expect
+
+from tests.models.building import model, node
+
+TABLE = np.array([[1, 2], [3, -4], [5, 6]], np.float32)
+WEIGHTS = np.array([[1, 0], [0, 2]], np.float32)
+
+
+def test_a_model_is_uploaded_profiled_faulted_and_deleted(bench, client):
+    page = bench.page
+    nodes = [node("Gather", "table ids", "rows", "embed"), node("Gemm", "rows w", "h", "dense"), node("Relu", "h", "y")]
+    proto = model(nodes, {"ids": ("int64", ["batch"])}, constants={"table": TABLE, "w": WEIGHTS})
+    bench.expect_failed_loads(422)
+    bench.open("model")
+    expect(page.get_by_text("This server has no models yet")).to_be_visible()
+    bench.drop({"broken.onnx": "not a model"})
+    expect(page.locator(".upload .problem")).to_contain_text("ONNX")
+
+    held = []
+    page.route("**/v1/models/tiny", lambda route: held.append(route), times=1)
+    with page.expect_file_chooser() as chooser, page.expect_request("**/v1/models/tiny"):
+        bench.button("Choose an ONNX file…").click()
+        chooser.value.set_files({"name": "tiny.onnx", "mimeType": "", "buffer": proto.SerializeToString()})
+    expect(page.get_by_role("progressbar")).to_have_attribute("max", str(proto.ByteSize()))
+    held[0].continue_()
+    fused = page.get_by_role("table", name="Nodes after fusion").locator("tbody td")
+    expect(fused).to_have_text(["Gather", "Gemm + Relu"])
+
+    bench.field("shape", "ids").fill("3")
+    bench.field("values", "ids").select_option("arange")
+    bench.run("Clean")
+    assert bench.values("y") == np.maximum(TABLE @ WEIGHTS, 0).ravel().tolist()
+    each = page.get_by_role("table", name="Each node")
+    expect(each.locator(".time")).to_contain_text([" ms", " ms"])
+
+    bench.field("shape", "ids").fill("4")
+    bench.run("Faults")
+    expect(each.locator(".found")).to_contain_text(["index_out_of_range", "none"])
+    bench.field("shape", "ids").fill("2, 2")
+    bench.run("Refused")
+    expect(bench.group("ids").locator(".problem")).to_be_visible()
+
+    bench.button("Delete…").click()
+    bench.button("Delete").click()
+    expect(page.get_by_text("This server has no models yet")).to_be_visible()
+    assert client.get("/v1/models").json() == []
