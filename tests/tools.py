@@ -11,12 +11,13 @@ from filelock import FileLock
 
 from app.settings import Settings
 
-# It is to talk to nothing but the server under test.
+# It is to talk to nothing but the server under test, and to start few processes.
 CHROMIUM_FLAGS = [
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-gpu",
     "--disable-quic",
+    "--disable-site-isolation-trials",
     "--disable-sync",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-first-run",

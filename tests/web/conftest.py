@@ -1,4 +1,4 @@
-"""One server and one browser. They end with this package, since Playwright keeps an event loop in the main thread."""
+"""One server and one tab. They end with this package, since Playwright keeps an event loop in the main thread."""
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -17,20 +17,22 @@ def client():
 
 
 @pytest.fixture(scope="package")
-def browser():
+def tab():
+    """Shared, since opening one costs Chromium more than most tests do."""
     chromium = tools.chromium()
-    with sync_playwright() as playwright, launch(playwright, chromium) as started:
-        yield started
+    with sync_playwright() as playwright, launch(playwright, chromium) as browser:
+        page = browser.new_page(permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce")
+        page.set_default_timeout(PATIENCE_S * 1000)
+        yield Workbench(page)
 
 
 @pytest.fixture
-def visitor(browser):
-    """A new profile. Its test fails on any console error, and on any request to another host."""
-    with browser.new_context(permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce") as context:
-        context.set_default_timeout(PATIENCE_S * 1000)
-        workbench = Workbench(context.new_page())
-        yield workbench
-    assert workbench.complaints() == []
+def visitor(tab):
+    """Its test fails on any console error, and on any request to another host."""
+    yield tab
+    complaints = tab.complaints()
+    tab.reset()
+    assert complaints == []
 
 
 @pytest.fixture

@@ -33,10 +33,9 @@ def test_one_click_runs_each_fault_and_another_its_fix_even_on_a_phone(bench, cl
 
 
 def test_a_request_runs_from_the_api_docs(bench):
-    bench.open()
-    bench.page.get_by_role("link", name="API").click()
-    route = bench.page.locator(".opblock").filter(has=bench.page.locator("[data-path='/v1/ops/gemm']"))
+    bench.page.goto(f"{bench.origin}/docs")
+    route = bench.page.locator(".opblock").filter(has=bench.page.locator("[data-path='/v1/kernels/run']"))
     route.locator(".opblock-summary-control").click()
-    route.get_by_role("button", name="Execute").click()
+    route.locator("button.execute").click()
     expect(route.locator(".live-responses-table tbody .response-col_status")).to_have_text("200")
-    expect(route.locator(".live-responses-table")).to_contain_text('"status": "clean"')
+    expect(route.locator(".live-responses-table")).to_contain_text('"kind": "out_of_bounds_')

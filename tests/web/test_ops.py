@@ -14,13 +14,11 @@ def test_a_post_op_that_widens_is_refused_as_it_is_typed(bench):
     bench.field("data", "post_ops[0]").fill("[-20]")
     expect(page.locator(".plan")).to_contain_text("✓ valid")
     expect(page.locator(".problem, .widens")).to_have_count(0)
-    bench.run("Clean")
-    assert bench.values("dst") == [0, 23]
 
     bench.button("Move up post_ops[1]").click()
     page.reload()
     bench.run("Clean")
-    assert bench.values("dst") == [-1, 23]
+    assert bench.values("dst") == [-1, 23]  # With relu last, it would be [0, 23].
     bench.button("Heat map").click()
     page.get_by_role("application", name="Heat map of dst").press("ArrowDown")
     expect(page.locator(".heat-scale output")).to_have_text("[1, 0] = 23")

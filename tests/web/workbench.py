@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests import tools
 
+_DESKTOP = {"width": 1280, "height": 720}
 _DROP = """(target, files) => {
     const dataTransfer = new DataTransfer();
     for (const [name, bytes] of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], name));
@@ -34,6 +35,8 @@ class Workbench:
         self.verdict = self.results.locator(".verdict")
         self.notice = page.locator(".notice")
         self.urls, self._errors, self._allowed = [], [], []
+        self._devtools = page.context.new_cdp_session(page)
+        page.set_viewport_size(_DESKTOP)
         page.on("request", lambda request: self.urls.append(request.url))
         page.on("pageerror", lambda error: self._errors.append(error.stack))
         page.on("console", lambda message: message.type == "error" and self._errors.append(message.text))
@@ -45,6 +48,16 @@ class Workbench:
     def complaints(self):
         errors = [error for error in self._errors if not any(allowed.match(error) for allowed in self._allowed)]
         return errors + [url for url in self.urls if not url.startswith((f"{self.origin}/", "data:"))]
+
+    def reset(self):
+        """Leaves the tab as if it had never been to the server."""
+        self.page.goto("about:blank")
+        self.page.unroute_all(behavior="ignoreErrors")
+        self.page.set_viewport_size(_DESKTOP)
+        self._devtools.send(
+            "Storage.clearDataForOrigin", {"origin": self.origin, "storageTypes": "local_storage,indexeddb"}
+        )
+        self.urls, self._errors, self._allowed = [], [], []
 
     def open(self, view=""):
         self.page.goto(f"{self.origin}/#/{view}")

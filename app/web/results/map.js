@@ -24,7 +24,7 @@ function painter(layout, edges) {
   return (context, width, height) => {
     const [length, breadth] = across ? [width, height] : [height, width];
     const unit = Math.max(1, Math.round(devicePixelRatio));
-    const [lineGap, laneGap] = [length / cells.length, breadth / lanes].map((size) => (size >= 5 * unit ? unit : 0));
+    const [lineGap, laneGap] = [length / cells.length, breadth / lanes].map((size) => (size >= 8 * unit ? unit : 0));
     const box = (from, to, near, far) =>
       across ? [from, near, to - from, far - near] : [near, from, far - near, to - from];
     const boxOf = (line, lane) => {
@@ -81,12 +81,12 @@ export function bufferMap(coverage, blank) {
   const { cells, lanes, across, width } = layout;
   const { name, elements, read_elements: read, written_elements: written, map } = coverage;
   const grid = width > 1 ? ` as ${map.elements.map(count).join(" × ")}${across ? ", on its side" : ""}` : "";
-  const facts = `${plural(elements, "element")}${grid} · ${count(read)} read · ${count(written)} written`;
+  const facts = [`${plural(elements, "element")}${grid}`, `${count(read)} read, ${count(written)} written`];
   const caption = h(
     "figcaption",
     h("code", name),
     map.overruns.length > 0 && h("span.badge.error", "overrun"),
-    h("small", facts),
+    facts.map((fact) => h("small", fact)),
   );
   if (!cells.length) return h("figure.map", caption);
 
@@ -96,7 +96,7 @@ export function bufferMap(coverage, blank) {
     xs,
     ys,
     describe: (x, y) => describe(across ? cells[x][y] : cells[y][x], layout),
-    label: `Map of ${name}: ${facts}`,
+    label: `Map of ${name}: ${facts.join(", ")}`,
   });
   const [wide, tall] = across ? [cells.length, lanes] : [lanes, cells.length];
   frame.style.height = `${across ? Math.min(Math.max(26, tall * 10), 120) : Math.min(tall * LARGEST_CELL, MOST_HEIGHT)}px`;

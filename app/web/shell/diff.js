@@ -40,9 +40,9 @@ export function difference(faulty, fixed) {
     const shown = lines.filter((_, i) =>
       lines.slice(Math.max(i - CONTEXT, 0), i + CONTEXT + 1).some(({ kind }) => kind !== "kept"),
     );
-    const row = ({ kind, text, number }) =>
+    const row = ({ kind, text, number }, i) =>
       h(
-        `div.${kind}`,
+        i && lines.indexOf(shown[i]) > lines.indexOf(shown[i - 1]) + 1 ? `div.${kind}.hunk` : `div.${kind}`,
         h("span.number", number),
         h("span.sign", SIGNS[kind]),
         h({ removed: "del", added: "ins", kept: "span" }[kind], text),
