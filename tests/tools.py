@@ -76,16 +76,12 @@ def _oclgrind_works(tool):
 
 
 def _chromium_works(tool):
-    """It must give text a width, which takes a font."""
-    page = "data:text/html,<b>x</b><script>document.title=document.querySelector('b').offsetWidth>0</script>"
-    unsandboxed = ["--no-sandbox"]  # As Playwright starts it, since containers seldom allow the sandbox.
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as profile:
-        command = [tool.path, "--headless", *unsandboxed, *CHROMIUM_FLAGS, f"--user-data-dir={profile}"]
-        try:
-            done = subprocess.run([*command, "--dump-dom", page], env=tool.environment, capture_output=True, timeout=90)
-        except (OSError, subprocess.TimeoutExpired):
-            return False
-    return b"<title>true</title>" in done.stdout
+    """This loads every library that it needs, at a fraction of the cost of a start."""
+    try:
+        done = subprocess.run([tool.path, "--version"], env=tool.environment, capture_output=True)
+    except OSError:
+        return False
+    return done.returncode == 0 and done.stdout.startswith(b"Chromium")
 
 
 def _with_libraries(root, *patterns):
