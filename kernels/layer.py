@@ -61,7 +61,7 @@ class Layer:
         return self.own(Buffer.on_device(name, TensorSpec(dtype=dtype, shape=tuple(shape)), role))
 
     def constant(self, name: str, tensor: Tensor, role: Role = "input") -> Buffer:
-        return self.own(Buffer.holding(name, tensor, role))
+        return self.own(Buffer.holding(name, tensor, role).but(is_table=True))
 
     def launch(
         self,

@@ -34,6 +34,9 @@ class Timing(BaseModel):
     kernel_ms: float = Field(description="Median device time of all a run's kernels.")
     build_ms: float = Field(description="Checking and compiling; 0 where the program was cached.")
     total_ms: float
+    nodes: dict[str, float] | None = Field(
+        None, description="In a graph: each node's `kernel_ms`, over all its phases."
+    )
 
 
 class DeviceLabel(BaseModel):

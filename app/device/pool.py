@@ -12,7 +12,8 @@ from app.device.copying import copy_into
 from app.device.discovery import NO_DEVICE, DeviceInfo, discover, first_choice, none_answers
 from app.device.process import Worker
 from app.device.protocol import Describe, Described, Done, Job, Replay
-from app.device.residence import Residence, Routine
+from app.device.residence import Routine
+from app.device.seat import Seat
 from app.settings import LONGEST_WAIT_S, Settings
 from kernels.plan import DeviceTraits
 from schemas.errors import Refusal
@@ -28,51 +29,6 @@ class Result:
     arrays: dict[str, Array]
 
 
-class _Seat:
-    """A place for one worker."""
-
-    def __init__(self, device: DeviceInfo, start: bool, on_replaced: Sequence[Callable[[], None]] = ()) -> None:
-        self._device, self._on_replaced = device, on_replaced
-        self._worker: Worker | None = None
-        self._arena: Arena | None = None
-        self.residence = Residence()
-        if start:
-            self.renew()
-
-    @property
-    def worker(self) -> Worker:
-        return self._worker if self._worker and self._worker.alive else self.renew()
-
-    def adopt(self, worker: Worker) -> None:
-        self.close()
-        self._worker = worker
-
-    def renew(self) -> Worker:
-        self.close()
-        replaced, self.residence = self._worker, Residence()
-        self._worker = Worker(self._device.environment, self._device.index)
-        for listener in self._on_replaced if replaced else ():
-            listener()
-        return self._worker
-
-    def arena(self, size: int) -> Arena:
-        """One that holds whatever the last job left in it."""
-        if self._arena is None or self._arena.size < size:
-            self._drop_arena()
-            self._arena = Arena.of_size(1 << (size - 1).bit_length())
-        return self._arena
-
-    def _drop_arena(self) -> None:
-        dropped, self._arena = self._arena, None
-        if dropped:
-            dropped.close()
-
-    def close(self) -> None:
-        if self._worker:
-            self._worker.close()
-        self._drop_arena()
-
-
 class Device:
     """Callers' kernels have workers of their own, so that they can neither harm nor read an op's."""
 
@@ -84,12 +40,12 @@ class Device:
         # Each is called when a worker for ops has been replaced, from any thread, and must not block.
         self.on_replaced: list[Callable[[], None]] = []
         self._seats = {
-            trusted: [_Seat(info, start, self.on_replaced if trusted else ()) for _ in range(settings.workers)]
+            trusted: [Seat(info, start, self.on_replaced if trusted else ()) for _ in range(settings.workers)]
             for trusted in (True, False)
         }
         self._gathering = threading.Lock()
         # Last in, first out: the worker that was just used has the warmest caches.
-        self._free: dict[bool, queue.LifoQueue[_Seat]] = {trusted: queue.LifoQueue() for trusted in self._seats}
+        self._free: dict[bool, queue.LifoQueue[Seat]] = {trusted: queue.LifoQueue() for trusted in self._seats}
         for trusted, seats in self._seats.items():
             for seat in seats:
                 self._free[trusted].put(seat)
@@ -124,14 +80,12 @@ class Device:
             for seat in seats:
                 self._tidy(seat)
 
-    def _tidy(self, seat: _Seat) -> None:
+    def _tidy(self, seat: Seat) -> None:
         worker = seat.worker
         if order := seat.residence.tidy():
             worker.ask(order, Done, self._build_s, self._build_s)
 
-    def _perform(
-        self, seat: _Seat, routine: Routine, job: Job, inputs: Mapping[str, Array], timeout_s: float
-    ) -> Result:
+    def _perform(self, seat: Seat, routine: Routine, job: Job, inputs: Mapping[str, Array], timeout_s: float) -> Result:
         worker, build_ms = seat.worker, 0.0
         if seat.residence.knows(routine):
             order: Job | Replay = Replay(routine=routine.key, **{key: getattr(job, key) for key in _REPLAYED})
@@ -152,7 +106,7 @@ class Device:
         return result
 
     @contextlib.contextmanager
-    def _all_seats(self) -> Iterator[list[_Seat]]:
+    def _all_seats(self) -> Iterator[list[Seat]]:
         with contextlib.ExitStack() as taken:
             # Two callers who each held some would wait for ever.
             with self._gathering:
@@ -166,7 +120,7 @@ class Device:
             return worker.ask(order, Described, self._build_s, self._build_s).kernels
 
     @contextlib.contextmanager
-    def _seat(self, trusted: bool) -> Iterator[_Seat]:
+    def _seat(self, trusted: bool) -> Iterator[Seat]:
         free = self._free[trusted]
         seat = free.get()
         try:
@@ -211,7 +165,7 @@ class Device:
             arrays = {name: inputs[name] if name in inputs else array.copy() for name, array in arrays.items()}
         return Result(report, arrays)
 
-    def _run_callers(self, seat: _Seat, job: Job, timeout_s: float) -> Result:
+    def _run_callers(self, seat: Seat, job: Job, timeout_s: float) -> Result:
         """A run that is not contained gets a worker that has served no one, and is that worker's last."""
         build = job.model_copy(update={"build_only": True})
         worker = seat.worker

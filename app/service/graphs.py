@@ -1,10 +1,12 @@
 """Judges a graph's nodes after a run, from the buffers that its plan kept for that."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 from app.graph.graph import PlannedNode
 from app.service.expectations import mismatch
 from app.service.verification import verify
+from kernels.plan import Plan
 from kernels.registry import OPS
 from schemas.diagnostics import Finding
 from schemas.errors import Refusal
@@ -35,6 +37,13 @@ def judge(
         buffer = planned.ports.get(finding.buffer or "")
         finding.node, finding.phase, finding.tensor = node.name, "forward", buffer.label if buffer else None
     return findings, summaries
+
+
+def node_ms(plan: Plan, launch_ms: Sequence[float]) -> dict[str, float]:
+    times: dict[str, float] = defaultdict(float)
+    for stage in plan.stages:
+        times[stage.node] += sum(launch_ms[stage.start : stage.stop])
+    return {node: round(time, 6) for node, time in times.items()}
 
 
 def _verify(node: OpNode, arrays: Mapping[str, Array]) -> tuple[list[Verification], list[Finding]]:

@@ -21,6 +21,7 @@ class Outcome:
     printed: str = ""
     dropped_bytes: int = 0
     gradients: dict[str, Array] | None = None
+    node_ms: dict[str, float] | None = None
     profile: list[NodeTime] | None = None
 
 

@@ -76,6 +76,7 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
             kernel_ms=round(outcome.kernel_ms, 6),
             build_ms=round(outcome.build_ms, 3),
             total_ms=round(total_ms, 3),
+            nodes=outcome.node_ms,
         ),
         device=outcome.device,
     ).model_dump(exclude_none=True)

@@ -64,8 +64,9 @@ class Service:
         outputs = {name: result.arrays[buffer.name] for name, buffer in planned.outputs.items()}
         gradients = {name: result.arrays[each.name] for name, each in (planned.gradients or {}).items()}
         verification = worst([summary for _, summaries in judged for summary in summaries])
+        outcome = outcome_of(device, request, result, outputs, findings, verification)
         return replace(
-            outcome_of(device, request, result, outputs, findings, verification), gradients=gradients or None
+            outcome, gradients=gradients or None, node_ms=graphs.node_ms(planned.plan, result.report.launch_ms)
         )
 
     def validate_graph(self, request: GraphRequest) -> Validation:
@@ -109,7 +110,7 @@ class Service:
             elements = sum(spec.size for spec in returned)
             advice = '; ask for "returns": "summary" or "base64", or for an .npz'
             self.limits.enforce("max_data_elements", elements, "the number of output elements", ("returns",), advice)
-        job = Job(plan=plan, checks=options.checks, repeat=options.repeat)
+        job = Job(plan=plan, checks=options.checks, repeat=options.repeat, profile=bool(plan.stages))
         return device.run(job, options.timeout_s or self.limits.timeout_s)
 
 

@@ -2,6 +2,7 @@ import io
 import json
 
 import numpy as np
+import pytest
 
 from app.graph.request import EXAMPLE
 from tests.graph.nodes import node
@@ -14,6 +15,14 @@ def test_gradients_come_beside_the_outputs(client):
     # h is [4, 6, 10, 12], and each weight's gradient is the sum of 2 * h times the inputs that it met.
     assert reply["outputs"]["y"] == {"dtype": "float32", "shape": [1, 1, 2, 2], "data": [16, 36, 100, 144]}
     assert reply["gradients"]["w"]["data"] == [168, 232, 360, 424]
+    assert list(reply["timing"]["nodes"]) == ["c1", "sq"]
+    assert sum(reply["timing"]["nodes"].values()) == pytest.approx(reply["timing"]["kernel_ms"], abs=1e-5)
+
+
+def test_the_buffers_that_are_mapped_are_tensors_and_scratch_but_no_tables(client):
+    body = {"nodes": [node("gemm", "y", a={"data": [[1]]}, b={"data": [[2]]})], "outputs": [], "checks": "full"}
+    buffers = client.post("/v1/graphs/run", json=body).json()["diagnostics"]["buffers"]
+    assert [each["name"] for each in buffers] == ["y/a", "y/b", "y"]
 
 
 def test_any_name_stays_a_name_in_an_npz(client):

@@ -50,6 +50,7 @@ def test_a_graphs_error_is_marked_in_its_text_and_its_kernel_is_edited_as_c(benc
     bench.write(json.dumps(example["faulty"]))
     bench.run("Faults")
     expect(page.get_by_role("row", name="square").last).to_contain_text("write_to_input")
+    expect(page.get_by_role("row", name="square").last).to_contain_text("ms")
     expect(page.locator(".cm-activeLine")).to_contain_text("x[i] = pow")
     bench.write(example["fixed"]["nodes"][1]["source"])
     bench.run("Clean")

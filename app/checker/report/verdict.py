@@ -55,7 +55,8 @@ class Verdict:
         """`flags` has a byte for each of its cells."""
         uses = [(self._launches[position], name) for position, name in self._uses[buffer.name]]
         usage = Usage(buffer, self._plan.regions[buffer.name], flags, self._masks(buffer))
-        self.coverage.append(usage.coverage(_overruns(uses)))
+        if not buffer.is_table:
+            self.coverage.append(usage.coverage(_overruns(uses)))
         if self._blind:
             return
         arguments = [(launch, name, launch.scene.launch.buffers[name]) for launch, name in uses]

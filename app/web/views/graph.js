@@ -110,7 +110,7 @@ export class GraphView extends Bench {
     this.#editor.setMarks(marksOf(reply.diagnostics, idOf));
     const first = reply.diagnostics.findings.find(({ line }) => line);
     if (first) this.#editor.reveal({ ...first, id: idOf(first) });
-    this.#drawNodes(request, reply.diagnostics);
+    this.#drawNodes(request, reply.diagnostics, reply.timing.nodes);
     return report(reply, {
       wayTo: (place) => this.#editor.wayTo({ ...place, id: idOf(place) }),
       produced: describeNodes(request).made,
@@ -168,8 +168,8 @@ export class GraphView extends Bench {
     this.#editor.setFiles([{ id: MAIN, label: "graph.json", text: this.content.text, json: true }, ...tabs]);
   }
 
-  #drawNodes(request, diagnostics) {
-    const { nodes } = describeNodes(request);
+  #drawNodes(request, diagnostics, times) {
+    const nodes = describeNodes(request).nodes.map((each) => (times ? { ...each, kernel_ms: times[each.node] } : each));
     fill(this.#nodes, nodes.length > 0 && nodesPanel("Nodes", nodes, diagnostics));
   }
 
