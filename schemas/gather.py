@@ -75,7 +75,7 @@ class Gather(OpBody):
         return Validation(valid=False, errors=[problem])
 
     def finding(self, count: int, positions: Array, indices: Array) -> Finding:
-        allowed = f"[{self.lowest_index}, {self.extent}), the range of axis {self.axis} of x"
+        allowed = f"[{self.lowest_index}, {self.extent}), the range of axis {self.axis}"
         finding = out_of_range(count, positions, indices, allowed)
         if self.out_of_range != "wrap" and any(-self.extent <= value < 0 for value in finding.values or ()):
             finding.hint = '"out_of_range": "wrap" lets a negative index count from the end'

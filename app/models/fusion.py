@@ -1,5 +1,6 @@
 """Takes a node into the convolution or product that makes its input."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -41,8 +42,13 @@ def _activation(call: Call) -> Mapping[str, Any] | None:
         fields = {"function": _WITH_ALPHA[op], "a": call.attribute("alpha")}
     elif op == "Clip":
         fields = {"function": "lu_bounded_relu", "b": _bound(call, 1), "a": _bound(call, 2)}
-    elif op == "Div" and (divisor := _scalar(call, 1)) and abs(divisor) <= 1 / _SMALLEST:
-        # Adding -0 changes nothing, not even the sign of a zero.
+    elif (
+        op == "Div"
+        and (divisor := _scalar(call, 1))
+        and abs(divisor) <= 1 / _SMALLEST
+        and abs(math.frexp(divisor)[0]) == 0.5
+    ):
+        # Only a power of two has an exact reciprocal. Adding -0 changes nothing, not even the sign of a zero.
         fields = {"function": "linear", "a": 1 / divisor, "b": -0.0}
     else:
         return None

@@ -39,6 +39,7 @@ class Model:
         self._network = network = reading.read(path)
         self.inputs, self.outputs = network.inputs, network.outputs
         self.deciding = network.deciding & {port.name for port in self.inputs}
+        self.contradicts_itself = network.contradicts_itself
         self._identity = uuid.uuid4().hex
         self._plans: OrderedDict[Hashable, Planned] = OrderedDict()
         self._lock = threading.Lock()

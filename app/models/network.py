@@ -56,3 +56,5 @@ class Network:
     outputs: list[Port]
     # The tensors whose values decide a shape, and all that those are made from.
     deciding: frozenset[str]
+    # Whether ONNX's own inference finds shapes that no request could satisfy.
+    contradicts_itself: bool

@@ -22,6 +22,7 @@ _OWN_DOMAIN = ("", "ai.onnx")
 _CONSTANT_DTYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 # Type inference needs the values of none that is larger.
 _SMALL = 64
+_INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
 def read(path: Path) -> Network:
@@ -56,12 +57,19 @@ class _Reader:
         inputs = [port for each in graph.input if each.name not in given and (port := self._port(each))]
         outputs = [port for each in graph.output if (port := self._port(each))]
         nodes = [node for position, proto in enumerate(graph.node) if (node := self._node(proto, position))]
-        support.check_types(nodes, self._inferred(), self._lacks)
+        light = self._without_weights()
+        types = _inferred(light)
+        support.check_types(nodes, types, self._lacks)
         self._lacks.refuse()
+        for port in outputs:
+            if port.name in types and (made := DTYPES.get(types[port.name].elem_type, port.dtype)) != port.dtype:
+                raise refuse(
+                    f"the model is not valid ONNX: its output {port.name!r} is {made}, but is declared {port.dtype}"
+                )
         nodes = support.ordered(nodes, [*self._constants, *(port.name for port in inputs)], outputs)
         deciding = support.deciding(nodes, self._lacks)
         self._lacks.refuse()
-        return Network(nodes, self._constants, inputs, outputs, deciding)
+        return Network(nodes, self._constants, inputs, outputs, deciding, _contradicts_itself(light))
 
     def _check_names(self) -> None:
         """Protobuf hands over a string that is not UTF-8 as bytes."""
@@ -151,8 +159,7 @@ class _Reader:
         elif value is not None:
             self._lacks.add(f"Constant with {key}", name)
 
-    def _inferred(self) -> dict[str, onnx.TypeProto.Tensor]:
-        """The types of the tensors, as far as ONNX can tell them without the weights."""
+    def _without_weights(self) -> onnx.ModelProto:
         graph, large = self._graph, {name: each for name, each in self._constants.items() if each.size > _SMALL}
         weights = [
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(each.dtype), each.shape)
@@ -166,13 +173,24 @@ class _Reader:
             [],
             [onnx.numpy_helper.from_array(each, name) for name, each in small.items()],
         )
-        # What it cannot tell is judged when a request gives the shapes.
-        with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
-            light = onnx.shape_inference.infer_shapes(
-                onnx.helper.make_model(light, opset_imports=self._model.opset_import)
-            ).graph
-        types = {each.name: each.type.tensor_type for each in (*light.input, *light.value_info)}
-        return types | {
-            each.name: onnx.helper.make_tensor_type_proto(each.data_type, each.dims).tensor_type
-            for each in light.initializer
-        }
+        return onnx.helper.make_model(light, opset_imports=self._model.opset_import)
+
+
+def _inferred(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
+    """The types of the tensors. What ONNX cannot tell is judged when a request gives the shapes."""
+    graph = model.graph
+    with contextlib.suppress(*_INFERENCE_ERRORS):
+        graph = onnx.shape_inference.infer_shapes(model).graph
+    types = {each.name: each.type.tensor_type for each in (*graph.input, *graph.value_info)}
+    return types | {
+        each.name: onnx.helper.make_tensor_type_proto(each.data_type, each.dims).tensor_type
+        for each in graph.initializer
+    }
+
+
+def _contradicts_itself(model: onnx.ModelProto) -> bool:
+    try:
+        onnx.shape_inference.infer_shapes(model, strict_mode=True)
+    except _INFERENCE_ERRORS:
+        return True
+    return False

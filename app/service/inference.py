@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from app.device.pool import Devices, Result
 from app.device.protocol import Job
+from app.models.lowering import Witness
 from app.models.model import Model, Planned, spec_of
 from app.service import validation
 from app.service.outcome import Outcome, outcome_of
@@ -56,7 +57,7 @@ class Engine:
         return planned
 
     def _trial(self, model: Model, device: DeviceTraits) -> Planned | None:
-        """With 1 for each axis of any length. A model whose shapes are all fixed has no excuse for failing."""
+        """With 1 for each axis of any length. It may fail for that alone, unless ONNX too finds a contradiction."""
         if model.deciding or any(port.shape is None for port in model.inputs):
             return None
         shapes = {
@@ -64,7 +65,7 @@ class Engine:
         }
         specs = {port.name: TensorSpec(dtype=port.dtype, shape=shape) for port, shape in shapes.items()}
         fixed = all(port.shape == shape for port, shape in shapes.items())
-        with contextlib.nullcontext() if fixed else contextlib.suppress(Refusal):
+        with contextlib.nullcontext() if fixed or model.contradicts_itself else contextlib.suppress(Refusal):
             return self._plan(model, specs, {}, (), device)
         return None
 
@@ -94,10 +95,17 @@ def _array(buffer: Buffer, result: Result) -> Array:
     return (result.arrays[buffer.name] if given is None else given.array()).reshape(buffer.shape)
 
 
+def _in_model(finding: Finding, witness: Witness) -> Finding:
+    """An index outside its table is an error: a row of zeros would pass for an answer."""
+    changes = {"severity": "error", "node": witness.node, "phase": "forward", "hint": None}
+    if indices := witness.evidence.get("indices"):
+        changes |= {"tensor": indices.label, "message": f"in {indices.label!r}, {finding.message}"}
+    return finding.model_copy(update=changes)
+
+
 def _findings(planned: Planned, result: Result) -> list[Finding]:
-    """In a model, an index outside its table is an error: a row of zeros would pass for an answer."""
     return [
-        finding.model_copy(update={"severity": "error", "node": witness.node, "phase": "forward", "hint": None})
+        _in_model(finding, witness)
         for witness in planned.witnesses
         for finding in witness.judge({name: _array(each, result) for name, each in witness.evidence.items()})
     ]

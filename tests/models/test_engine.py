@@ -161,6 +161,7 @@ def test_a_token_outside_its_table_is_an_error_that_names_the_node(load, infer, 
         (finding,) = diagnostics.findings
         assert (diagnostics.status, finding.kind, finding.node) == ("faults", "index_out_of_range", "embedding")
         assert (finding.count, finding.positions, finding.values) == (2, [2, 3], [2, -3])
+        assert finding.message.startswith("in 'ids', 2 indices are outside [-2, 2)")
     assert not infer(loaded, {"ids": np.array([1, -2, 0, 0])}, checks=checks).diagnostics.findings
 
 

@@ -188,7 +188,7 @@ X = normal(2, 4, 3)
     ],
 )
 def test_a_bad_node_is_refused(load, infer, op, arrays, attributes, words):
-    proto, inputs = single(op, arrays, ["float32"], **attributes)
+    proto, inputs = single(op, arrays, ["int64" if op == "ArgMax" else "float32"], **attributes)
     with pytest.raises(Refusal) as refused:
         infer(load(proto), inputs)
     assert words in str(refused.value)

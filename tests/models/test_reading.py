@@ -133,3 +133,26 @@ def test_external_data_elsewhere_is_refused(tmp_path, location, entries, words):
     with pytest.raises(Refusal) as refused:
         Model(with_external_data(folder, location.format(outside=tmp_path / "outside.bin"), **entries))
     assert words in str(refused.value)
+
+
+@pytest.mark.parametrize("op", ["Add", "MatMul"])
+def test_fixed_axes_that_conflict_are_refused_before_any_request(load, service, op):
+    proto = model(
+        [node(op, "x k", "y")], {"x": ("float32", ["batch", 2])}, constants={"k": np.ones((3, 3), np.float32)}
+    )
+    with pytest.raises(Refusal, match=f"node 'y': {op}"):
+        service.engine.warm(load(proto))
+
+
+def test_a_model_that_only_a_batch_of_one_does_not_suit_is_accepted(load, service, infer):
+    loaded = load(
+        model([node("Reshape", "x pairs", "y")], {"x": ("float32", ["n"])}, constants={"pairs": np.array([-1, 2])})
+    )
+    service.engine.warm(loaded)
+    assert infer(loaded, {"x": np.ones(4, np.float32)}).outputs["y"].shape == (2, 2)
+
+
+def test_an_output_that_is_declared_with_another_dtype_is_refused(load):
+    assert "'y' is float32, but is declared int64" in str(
+        refusal(load, model([node("Relu", "x", "y")], X, {"y": "int64"}))
+    )
