@@ -37,6 +37,7 @@ class ModelEntry(BaseModel):
     outputs: list[PortEntry] | None = None
     max_batch_size: int | None = Field(None, description="Where requests are batched.")
     not_batched: str | None = Field(None, description="Why they are not, though config.pbtxt asks for it.")
+    skipped_settings: list[str] | None = Field(None, description="Those in config.pbtxt that have no effect.")
     nodes: list[FusedNode] | None = Field(None, description="After fusion. Not in the list of models.")
 
 
@@ -62,6 +63,7 @@ def _entry(version: Version, among: list[Version]) -> ModelEntry:
         entry.inputs, entry.outputs = list(map(_port, version.model.inputs)), list(map(_port, version.model.outputs))
         entry.max_batch_size = version.batching.max_rows if version.batching else None
         entry.not_batched = version.not_batched
+        entry.skipped_settings = list(version.skipped_settings) or None
     return entry
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from app.device.residence import Routine
 from app.graph import memory
-from app.models import hoisting, reading
+from app.models import hoisting, reading, rows
 from app.models.lowering import Lowering, Witness
 from app.models.signature import Port, misfits, unknown_names
 from kernels.plan import Buffer, DeviceTraits
@@ -86,6 +86,10 @@ class Model:
         weights = {name: f"{self._identity}.{constant}" for name, constant in lowering.weights.items()}
         plan, recipes = hoisting.hoist(whole, specs, weights)
         return Planned(Routine(memory.share(plan), recipes), outputs, lowering.fused, lowering.witnesses)
+
+    def mixing(self) -> str | None:
+        """Where the graph shows that the rows of a batch depend on each other."""
+        return rows.mixing(self._network)
 
 
 def spec_of(array: Array) -> TensorSpec:

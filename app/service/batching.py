@@ -74,7 +74,7 @@ def obstacle(model: Model) -> str | None:
         first, *rest = port.shape or ()
         if first in inner or set(names) & set(rest):
             return f"{port.name!r} has the batch on an axis other than its first"
-    return None
+    return model.mixing()
 
 
 class Batcher:

@@ -75,6 +75,7 @@ class Models:
 
     def add(self, name: str, version: int | None, content: bytes) -> Loaded:
         with self._turn(name):
+            self._require_stored(name)
             known = self.known(name)
             number = version or version_number(str(max(known, default=0) + 1))
             if number in known:
@@ -93,6 +94,8 @@ class Models:
 
     def delete(self, name: str, version: int | None) -> list[int]:
         with self._turn(name):
+            if (self._repository.root / name).exists():
+                self._require_stored(name)
             known = self.known(name)
             if not self._repository.remove(name, version):
                 self._choose(name, known, str(version) if version else None)
@@ -133,6 +136,16 @@ class Models:
             raise Refusal.of("not_found", message, ("version",))
         return by_text[version]
 
+    def _require_stored(self, name: str) -> None:
+        if all(each.stored for each in self._held.get(name, {}).values()):
+            return
+        action = "load" if self._repository.versions(name) else "unload"
+        message = (
+            f"the model {name!r} was loaded from files that are not stored, so its versions are not the folder's; "
+            f"to get back to the folder, POST /v2/repository/models/{name}/{action} with no parameters"
+        )
+        raise Refusal.of("invalid_request", message, ("name",))
+
     def _turn(self, name: str) -> threading.Lock:
         with self._lock:
             return self._turns.setdefault(plain_name(name), threading.Lock())
@@ -155,6 +168,8 @@ class Models:
         except Exception:
             loaded.retire()
             raise
+        if config.skipped:
+            _log.warning("Version %d of the model %r skips these settings: %s", number, name, ", ".join(config.skipped))
         if loaded.not_batched:
             _log.warning("Version %d of the model %r is not batched: %s", number, name, loaded.not_batched)
         return loaded
@@ -164,19 +179,21 @@ class Models:
         before = self._held.get(name, {})
         after: dict[int, Version] = {}
         problems: list[Problem] = []
+        stored = folder == self._repository.root / name
         for number in reversed(versions_in(folder)):
             old = before.get(number)
             if only_waiting and old and old.state != "LOADING":
                 after[number] = old
                 continue
             try:
-                after[number] = self._read(name, number, folder, config or self._repository.config(name))
+                after[number] = loaded = self._read(name, number, folder, config or self._repository.config(name))
+                loaded.stored = stored
             except Exception as error:
                 if not isinstance(error, Refusal):
                     _log.exception("Loading version %d of the model %r failed", number, name)
                     error = Refusal.of("internal_error", "loading failed; the server's log has the cause")
                 reason = "; ".join(problem.message for problem in error.problems)
-                after[number] = old if isinstance(old, Loaded) else Idle(name, number, reason)
+                after[number] = old if isinstance(old, Loaded) else Idle(name, number, reason, stored=stored)
                 where = f"version {number} of the model {name!r}"
                 problems += (each.model_copy(update={"message": f"{where}: {each.message}"}) for each in error.problems)
         if problems:

@@ -26,6 +26,8 @@ class Idle:
     number: int
     reason: str
     state: State = "UNAVAILABLE"
+    # False where it came with a load request, and the folder may have another file under its number.
+    stored: bool = True
 
     def refusal(self) -> Refusal:
         what = f"version {self.number} of the model {self.name!r}"
@@ -37,11 +39,13 @@ class Idle:
 class Loaded:
     state: State = "READY"
     reason = ""
+    stored = True
 
     def __init__(
         self, name: str, number: int, model: Model, config: Config, engine: Engine, settings: Settings
     ) -> None:
         self.name, self.number, self.model = name, number, model
+        self.skipped_settings = config.skipped
         self.not_batched = batching.obstacle(model) if config.batching else None
         self.batching = None if self.not_batched else config.batching
         self._engine = engine

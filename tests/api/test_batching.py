@@ -118,3 +118,11 @@ def test_an_output_whose_first_axis_turns_out_not_to_be_the_batch_is_run_singly(
     responses = at_once(client, [(x, None) for x in inputs], "x")
     assert sharers(responses) == [1, 1]
     assert [first_output(response).tolist() for response in responses] == [[1] * 4, [2] * 4]
+
+
+def test_a_model_that_mixes_rows_is_served_unbatched_and_skipped_settings_are_shown(client, serve):
+    node = helper.make_node("Softmax", ["x"], ["y"], name="across", axis=0)
+    serve(onnx_file([node], [port("x", ["n", 2])], [port("y", ["n", 2])]), PATIENT + " version_policy { all {} }")
+    entry = client.get("/v1/models/batched").json()
+    assert "'across' (Softmax)" in entry["not_batched"] and "max_batch_size" not in entry
+    assert entry["skipped_settings"] == ["version_policy"]

@@ -1,3 +1,4 @@
+import base64
 import gzip
 import json
 import os
@@ -246,3 +247,23 @@ def test_the_server_is_ready_only_once_it_has_tried_every_model_and_again_after_
 def test_a_folder_that_is_a_file_stops_the_server(tmp_path):
     result = fencepost("serve", "--port", "0", "--models", str(fill(tmp_path, {"file": ""}) / "file"))
     assert result.returncode == 2 and "--models" in result.stderr
+
+
+def test_the_folder_is_not_changed_while_other_files_stand_in_for_it(client, folder):
+    load = "/v2/repository/models/shadowed/load"
+    files = {"parameters": {"config": "{}", "file:1/model.onnx": base64.b64encode(scaler(3)).decode()}}
+    put(client, "shadowed", scaler(2))
+    assert client.post(load, json=files).status_code == 200
+    for response in (
+        client.delete("/v1/models/shadowed?version=1"),
+        client.delete("/v1/models/shadowed"),
+        client.put("/v1/models/shadowed", content=scaler(4)),
+    ):
+        assert load in refusal(response, 422, "invalid_request")["error"]
+    assert listing(folder / "shadowed") == ["1/model.onnx"]
+    assert client.post(load).status_code == 200
+    assert client.delete("/v1/models/shadowed?version=1").status_code == 200
+    assert client.post(load, json=files).status_code == 200
+    response = client.put("/v1/models/shadowed", content=scaler(4))
+    assert "shadowed/unload" in refusal(response, 422, "invalid_request")["error"]
+    assert client.delete("/v1/models/shadowed").status_code == 200

@@ -172,3 +172,16 @@ def test_killing_the_server_during_an_upload_leaves_the_old_model_or_the_new_one
         server.process.kill()
     with serving_folder(tmp_path, "--device", "none") as server:
         assert check(server.client)
+
+
+def test_skipped_settings_are_named_and_slips_get_advice():
+    names = "name platform input output instance_group version_policy optimization dynamic_batching.preserve_ordering"
+    assert Config.from_text(TRITONS.encode()).skipped == tuple(names.split())
+    text = b"dynamic_bathcing {} dynamic_batching { max_queue_delay_ms: 1 max_batch_size: 2 }"
+    as_json = '{"dynamic_bathcing": {}, "dynamicBatching": {"max_queue_delay_ms": 1, "max_batch_size": 2}}'
+    for config in (Config.from_text(text), Config.from_json(as_json)):
+        assert config.skipped == (
+            "dynamic_bathcing (did you mean 'dynamic_batching'?)",
+            "dynamic_batching.max_queue_delay_ms (did you mean 'dynamic_batching.max_queue_delay_microseconds'?)",
+            "dynamic_batching.max_batch_size (did you mean 'max_batch_size'?)",
+        )

@@ -1,0 +1,214 @@
+"""Whether a graph shows that one row of a batch depends on the others.
+
+The shapes are worked out for two batch sizes. The axis of a tensor that differs between them carries the batch.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from app.models.network import Network, Node
+from app.models.operators import OPERATORS
+from schemas.values import Array
+
+_BATCHES = (5, 7)
+# For the inputs' other dynamic axes. The first that suits the whole graph is the last that is tried.
+_EXTENTS = (32, 224, 1)
+_MOST_EVALUATED, _MOST_DECIDING = 2**12, 2**20
+_RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_REPEATS = ("Expand", "ConstantOfShape", "Tile")
+_ALONG_AXIS = ("LpNormalization", "Gather", "GatherElements", "Scatter", "ScatterElements", "Concat", "Split")
+_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+_OF_IMAGES = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool", "LRN", "DepthToSpace", "SpaceToDepth")
+
+
+@dataclass(frozen=True)
+class _Trial:
+    """A tensor at one batch size."""
+
+    element_type: int
+    shape: tuple[int, ...]
+    known: Array | None = None
+
+    @classmethod
+    def of(cls, array: Array) -> "_Trial":
+        return cls(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array)
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    few: _Trial
+    many: _Trial
+    # How many times its axis runs through the batch: s, once [s, batch] has been reshaped to [s * batch].
+    laps: int = 1
+
+    @property
+    def axes(self) -> list[int]:
+        pairs = zip(self.few.shape, self.many.shape, strict=True)
+        return [axis for axis, (few, many) in enumerate(pairs) if few != many]
+
+    @property
+    def per_row(self) -> int:
+        return self.few.shape[self.axes[0]] // _BATCHES[0]
+
+    @property
+    def counts(self) -> bool:
+        """Whether its values tell the size of the batch, or a row's place in it."""
+        few, many = self.few.known, self.many.known
+        if few is None or many is None or few is many:
+            return False
+        first = few[tuple(slice(1 if axis in self.axes else None) for axis in range(few.ndim))]
+        return not all(np.array_equal(np.broadcast_to(first, each.shape), each, equal_nan=True) for each in (few, many))
+
+
+class _Mixes(Exception):
+    pass
+
+
+def mixing(network: Network) -> str | None:
+    """The first place where rows mix. Every input must have a shape, with the batch first."""
+    for extent in _EXTENTS:
+        try:
+            if _follow(network, extent):
+                break
+        except _Mixes as found:
+            return str(found)
+    return None
+
+
+def _follow(network: Network, extent: int) -> bool:
+    """Says whether every node's shapes could be worked out."""
+    tensors = {name: _Tensor(_Trial.of(array), _Trial.of(array)) for name, array in network.constants.items()}
+    for port in network.inputs:
+        kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
+        tail = [axis if isinstance(axis, int) else extent for axis in (port.shape or ())[1:]]
+        tensors[port.name] = _Tensor(_Trial(kind, (_BATCHES[0], *tail)), _Trial(kind, (_BATCHES[1], *tail)))
+    needed, nodes, whole = {port.name for port in network.outputs}, [], True
+    for node in reversed(network.nodes):
+        if needed.intersection(node.outputs):
+            nodes.append(node)
+            needed.update(filter(None, node.inputs))
+    for node in reversed(nodes):
+        try:
+            operands = {position: tensors[name] for position, name in enumerate(node.inputs) if name}
+            decides = bool(network.deciding.intersection(node.outputs))
+            few = _results(node, {node.inputs[at]: each.few for at, each in operands.items()}, decides)
+            many = _results(node, {node.inputs[at]: each.many for at, each in operands.items()}, decides)
+            tensors |= {name: _judged(node, operands, _Tensor(few[name], many[name])) for name in few}
+        except _Mixes as found:
+            raise _Mixes(f"the node {node.name!r} ({node.op}) {found}") from None
+        except Exception:  # Whatever ONNX or NumPy raises at shapes that do not suit. Later nodes lack an operand.
+            whole = False
+    for port in network.outputs:
+        if (output := tensors.get(port.name)) and output.counts:
+            raise _Mixes(f"the values of {port.name!r} depend on the size of the batch")
+        if output and (output.axes != [0] or output.laps != 1):
+            raise _Mixes(f"{port.name!r} does not have the rows in order along its first axis")
+    return whole
+
+
+def _results(node: Node, given: dict[str, _Trial], decides: bool) -> dict[str, _Trial]:
+    if node.op in ("Shape", "Size"):
+        shape = given[node.inputs[0]].shape[node.attributes.get("start") : node.attributes.get("end")]
+        return {node.outputs[0]: _Trial.of(np.array(shape if node.op == "Shape" else math.prod(shape), np.int64))}
+    operator, most = OPERATORS[node.op], _MOST_DECIDING if decides else _MOST_EVALUATED
+    known = {name: each.known for name, each in given.items() if each.known is not None and each.known.size <= most}
+    types = onnx.shape_inference.infer_node_outputs(
+        onnx.defs.get_schema(node.op, node.version),
+        node.proto,
+        {name: onnx.helper.make_tensor_type_proto(each.element_type, each.shape) for name, each in given.items()},
+        {name: onnx.numpy_helper.from_array(array, name) for name, array in known.items()},
+        opset_imports=[onnx.helper.make_opsetid("", node.version)],
+    )
+    results = {}
+    for name in filter(None, node.outputs):
+        tensor = types[name].tensor_type
+        if not tensor.HasField("shape") or not all(axis.HasField("dim_value") for axis in tensor.shape.dim):
+            raise ValueError(f"the shape of {name!r} is not known")
+        results[name] = _Trial(tensor.elem_type, tuple(axis.dim_value for axis in tensor.shape.dim))
+    # ONNX does not check this, and an exporter may have fixed a length that the inputs declare as dynamic.
+    if node.op == "Reshape" and math.prod(results[node.outputs[0]].shape) != math.prod(given[node.inputs[0]].shape):
+        raise ValueError("the sizes differ")
+    for name in (node.inputs[position] for position in operator.typing):
+        known.setdefault(name, np.empty(0, onnx.helper.tensor_dtype_to_np_dtype(given[name].element_type)))
+    if operator.folds and len(known) == len(given) and all(math.prod(x.shape) <= most for x in results.values()):
+        if not any(math.prod(each.shape) for each in results.values()):
+            # On its way to an empty result, the reference may make a huge one.
+            dtype = onnx.helper.tensor_dtype_to_np_dtype
+            return {name: _Trial.of(np.empty(each.shape, dtype(each.element_type))) for name, each in results.items()}
+        arrays = node.evaluate(known)
+        return {name: replace(each, known=arrays[name].reshape(each.shape)) for name, each in results.items()}
+    return results
+
+
+def _judged(node: Node, operands: dict[int, _Tensor], result: _Tensor) -> _Tensor:
+    if result.few.known is not None and result.many.known is not None:
+        return result
+    operator = OPERATORS[node.op]
+    sizing = operator.deciding if node.op in (*_RESHAPES, *_REPEATS, "Resize") else ()
+    read = {at: each for at, each in operands.items() if at not in (*sizing, *operator.typing)}
+    if any(each.counts for each in read.values()):
+        raise _Mixes("computes with the size of the batch")
+    batched = {at: each for at, each in read.items() if each.axes}
+    if not batched and not result.axes:
+        return result
+    if len(result.axes) != 1:
+        raise _Mixes("pairs each row with the others" if result.axes else "reduces or selects along the batch axis")
+    (axis,) = result.axes
+    along = _Mixes("works along the batch axis")
+    if (result.few.shape[axis], result.many.shape[axis]) != tuple(result.per_row * rows for rows in _BATCHES):
+        raise along
+    if not batched:
+        if node.op not in _REPEATS:
+            raise _Mixes("computes with the size of the batch")
+        return result
+    first = next(iter(batched.values()))
+    if node.op in _RESHAPES:
+        before = math.prod(first.few.shape[: first.axes[0]]) * first.laps
+        laps, rest = divmod(before, math.prod(result.few.shape[:axis]))
+        if rest or result.per_row % laps:
+            raise _Mixes("moves values from one row to another")
+        return replace(result, laps=laps)
+    if any((each.per_row, each.laps) != (result.per_row, first.laps) for each in batched.values()):
+        raise along
+    if any(each.axes[0] in _crossed(node, at, operands) for at, each in batched.items()):
+        raise along
+    return replace(result, laps=first.laps)
+
+
+def _crossed(node: Node, position: int, operands: dict[int, _Tensor]) -> Collection[int]:
+    """The axes of an operand along which the node moves or combines values, though its result may keep their size."""
+    op, shape = node.op, operands[position].few.shape
+    rank = len(shape)
+    axis = node.attributes.get("axis", 0) % rank
+
+    def ints(at: int, attribute: str, default: Sequence[int] = ()) -> list[int]:
+        known = operands[at].few.known if at in operands else None
+        return list(map(int, node.attributes.get(attribute, default) if known is None else known.reshape(-1)))
+
+    if op in _OF_IMAGES or op in ("InstanceNormalization", "GroupNormalization"):
+        return range(position == 0, rank)
+    if position:
+        return ()
+    if op in ("LayerNormalization", "RMSNormalization") or (op in _SOFTMAXES and node.version < 13):
+        return range(axis, rank)
+    if op in (*_ALONG_AXIS, *_SOFTMAXES):
+        return [axis]
+    if op in ("GatherND", "ScatterND"):
+        start = node.attributes.get("batch_dims", 0)
+        return range(start, start + operands[1].few.shape[-1])
+    if op == "CumSum":
+        return [each % rank for each in ints(1, "axis", range(rank))]
+    if op == "Trilu":
+        return range(rank - 2, rank)
+    if op == "Slice":
+        starts, ends = ints(1, "starts"), ints(2, "ends")
+        cuts = zip(ints(3, "axes", range(len(starts))), starts, ends, ints(4, "steps", [1] * len(starts)), strict=True)
+        return [each % rank for each, start, end, step in cuts if start or step != 1 or end < 2**31 - 1]
+    if op == "Pad":
+        pads, axes = ints(1, "pads"), ints(3, "axes", range(rank))
+        return [each % rank for at, each in enumerate(axes) if pads[at] or pads[at + len(axes)]]
+    return ()
