@@ -107,9 +107,9 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAM
     barrier(CLK_LOCAL_MEM_FENCE);
     READ_ROW(0, 0)
 
-    uint side = 0;
-    for (index_t k0 = first_k; k0 < first_k + whole_steps * TILE_K; k0 += TILE_K, side ^= 1) {
-        FETCH_TILES(k0, false)
+    for (index_t step = 0; step < whole_steps; step++) {
+        const uint side = step & 1;
+        FETCH_TILES(first_k + step * TILE_K, false)
         EACH(k, TILE_K - 1)
         {
             READ_ROW(side, k + 1)
@@ -123,7 +123,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAM
     EACH(k, TILE_K)
     {
         if (k + 1 < TILE_K)
-            READ_ROW(side, k + 1)
+            READ_ROW(whole_steps & 1, k + 1)
         MULTIPLY_ROW(k)
     }
 
