@@ -1,7 +1,7 @@
 import { get, problemsOf } from "./core/api.js";
 import { button, fill, h, state } from "./core/dom.js";
-import { load } from "./core/store.js";
-import { restoreFiles } from "./core/tensor-files.js";
+import { restoreFiles, showWork } from "./core/tensor-files.js";
+import { allWorks, upgradeWorks } from "./core/works.js";
 import { SchemaForm } from "./forms/schema.js";
 import { installDrop } from "./shell/drop.js";
 import { installKey } from "./shell/key.js";
@@ -39,6 +39,7 @@ class App {
     if (name !== routed()) history.pushState(null, "", `#/${name}`);
     if (this.current === this.view(name)) return this.current;
     this.current = this.view(name);
+    showWork(this.current.work);
     fill(main, this.current.element);
     scrollTo(0, 0);
     for (const link of document.querySelectorAll("nav a")) {
@@ -78,5 +79,6 @@ addEventListener("keydown", (event) => {
   event.preventDefault();
   app?.current.run?.();
 });
-await restoreFiles([...VIEWS.keys()].map((name) => load(name, null)));
+upgradeWorks(VIEWS.keys());
+await restoreFiles(allWorks());
 await connect();

@@ -21,7 +21,8 @@ def tab():
     """Shared, since opening one costs Chromium more than most tests do."""
     chromium = tools.chromium()
     with sync_playwright() as playwright, launch(playwright, chromium) as browser:
-        page = browser.new_page(permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce")
+        context = browser.new_context(permissions=["clipboard-read", "clipboard-write"], reduced_motion="reduce")
+        page = context.new_page()
         page.set_default_timeout(PATIENCE_S * 1000)
         yield Workbench(page)
 

@@ -37,7 +37,8 @@ def test_a_kernel_is_repaired_with_the_keyboard_alone(bench):
     expect(bench.editor).to_be_focused()
     keys.press("Shift+End")
     keys.type("x[(i + 1) % 16];")
-    expect(bench.verdict.get_by_text("edited since")).to_be_visible()
+    for place in (page.locator(".verdict.stale"), bench.spoken):
+        expect(place).to_contain_text("Out of date The request was edited since this run (Faults)")
     bench.expect_failed_loads(422)  # A slow machine may check the line half typed.
     keys.press("Control+Enter")
     bench.expect_verdict("Clean")
@@ -69,6 +70,9 @@ def test_the_arguments_follow_the_signature_and_errors_stand_where_they_belong(b
     expect(shape).to_be_focused()
     shape.fill("4")
     expect(page.locator(".problem")).to_have_count(0)
+    bench.field("value", "size").fill("")
+    bench.run("Refused")
+    expect(bench.group("size").locator(".problem")).to_contain_text("size needs a value")
 
 
 def test_dropped_files_are_run_and_survive_a_reload_and_an_example(bench):

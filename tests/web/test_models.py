@@ -27,7 +27,11 @@ def test_a_model_is_uploaded_profiled_faulted_and_deleted(bench, client):
     fused = page.get_by_role("table", name="Nodes after fusion").locator("tbody td")
     expect(fused).to_have_text(["Gather", "Gemm + Relu"])
 
-    bench.field("shape", "ids").fill("3")
+    for shape, low, complaint in [("1,3,x", "0", "list of whole numbers"), ("3", "5", "must not be above high")]:
+        bench.field("shape", "ids").fill(shape)
+        bench.field("low", "ids").fill(low)
+        bench.run("Refused")
+        expect(bench.group("ids").locator(".problem")).to_contain_text(complaint)
     bench.field("values", "ids").select_option("arange")
     bench.run("Clean")
     assert bench.values("y") == np.maximum(TABLE @ WEIGHTS, 0).ravel().tolist()

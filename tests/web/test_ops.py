@@ -6,6 +6,9 @@ from playwright.sync_api import expect
 def test_a_post_op_that_widens_is_refused_as_it_is_typed(bench):
     page = bench.page
     bench.open("op")
+    bench.expect_failed_loads(422)
+    bench.field("data", "b").fill("[[5], [7")
+    expect(bench.group("b").locator(".problem")).to_have_text("data is not valid JSON")
     bench.field("data", "b").fill("[[5], [7]]")
     step = bench.group("post_ops[0]")
     expect(step.locator(".problem")).to_contain_text("would widen dst [2,1] along axis 1")
@@ -22,6 +25,12 @@ def test_a_post_op_that_widens_is_refused_as_it_is_typed(bench):
     bench.button("Heat map").click()
     page.get_by_role("application", name="Heat map of dst").press("ArrowDown")
     expect(page.locator(".heat-scale output")).to_have_text("[1, 0] = 23")
+
+    bench.button("Reset").click()
+    expect(bench.spoken).to_be_empty()
+    expect(bench.field("data", "b")).not_to_have_value("[[5], [7]]")
+    bench.button("Back to my work").click()
+    expect(bench.field("data", "b")).to_have_value("[[5], [7]]")
 
 
 def test_every_op_has_a_control_for_each_field_of_its_schema(bench, client):

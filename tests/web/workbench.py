@@ -34,6 +34,7 @@ class Workbench:
         self.results = page.get_by_role("region", name="Results")
         self.verdict = self.results.locator(".verdict")
         self.notice = page.locator(".notice")
+        self.spoken = page.locator(".view > [role=status]")
         self.urls, self._errors, self._allowed = [], [], []
         self._devtools = page.context.new_cdp_session(page)
         page.set_viewport_size(_DESKTOP)

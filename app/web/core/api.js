@@ -1,5 +1,4 @@
 import { parseOr } from "./json.js";
-import { filesOf } from "./tensor-files.js";
 
 const KEY = "fencepost.key";
 let key = "";
@@ -63,8 +62,7 @@ export async function send(method, path, body, signal) {
 
 export const get = (path) => send("GET", path);
 
-export function post(path, request, signal) {
-  const files = filesOf(request);
+export function post(path, request, files = new Map(), signal) {
   if (!files.size) return send("POST", path, JSON.stringify(request), signal);
   const form = new FormData();
   form.append("request", JSON.stringify(request));

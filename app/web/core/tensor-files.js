@@ -1,11 +1,16 @@
 // The .npy files that requests name. They are kept in IndexedDB, being too large for localStorage.
+// Each has a key of its own, and a piece of work's `files` maps its names to those keys.
 import { notify } from "./dom.js";
 import { isObject } from "./json.js";
+import { uniqueId } from "./store.js";
 
 const KINDS = { b: "bool", i: "int", u: "uint", f: "float" };
 const MOST_HEADER_BYTES = 4096;
+// Another tab may hold a file that its stored work does not name yet.
+const GRACE_MS = 3_600_000;
 const files = new Map();
 let database;
+let shown;
 
 const settled = (request) =>
   new Promise((resolve, reject) => {
@@ -15,19 +20,39 @@ const settled = (request) =>
 
 const shelf = (mode) => database.transaction("files", mode).objectStore("files");
 
-/** Loads the files that `work` still names, and forgets the rest. */
-export async function restoreFiles(work) {
+/** Loads the files that `works` have, and forgets the rest. */
+export async function restoreFiles(works) {
   try {
-    const opening = indexedDB.open("fencepost");
-    opening.onupgradeneeded = () => opening.result.createObjectStore("files", { keyPath: "name" });
-    database = await settled(opening);
-    const text = JSON.stringify(work);
+    if (!database) {
+      const opening = indexedDB.open("fencepost");
+      opening.onupgradeneeded = () => opening.result.createObjectStore("files", { keyPath: "name" });
+      database = await settled(opening);
+    }
+    const wanted = new Set(works.flatMap((work) => Object.values(work.files)));
     for (const entry of await settled(shelf("readonly").getAll())) {
-      if (text.includes(entry.name)) files.set(entry.name, entry);
-      else shelf("readwrite").delete(entry.name);
+      if (wanted.has(entry.name)) files.set(entry.name, entry);
+      else if (Date.now() - (entry.time ?? 0) > GRACE_MS) shelf("readwrite").delete(entry.name);
     }
   } catch {
     // Without a database, files last until a reload.
+  }
+}
+
+/** The work on the page, in which the forms look a name up. */
+export const shownWork = () => shown;
+
+export function showWork(work) {
+  shown = work;
+}
+
+/** For what a view does once an answer has come, when another may be on the page. */
+export function withWork(work, action) {
+  const before = shown;
+  shown = work;
+  try {
+    return action();
+  } finally {
+    shown = before;
   }
 }
 
@@ -44,7 +69,8 @@ export async function addFile(file) {
   const shape = header.match(/'shape':\s*\(([^)]*)\)/);
   if (header.slice(1, 6) !== "NUMPY" || !type || !shape) throw new Error(`${file.name} is not a .npy file of numbers.`);
   const entry = {
-    name: plainName(file.name),
+    name: uniqueId(),
+    time: Date.now(),
     // A copy, since a File cannot be read once it has changed on the disk.
     blob: new Blob([await file.arrayBuffer()]),
     dtype: KINDS[type[1]] + (type[1] === "b" ? "" : type[2] * 8),
@@ -56,10 +82,10 @@ export async function addFile(file) {
   } catch {
     notify(`This browser cannot keep ${file.name}, so add it again after a reload.`);
   }
-  return entry;
+  return { name: plainName(file.name), key: entry.name };
 }
 
-export const fileNamed = (name) => files.get(name);
+export const fileNamed = (name, work = shown) => files.get(work?.files[name]);
 
 export function* fileTensors(value) {
   if (isObject(value) && typeof value.file === "string" && !("reason" in value)) yield value;
@@ -67,13 +93,23 @@ export function* fileTensors(value) {
   for (const [key, item] of Object.entries(value)) if (key !== "data") yield* fileTensors(item);
 }
 
-export function filesOf(request) {
-  const named = [...fileTensors(request)].filter(({ file }) => files.has(file));
-  return new Map(named.map(({ file }) => [file, files.get(file).blob]));
+export function filesOf(request, work) {
+  const named = [...fileTensors(request)].filter(({ file }) => fileNamed(file, work));
+  return new Map(named.map(({ file }) => [file, fileNamed(file, work).blob]));
 }
 
-export function useFile(tensor, { name }) {
+/** Gives a file to `takers` alone: under another name, if some other tensor of the work has a file of this one. */
+export function giveFile(work, takers, { name, key }) {
+  const others = [...fileTensors(work.content)].filter((tensor) => !takers.includes(tensor));
+  const taken = (each) => fileNamed(each, work) && others.some(({ file }) => file === each);
+  let free = name;
+  for (let n = 2; taken(free); n++) free = name.replace(/(\.npy)?$/i, `-${n}$1`);
+  work.files[free] = key;
+  for (const tensor of takers) tensor.file = free;
+}
+
+export function useFile(work, tensor, entry) {
   for (const key of ["data", "base64", "fill", "shape", "dtype"]) delete tensor[key];
-  tensor.file = name;
+  giveFile(work, [tensor], entry);
   if (tensor.role === "output") tensor.role = "inout";
 }

@@ -1,7 +1,7 @@
 // A kernel's arguments: a row for each parameter of its signature.
 import { h, region } from "../core/dom.js";
 import { VALUE_SOURCES } from "../core/tensors.js";
-import { choiceField, field, flagField, group, more, select, strayFields, textField } from "./fields.js";
+import { choiceField, field, flagField, group, isJson, more, select, strayFields, textField } from "./fields.js";
 import { guessArgument } from "./guesses.js";
 import { setSource, tensorFields } from "./tensor.js";
 
@@ -56,7 +56,7 @@ function bufferFields(argument, parameter, at, request) {
     };
     const values = { output: "none", scratch: "optional" }[role];
     const extra = ([key, placeholder]) =>
-      textField(argument, key, at, { placeholder, size: placeholder ? "wide" : "tiny" });
+      textField(argument, key, at, { placeholder, size: placeholder ? "wide" : "tiny", check: isJson });
     const given = Object.keys(EXTRAS).filter((key) => key in argument);
     return [
       field(alias ? "buffer" : "role", select(roles, role, choose), [...at, alias ? "buffer" : "role"]),
@@ -72,7 +72,11 @@ function bufferFields(argument, parameter, at, request) {
 }
 
 function controls(argument, parameter, at, request) {
-  const only = (key, options) => [textField(argument, key, at, options), strayFields(argument, ["name", key], at)];
+  const only = (key, options) => {
+    const check = () =>
+      Object.keys(argument).every((each) => each === "name") && `is empty: ${argument.name} needs a value`;
+    return [textField(argument, key, at, { ...options, check }), strayFields(argument, ["name", key], at)];
+  };
   switch (parameter.kind) {
     case "buffer":
     case "image":

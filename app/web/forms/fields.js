@@ -6,7 +6,12 @@ export const locKey = (loc) => JSON.stringify(loc);
 
 const show = (value) => (typeof value === "string" ? value : inline(value));
 const bare = (value) => (Array.isArray(value) && value.length ? inline(value).slice(1, -1) : show(value));
-const readList = (text) => parseOr(text.startsWith("[") ? text : `[${text.split(/[\s,x×]+/).filter(Boolean)}]`, text);
+const itemsOf = (text) => text.split(/(?<=\d)\s*[x×]\s*(?=\d)|[\s,]+/).filter(Boolean);
+const readList = (text) => parseOr(text.startsWith("[") ? text : `[${itemsOf(text)}]`, text);
+
+/** A `check` for a field whose only strings are the numbers that JSON lacks. */
+export const isJson = (value) =>
+  typeof value === "string" && !/^[+-]?(nan|inf|infinity)$/i.test(value) && "is not valid JSON";
 
 // Text that cannot be read stays in the request as a string: it is kept, and the server says what is wrong with it.
 export const CODECS = {
@@ -38,8 +43,11 @@ export function field(label, control, loc, { size = "small", about } = {}) {
   return h(`div.field.${size}`, { "data-loc": locKey(loc), title: about }, h("label", h("span", label), control));
 }
 
-/** `at` is the loc of `owner`. An empty field leaves its key out, unless there is a `blank` to put there. */
-export function textField(owner, key, at, { label = key, codec = "json", placeholder, blank, ...rest } = {}) {
+/**
+ * `at` is the loc of `owner`. An empty field leaves its key out, unless there is a `blank` to put there.
+ * `check(value)` says what is wrong, where the server could not say it as plainly.
+ */
+export function textField(owner, key, at, { label = key, codec = "json", placeholder, blank, check, ...rest } = {}) {
   const { show, read } = CODECS[codec];
   const input = h("input", {
     type: "text",
@@ -50,6 +58,10 @@ export function textField(owner, key, at, { label = key, codec = "json", placeho
   });
   input.value = owner[key] == null ? "" : show(owner[key]);
   input.oninput = () => assign(owner, key, input.value.trim() ? read(input.value.trim()) : blank);
+  input.problem = () => {
+    const wrong = check?.(owner[key]);
+    return wrong && { code: "invalid_request", message: `${label} ${wrong}`, loc: [...at, key] };
+  };
   return field(label, input, [...at, key], rest);
 }
 

@@ -26,7 +26,7 @@ export function inputRow(port, input, i) {
   const defaults = defaultsOf(port.dtype);
   const setting = (key) => textField(input, key, at, { size: "tiny", placeholder: String(defaults[key]) });
   const controls = region(h("div.contents"), (refresh) => [
-    textField(input, "shape", at, { codec: "list", size: "medium", blank: [] }),
+    textField(input, "shape", at, { codec: "list", size: "wide", blank: [] }),
     field(
       "values",
       select(Object.keys(SETTINGS), input.kind, (kind) => ((input.kind = kind), refresh())),
@@ -55,6 +55,7 @@ export function generate({ name, dtype }, input, i) {
     if (typeof settings[key] !== "number") throw refuse(key, "must be a number");
   }
   const { seed, low, high, value } = settings;
+  if (kind === "random" && low > high) throw refuse("low", `must not be above high, which is ${high}`);
   const next = uniform(seed);
   const round = isFloat(dtype) ? (drawn) => Number(drawn.toPrecision(4)) : Math.floor;
   const make = { random: () => round(low + (high - low) * next()), arange: (_, index) => index, constant: () => value }[

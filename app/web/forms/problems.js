@@ -22,6 +22,10 @@ function unmark(control) {
   control.removeAttribute("aria-describedby");
 }
 
+/** What the fields' own checks find. */
+export const fieldProblems = (form) =>
+  [...form.querySelectorAll("input")].map((input) => input.problem?.()).filter(Boolean);
+
 export function showProblems(form, problems) {
   for (const old of form.querySelectorAll(".problem")) old.remove();
   form.querySelectorAll("[aria-invalid]").forEach(unmark);

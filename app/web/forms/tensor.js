@@ -1,9 +1,9 @@
 import { button, h, notify, region } from "../core/dom.js";
 import { shapeText } from "../core/format.js";
-import { addFile, fileNamed, useFile } from "../core/tensor-files.js";
+import { addFile, fileNamed, shownWork, useFile } from "../core/tensor-files.js";
 import { DTYPES, VALUE_SOURCES, shapeOf } from "../core/tensors.js";
 import { pickFiles } from "../shell/drop.js";
-import { announce, choiceField, field, select, textField } from "./fields.js";
+import { announce, choiceField, field, isJson, select, textField } from "./fields.js";
 
 const SOURCES = ["random", "arange", "constant", ["data", "list"], ["file", ".npy file"], "base64"];
 const STARTS = {
@@ -28,19 +28,21 @@ export function setSource(tensor, source) {
 }
 
 function valueFields(tensor, at, take) {
-  const inFill = (key, placeholder) => textField(tensor.fill, key, [...at, "fill"], { placeholder, size: "tiny" });
+  const inFill = (key, placeholder, check) =>
+    textField(tensor.fill, key, [...at, "fill"], { placeholder, size: "tiny", check });
+  const ordered = (low) => low > tensor.fill.high && "must not be above high";
   switch (sourceOf(tensor)) {
     case "random":
-      return h("div.fields", inFill("seed", "0"), inFill("low"), inFill("high"));
+      return h("div.fields", inFill("seed", "0"), inFill("low", null, ordered), inFill("high"));
     case "constant":
       return inFill("value");
     case "data":
-      return textField(tensor, "data", at, { size: "wide", blank: [], placeholder: "[[1, 2], [3, 4]]" });
+      return textField(tensor, "data", at, { size: "wide", blank: [], placeholder: "[[1, 2], [3, 4]]", check: isJson });
     case "base64":
       return textField(tensor, "base64", at, { size: "wide", codec: "text", blank: "" });
     case "file": {
       const file = fileNamed(tensor.file);
-      const label = file ? file.name : `Choose ${tensor.file || "a file"}…`;
+      const label = file ? tensor.file : `Choose ${tensor.file || "a file"}…`;
       return field(
         "file",
         button(label, () => pickFiles(".npy", ([chosen]) => take(chosen))),
@@ -57,7 +59,7 @@ export function tensorFields(tensor, at, { dtype = "float32", values = "needed",
   return region(element, (refresh) => {
     element.takeFile = async (file) => {
       try {
-        useFile(tensor, await addFile(file));
+        useFile(shownWork(), tensor, await addFile(file));
       } catch (error) {
         return notify(error.message);
       }

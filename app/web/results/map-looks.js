@@ -1,12 +1,8 @@
-// Each state of a cell has a texture as well as a colour.
+// Each state of a cell has a texture as well as a colour. None is level or upright, which would hide a grid's lines.
 import { h } from "../core/dom.js";
 import { canvas, colour } from "./canvas.js";
 
 const TILE = 6;
-const RULES = [
-  [0, 1.5, 6, 1.5],
-  [0, 4.5, 6, 4.5],
-];
 const RISING = [
   [0, 6, 6, 0],
   [-1, 1, 1, -1],
@@ -21,9 +17,9 @@ const FALLING = [
 // In the order of painting: where cells share a pixel, the later shows.
 export const LOOKS = {
   untouched: { label: "not touched", ground: "map-blank" },
-  read: { label: "read", ground: "map-read", ink: "map-read-ink", strokes: RULES },
+  read: { label: "read", ground: "map-read", ink: "map-read-ink", strokes: FALLING },
   written: { label: "written", ground: "map-written" },
-  both: { label: "read and written", ground: "map-written", ink: "map-read", strokes: RULES },
+  both: { label: "read and written", ground: "map-written", ink: "map-read", strokes: FALLING },
   unwritten: { label: "never written", ground: "warning-soft", ink: "warning", strokes: [[2, 2.5, 3.5, 2.5]] },
   "overrun-read": { label: "read outside", ground: "error-soft", ink: "error", strokes: RISING },
   "overrun-write": { label: "written outside", ground: "error", ink: "error-soft", strokes: [...RISING, ...FALLING] },

@@ -20,11 +20,13 @@ const FAILURES = {
 };
 
 export const verdict = (tone, title, detail, ...rest) =>
-  h(
-    `section.verdict.${tone}`,
-    h("div", h("strong", title), " ", h("span", detail), h("span.badge.stale", "edited since")),
-    rest,
-  );
+  h(`section.verdict.${tone}`, h("div", h("strong", title), " ", h("span", detail)), rest);
+
+export function outdated(fresh) {
+  const was = fresh.querySelector("strong").textContent.replace(/^\W+/, "");
+  const detail = `The request was edited since this run (${was}). Run it again.`;
+  return verdict("stale", "Out of date", detail, fresh.querySelector(".facts"));
+}
 
 function summary({ diagnostics, timing, device, verify }) {
   const [tone, title, meaning] = STATUSES[diagnostics.status];

@@ -108,7 +108,11 @@ function heatMap(plane, name, { min = 0, max = 0 }) {
     const value = plane.at(...source(x, y));
     return value === undefined ? "" : `${plane.index(...source(x, y))} = ${number(value)}`;
   };
-  const hint = rows < plane.rows || columns < plane.columns ? `An even sample of ${rows} × ${columns}.` : "";
+  const sampled = [
+    rows < plane.rows && `${rows} of ${plane.rows} rows`,
+    columns < plane.columns && `${columns} of ${plane.columns} columns`,
+  ].filter(Boolean);
+  const hint = sampled.length ? `Shows ${sampled.join(" and ")}, evenly spaced.` : "";
   const { frame, readout } = plot(draw, {
     xs: evenEdges(columns),
     ys: evenEdges(rows),

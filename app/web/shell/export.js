@@ -2,7 +2,6 @@ import { address, hasKey } from "../core/api.js";
 import { button, dialog, download, h, region } from "../core/dom.js";
 import { bytes } from "../core/format.js";
 import { spell } from "../core/json.js";
-import { filesOf } from "../core/tensor-files.js";
 import { asCurl, asPython } from "./snippets.js";
 
 const MOST_SHOWN = 20_000;
@@ -22,8 +21,7 @@ async function copy(text, box) {
   }
 }
 
-export function showExport({ path, request }) {
-  const files = filesOf(request);
+export function showExport({ path, request }, files) {
   const call = { url: address(path), request, files: [...files.keys()], keyed: hasKey() };
   const checkable = path === "/v1/kernels/run";
   const key = call.keyed ? " It reads your key from FENCEPOST_API_KEY." : "";

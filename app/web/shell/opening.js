@@ -58,14 +58,14 @@ function settleKernel(request, sources, name) {
 
 async function openRequest(app, file, sources) {
   const request = await requestOf(file);
-  if ("nodes" in request) return app.show("graph").open(request);
+  if ("nodes" in request) return app.show("graph").open(file.name, request);
   if (["source", "source_file", "args", "global_size"].some((key) => key in request)) {
     const settled = settleKernel(request, sources, file.name);
-    return app.show("kernel").open(settled);
+    return app.show("kernel").open(file.name, settled);
   }
   const op = app.view("op").opFor(request);
   if (!op) throw new Error(`${file.name} is not the request of a kernel, a graph or an op.`);
-  app.show("op").open(request, op.path);
+  app.show("op").open(file.name, request, op.path);
 }
 
 export async function openFiles(app, files, target) {
@@ -87,8 +87,13 @@ export async function openFiles(app, files, target) {
       })),
     );
     if (requests.length) await openRequest(app, requests[0], sources);
-    if (texts.length) await app.show("kernel").openTexts(texts, requests.length > 0);
-    const homeless = entries.filter((entry) => !app.current.placeFile?.(entry)).map(({ name }) => name);
+    const opened = requests.length ? app.current : undefined;
+    const place = (entry) => app.current.placeFile?.(entry, app.current === opened);
+    const kernel = texts.length > 0 && app.view("kernel");
+    // A request's tensors are its own, wherever the sources that came with it go.
+    const left = opened ? entries.filter((entry) => !place(entry)) : entries;
+    if (kernel) await app.show("kernel").openTexts(texts, kernel === opened);
+    const homeless = left.filter((entry) => !place(entry)).map(({ name }) => name);
     if (homeless.length)
       notify(`No tensor here is named like ${homeless.join(" or ")}. Drop it on the tensor that it is for.`);
     for (const file of withEnding(".onnx")) await app.show("model").upload(file);

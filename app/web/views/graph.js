@@ -1,4 +1,4 @@
-import { Refusal, newest, post } from "../core/api.js";
+import { Refusal, newest } from "../core/api.js";
 import { fill, h } from "../core/dom.js";
 import { isObject, listOf, parse, parseOr, spell } from "../core/json.js";
 import { fileTensors, useFile } from "../core/tensor-files.js";
@@ -83,14 +83,14 @@ export class GraphView extends Bench {
     return { text: spell(request) };
   }
 
-  placeFile(entry) {
+  placeFile(entry, opening) {
     const request = parseOr(this.content.text);
     const namesake = request?.tensors?.[entry.name.slice(0, -".npy".length)];
     if (isObject(namesake) && ![...fileTensors(request)].some(({ file }) => file === entry.name)) {
-      useFile(namesake, entry);
+      useFile(this.work, namesake, entry);
       this.content.text = spell(request);
     }
-    return this.adoptFile(entry, request);
+    return this.adoptFile(entry, request, undefined, opening);
   }
 
   draw() {
@@ -99,7 +99,7 @@ export class GraphView extends Bench {
   }
 
   check() {
-    return this.#takeValidation((async () => post("/v1/graphs/validate", this.#request()))());
+    return this.#takeValidation((async () => this.post("/v1/graphs/validate", this.#request()))());
   }
 
   call() {

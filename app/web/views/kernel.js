@@ -1,6 +1,7 @@
 import { newest, post } from "../core/api.js";
 import { fill, h, panel } from "../core/dom.js";
 import { clone } from "../core/json.js";
+import { withWork } from "../core/tensor-files.js";
 import { sparing } from "../core/tensors.js";
 import { Editor } from "../editor/editor.js";
 import { marksOf } from "../editor/marks.js";
@@ -88,20 +89,21 @@ export class KernelView extends Bench {
     for (const { name, text } of texts.filter((each) => !each.main)) {
       content.headers = { ...content.headers, [included.find((path) => path.endsWith(`/${name}`)) ?? name]: text };
     }
-    if (main && !withRequest) {
-      this.#guessRange = true;
-      this.replace(content);
+    const overwrites = Object.entries(this.content.headers ?? {}).some(([id, text]) => content.headers[id] !== text);
+    if ((main || overwrites) && !withRequest) {
+      this.#guessRange = Boolean(main);
+      this.replace(content, { origin: (main ?? texts[0]).name, files: { ...this.work.files } });
     } else {
       this.work.content = content;
       this.draw();
-      this.edited();
+      this.edited(withRequest);
     }
     await this.checkSoon.now();
   }
 
-  placeFile(entry) {
+  placeFile(entry, opening) {
     const namesake = this.content.args.find(({ name, role }) => role && `${name}.npy` === entry.name);
-    return this.adoptFile(entry, this.content, namesake);
+    return this.adoptFile(entry, this.content, namesake, opening);
   }
 
   draw() {
@@ -238,7 +240,7 @@ export class KernelView extends Bench {
   }
 
   #drawArguments() {
-    const rows = argumentRows(this.content, this.#signature);
+    const rows = withWork(this.work, () => argumentRows(this.content, this.#signature));
     const why = this.#signature
       ? "This kernel has no parameters."
       : "Arguments appear here once the source has a kernel that compiles.";

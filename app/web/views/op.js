@@ -1,8 +1,9 @@
-import { newest, post } from "../core/api.js";
+import { newest } from "../core/api.js";
 import { button, fill, h, panel } from "../core/dom.js";
 import { clone, isObject } from "../core/json.js";
 import { sparing } from "../core/tensors.js";
 import { more, select, strayFields } from "../forms/fields.js";
+import { fieldProblems } from "../forms/problems.js";
 import { broadcastTable } from "../results/broadcast.js";
 import { report } from "../results/report.js";
 import { Bench } from "./bench.js";
@@ -25,7 +26,7 @@ export class OpView extends Bench {
 
   contentFor(request, path) {
     const { name } = this.app.ops.find((op) => op.path === path);
-    return { op: name, requests: { ...clone(this.content.requests), [name]: request } };
+    return { op: name, requests: { [name]: request } };
   }
 
   /** A body does not name its op. Of those that know most of its keys, the one on the page comes first. */
@@ -39,9 +40,9 @@ export class OpView extends Bench {
     return [this.#op, ...this.app.ops].filter(known).toSorted((one, other) => known(other) - known(one))[0];
   }
 
-  placeFile(entry) {
+  placeFile(entry, opening) {
     const namesake = this.#request[entry.name.slice(0, -".npy".length)];
-    return this.adoptFile(entry, this.#request, isObject(namesake) && namesake);
+    return this.adoptFile(entry, this.#request, isObject(namesake) && namesake, opening);
   }
 
   draw() {
@@ -67,9 +68,9 @@ export class OpView extends Bench {
     fill(
       this.tools,
       chooser,
-      button("Reset", () => change(() => delete this.content.requests[op.name]), {
+      button("Reset", () => this.#reset(), {
         class: "quiet",
-        title: "Back to the op's own example",
+        title: "Back to the op's own example. Your edits are set aside.",
       }),
     );
 
@@ -100,7 +101,7 @@ export class OpView extends Bench {
   }
 
   check() {
-    return this.#takeValidation(post(`${this.#op.path}/validate`, this.#request));
+    return this.#takeValidation(this.post(`${this.#op.path}/validate`, this.#request));
   }
 
   call() {
@@ -113,13 +114,19 @@ export class OpView extends Bench {
 
   #choose(name) {
     this.content.op = name;
-    if (!this.work.example) return;
-    // The example is over, and the requests that it covered come back.
-    this.work = { content: { ...this.work.own, op: name } };
+    delete this.work.example;
+  }
+
+  #reset() {
+    const content = clone(this.content);
+    delete content.requests[this.#op.name];
+    this.replace(content, { files: { ...this.work.files } });
+    this.tools.querySelector("select").focus();
   }
 
   #takeValidation = newest((validation, refused) => {
-    const problems = validation?.errors ?? refused;
+    const own = fieldProblems(this.form);
+    const problems = own.length ? own : (validation?.errors ?? refused);
     this.#outputs = validation?.outputs ?? {};
     const drawing = this.#outputs.dst && broadcastTable(this.#outputs.dst.shape, this.#request.post_ops);
     this.showProblems(problems);
