@@ -24,6 +24,10 @@ def ceil_div(value: int, divisor: int) -> int:
     return -(-value // divisor)
 
 
+def dense_strides(shape: Sequence[int]) -> list[int]:
+    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+
+
 class TensorSpec(BaseModel, frozen=True):
     dtype: DType
     shape: tuple[int, ...]
@@ -133,3 +137,7 @@ class Tensor(Strict):
         array = np.empty(self.dims, self.dtype)
         self.write(array)
         return array
+
+
+def spec_of(array: Array) -> TensorSpec:
+    return Tensor.of(array).spec

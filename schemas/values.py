@@ -28,7 +28,7 @@ DType = Literal[
 ]
 Array = NDArray[Any]
 
-C_NAMES = {
+C_NAMES: dict[DType, str] = {
     "bool": "bool",
     "int8": "char",
     "uint8": "uchar",

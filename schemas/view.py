@@ -1,14 +1,12 @@
 """The real tensor inside a padded buffer or an arena."""
 
-import itertools
 import math
-import operator
 
 import numpy as np
 from pydantic import Field
 
 from schemas.base import Strict, reject
-from schemas.tensor import Shape, spell_shape
+from schemas.tensor import Shape, dense_strides, spell_shape
 from schemas.values import Array
 
 
@@ -21,8 +19,7 @@ class View(Strict):
 
     @property
     def steps(self) -> list[int]:
-        dense = list(itertools.accumulate(reversed(self.shape), operator.mul, initial=1))[-2::-1]
-        return dense if self.strides is None else self.strides
+        return dense_strides(self.shape) if self.strides is None else self.strides
 
     def check(self, name: str, elements: int) -> None:
         if len(self.steps) != len(self.shape):

@@ -14,7 +14,8 @@ from app.api.bodies import Body
 from app.api.guard import require_admin
 from app.graph.request import EXAMPLE, GraphRequest
 from app.service import replies
-from app.service.runs import Outcome, Service
+from app.service.outcome import Outcome
+from app.service.runs import Service
 from kernels.caller import EXAMPLES
 from kernels.op import Op
 from kernels.registry import OPS

@@ -89,7 +89,6 @@ class Device:
         worker, build_ms = seat.worker, 0.0
         if seat.residence.knows(routine):
             order: Job | Replay = Replay(routine=routine.key, **{key: getattr(job, key) for key in _REPLAYED})
-            self._tidy(seat)
         else:
             order = job.model_copy(update={"routine": routine.key})
             if (setup := routine.setup(seat.residence.held)).settles:
@@ -100,7 +99,7 @@ class Device:
                     raise Refusal.of("internal_error", f"the model's constants could not be prepared: {cause}")
                 build_ms = report.build_ms
             seat.residence.learn(routine)
-            self._tidy(seat)
+        self._tidy(seat)
         result = self._execute(worker, job, timeout_s, inputs, order, seat.arena)
         result.report.build_ms += build_ms
         return result

@@ -16,7 +16,7 @@ from kernels.layer import Names
 from kernels.plan import Buffer, DeviceTraits
 from schemas.errors import Refusal
 from schemas.post_ops import port
-from schemas.tensor import Tensor, TensorSpec
+from schemas.tensor import Tensor, TensorSpec, spec_of
 from schemas.values import Array
 
 # Constants up to this size fold on the host. Larger ones are left to the device, unless they decide a shape.
@@ -171,4 +171,4 @@ class Lowering:
 
 
 def _known(name: str, array: Array) -> Value:
-    return Value(name, Tensor.of(array).spec, known=array)
+    return Value(name, spec_of(array), known=array)

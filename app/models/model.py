@@ -14,7 +14,7 @@ from app.models.lowering import Lowering, Witness
 from app.models.signature import Port, misfits, unknown_names
 from kernels.plan import Buffer, DeviceTraits
 from schemas.errors import Refusal
-from schemas.tensor import Tensor, TensorSpec
+from schemas.tensor import TensorSpec
 from schemas.values import Array
 
 __all__ = ["Model", "Planned", "Port"]
@@ -90,7 +90,3 @@ class Model:
     def mixing(self) -> str | None:
         """Where the graph shows that the rows of a batch depend on each other."""
         return rows.mixing(self._network)
-
-
-def spec_of(array: Array) -> TensorSpec:
-    return Tensor.of(array).spec

@@ -7,7 +7,7 @@ from dataclasses import replace
 from app.device.pool import Devices, Result
 from app.device.protocol import Job
 from app.models.lowering import Witness
-from app.models.model import Model, Planned, spec_of
+from app.models.model import Model, Planned
 from app.service import validation
 from app.service.outcome import Outcome, outcome_of
 from app.service.validation import TYPICAL_GPU
@@ -16,7 +16,7 @@ from kernels.plan import Buffer, DeviceTraits
 from schemas.diagnostics import Finding
 from schemas.errors import Refusal
 from schemas.inference import FusedNode, InferOptions, NodeTime
-from schemas.tensor import TensorSpec
+from schemas.tensor import TensorSpec, spec_of
 from schemas.values import Array
 
 

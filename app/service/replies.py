@@ -9,7 +9,7 @@ from urllib.parse import quote
 import numpy as np
 import orjson
 
-from app.service.runs import Outcome
+from app.service.outcome import Outcome
 from app.service.verification import spell_value
 from schemas.options import Returns
 from schemas.reply import OutputTensor, Reply, Summary, Timing

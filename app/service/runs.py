@@ -25,8 +25,6 @@ from schemas.reply import Validation
 from schemas.signature import SignatureRequest, Signatures
 from schemas.tensor import TensorSpec
 
-__all__ = ["Outcome", "Service"]
-
 
 class Service:
     """`as_lists` says that the outputs will be spelled out in JSON, which has a limit of its own."""

@@ -6,13 +6,14 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from app.models.config import Config
-from app.models.model import Model, spec_of
+from app.models.model import Model
 from app.service import batching
 from app.service.batching import Answer, Batcher, Call
 from app.service.inference import Engine
 from app.settings import Settings
 from schemas.errors import Refusal
 from schemas.protocol import State
+from schemas.tensor import spec_of
 
 # Warming that kills a worker sets off more warming, which must end.
 _MOST_FAILED_WARMINGS = 2

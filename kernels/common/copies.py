@@ -4,10 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from kernels import sources
-from kernels.common.indices import Indices, dense_strides
+from kernels.common.indices import Indices
 from kernels.layer import Given, Layer
 from kernels.plan import Buffer
 from schemas.blocks import Blocks
+from schemas.tensor import dense_strides
 
 _UNITS = {8: "ulong", 4: "uint", 2: "ushort", 1: "uchar"}
 

@@ -12,8 +12,10 @@ from kernels.common.indices import Indices, Run, runs
 from kernels.layer import Given, Layer
 from kernels.plan import Buffer
 from schemas.broadcast import aligned
+from schemas.op import FLOAT_DTYPES
+from schemas.values import C_NAMES
 
-STORAGE = {"float32": "float", "float16": "half", "uint8": "uchar"}
+STORAGE = {dtype: name for dtype, name in C_NAMES.items() if dtype in (*FLOAT_DTYPES, "uint8")}
 _BY_LAYOUT = ("NEIGHBOURS", "REPEATED", "SCATTERED")
 _MOST_SHORT_STEPS = 6
 

@@ -58,7 +58,3 @@ class Indices:
             pairs = [number for run in found if run.varies for number in (run.stride, run.length)]
             row[: 1 + len(pairs)] = len(pairs) // 2, *pairs
         return Tensor.of(table)
-
-
-def dense_strides(shape: Sequence[int]) -> list[int]:
-    return [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]

@@ -4,8 +4,8 @@ import math
 from collections.abc import Sequence
 
 from kernels.common.epilogue import Epilogue
-from kernels.common.indices import dense_strides
 from kernels.plan import Buffer
+from schemas.tensor import dense_strides
 from schemas.window import Windowed
 
 

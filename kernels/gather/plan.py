@@ -11,11 +11,11 @@ from kernels.moves.strided import UNITS
 from kernels.plan import Buffer, Program
 from schemas.diagnostics import Finding
 from schemas.errors import Refusal
-from schemas.gather import LISTED_INDICES, Gather
+from schemas.gather import INDEX_DTYPES, LISTED_INDICES, Gather
 from schemas.tensor import Tensor, ceil_div
-from schemas.values import Array
+from schemas.values import C_NAMES, Array
 
-INDEX_TYPES = {"int32": "int", "uint32": "uint", "int64": "long"}
+INDEX_TYPES = {dtype: name for dtype, name in C_NAMES.items() if dtype in INDEX_DTYPES}
 _GROUP = 256
 _UNROLL = 4
 _NARROW_UNITS = 2**31

@@ -1,22 +1,10 @@
 """The host's half of `values.cl`."""
 
 from kernels.plan import Buffer
-from schemas.values import DType
+from schemas.values import C_NAMES, DType
 
-C_TYPES: dict[DType, str] = {
-    "bool": "uchar",
-    "int8": "char",
-    "uint8": "uchar",
-    "int16": "short",
-    "uint16": "ushort",
-    "int32": "int",
-    "uint32": "uint",
-    "int64": "long",
-    "uint64": "ulong",
-    "float16": "half",
-    "float32": "float",
-    "float64": "double",
-}
+# A buffer cannot hold OpenCL's own bool.
+C_TYPES = C_NAMES | {"bool": "uchar"}
 REALS = tuple(dtype for dtype in C_TYPES if dtype.startswith("float"))
 INTEGERS = tuple(dtype for dtype in C_TYPES if "int" in dtype)
 NUMBERS = (*INTEGERS, *REALS)

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from kernels import sources
-from kernels.common.indices import Indices, dense_strides
+from kernels.common.indices import Indices
 from kernels.layer import Layer
 from kernels.moves import walk
 from kernels.moves.walk import Axis
 from kernels.plan import Buffer
 from schemas.broadcast import aligned
+from schemas.tensor import dense_strides
 
 UNITS = {16: "uint4", 8: "uint2", 4: "uint", 2: "ushort", 1: "uchar"}
 # A GPU reads and writes its memory in pieces of this many bytes.

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernels import sources
-from kernels.common.indices import Indices, dense_strides
+from kernels.common.indices import Indices
 from kernels.layer import Given, Layer
 from kernels.maths import values
 from kernels.maths.folds import Fold
 from kernels.plan import Buffer
+from schemas.tensor import dense_strides
 
 _AXES = ("depth", "height", "width")
 

@@ -5,14 +5,13 @@ import math
 from app.models.call import Call
 from app.models.network import Node
 from app.models.operators.table import ANY, operator
-from kernels.common.indices import dense_strides
 from kernels.gather.locate import Lookup, locate
 from kernels.gather.plan import INDEX_TYPES, take
 from kernels.gather.scatter import REDUCTIONS, scatter
 from kernels.plan import Buffer
 from schemas.errors import Refusal
 from schemas.op import FLOAT_DTYPES
-from schemas.tensor import spell_shape
+from schemas.tensor import dense_strides, spell_shape
 
 
 def _misfit(call: Call) -> Refusal:

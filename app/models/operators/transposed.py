@@ -7,11 +7,10 @@ from app.models.operators.layers import WINDOW, window
 from app.models.operators.table import ANY, operator
 from kernels.common.copies import Strided
 from kernels.common.epilogue import Epilogue
-from kernels.common.indices import dense_strides
 from kernels.conv2d.product import Convolution, convolve
 from kernels.plan import Buffer
 from schemas.op import FLOAT_DTYPES
-from schemas.tensor import spell_shape
+from schemas.tensor import dense_strides, spell_shape
 
 # How far past a row's end a tile's spare lanes may look.
 _SPARE = 16
