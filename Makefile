@@ -10,7 +10,7 @@ run: python
 	$(BIN)/fencepost serve $(ARGS)
 
 test: python
-	@$(BOOTSTRAP) cpu test
+	@$(BOOTSTRAP) cluster cpu test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

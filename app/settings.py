@@ -2,7 +2,7 @@
 
 import ipaddress
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from platformdirs import user_cache_path, user_data_path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
@@ -39,6 +39,7 @@ class Limits(BaseModel):
     timeout_s: Seconds = Field(60, description="For a request that gives no `timeout_s`.")
     max_timeout_s: Seconds = 600
     build_timeout_s: Seconds = Field(120, description="For checking and compiling each kernel.")
+    max_worker_bytes: int = Field(2**35, gt=0, description="Of the host's memory, for each worker.")
 
     def enforce(self, limit: str, value: float, what: str, loc: Loc = (), advice: str = "") -> None:
         if value > (allowed := getattr(self, limit)):
@@ -57,6 +58,9 @@ class Settings(BaseSettings, Limits):
     admin_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     allowed_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
     insecure_no_key: bool = False
+    confinement: Literal["required", "available", "off"] = "available"
+    log_format: Literal["json", "text"] | None = Field(None, description="By default text on a terminal, else JSON.")
+    models_poll_s: Seconds | None = Field(None, description="How often to look for what other servers have changed.")
     fetch_pocl: bool = True
     cache_dir: Path = Field(default_factory=lambda: user_cache_path("fencepost"))
     models: Path = Field(default_factory=lambda: user_data_path("fencepost") / "models")
