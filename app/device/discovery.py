@@ -62,14 +62,14 @@ def _tested(info: DeviceInfo, worker: Worker) -> DeviceInfo:
     return info.model_copy(update={"usable": True, "traits": working.traits, "extensions": working.extensions})
 
 
-def _try(listing: Listing, environment: Mapping[str, str], device_id: int) -> DeviceInfo:
-    with contextlib.closing(Worker(environment, None)) as worker:
+def _try(settings: Settings, listing: Listing, environment: Mapping[str, str], device_id: int) -> DeviceInfo:
+    with contextlib.closing(Worker(settings, environment, None, trusted=True)) as worker:
         return _tested(_untried(listing, environment, device_id), worker)
 
 
-def survey(environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo]:
+def survey(settings: Settings, environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo]:
     """The devices that a worker sees in `environment`, GPUs first."""
-    with contextlib.closing(Worker(environment, None)) as worker:
+    with contextlib.closing(Worker(settings, environment, None, trusted=True)) as worker:
         try:
             listings = _listings(worker)
         except Refusal as refusal:
@@ -80,14 +80,14 @@ def survey(environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo
                     {**unknown, "id": first_id, "type": "other", "usable": False, "problem": problem}
                 )
             ]
-    return [_try(listing, environment, device_id) for device_id, listing in enumerate(listings, first_id)]
+    return [_try(settings, listing, environment, device_id) for device_id, listing in enumerate(listings, first_id)]
 
 
 def discover(settings: Settings, may_fetch: bool) -> list[DeviceInfo]:
     """Every device, usable or not. The fetched PoCL is among them only where nothing else will do."""
     if settings.device == NO_DEVICE:
         return []
-    found = survey({})
+    found = survey(settings, {})
     if settings.device == "gpu" or any(d.usable and d.answers_to(settings.device) for d in found):
         return found
     # An id or a name may mean the PoCL that is already here, but a mistyped one must not start a download.
@@ -95,7 +95,7 @@ def discover(settings: Settings, may_fetch: bool) -> list[DeviceInfo]:
     if may_fetch and settings.fetch_pocl and any_cpu_will_do and not pocl.is_fetched(settings.cache_dir):
         pocl.fetch(settings.cache_dir)
     if pocl.is_fetched(settings.cache_dir):
-        found += survey(pocl.environment(settings.cache_dir), len(found))
+        found += survey(settings, pocl.environment(settings.cache_dir), len(found))
     return found
 
 

@@ -40,7 +40,10 @@ class Device:
         # Each is called when a worker for ops has been replaced, from any thread, and must not block.
         self.on_replaced: list[Callable[[], None]] = []
         self._seats = {
-            trusted: [Seat(info, start, self.on_replaced if trusted else ()) for _ in range(settings.workers)]
+            trusted: [
+                Seat(info, settings, trusted, start, self.on_replaced if trusted else ())
+                for _ in range(settings.workers)
+            ]
             for trusted in (True, False)
         }
         self._gathering = threading.Lock()

@@ -43,7 +43,10 @@ _FATAL = ("kernel_crashed", "internal_error", "no_device")
 class Worker:
     """Starting one does not wait for it: it loads its driver while the server does other things."""
 
-    def __init__(self, environment: Mapping[str, str], device_index: int | None) -> None:
+    def __init__(
+        self, settings: Settings, environment: Mapping[str, str], device_index: int | None, trusted: bool
+    ) -> None:
+        """A `trusted` one builds only our own kernels, and never a caller's."""
         ours, theirs = socket.socketpair()
         inherited = {key: value for key, value in os.environ.items() if not key.startswith(("FENCEPOST_", "PYOPENCL_"))}
         path = os.pathsep.join(filter(None, [_PACKAGE_ROOT, inherited.get("PYTHONPATH")]))
@@ -67,7 +70,7 @@ class Worker:
                 start_new_session=True,
             )
         self._socket = ours
-        self.environment = environment
+        self.settings, self.environment, self.trusted = settings, environment, trusted
         self.has_served = False
 
     @property
@@ -152,4 +155,4 @@ def scouts(settings: Settings) -> list[Worker]:
     """Workers with no device yet: one that sees the system's drivers, and one for the fetched PoCL if it may serve."""
     may_use_fetched = settings.device != "gpu" and pocl.is_fetched(settings.cache_dir)
     environments = [{}, pocl.environment(settings.cache_dir)] if may_use_fetched else [{}]
-    return [Worker(environment, None) for environment in environments]
+    return [Worker(settings, environment, None, trusted=False) for environment in environments]

@@ -6,11 +6,19 @@ from app.device.arena import Arena
 from app.device.discovery import DeviceInfo
 from app.device.process import Worker
 from app.device.residence import Residence
+from app.settings import Settings
 
 
 class Seat:
-    def __init__(self, device: DeviceInfo, start: bool, on_replaced: Sequence[Callable[[], None]] = ()) -> None:
-        self._device, self._on_replaced = device, on_replaced
+    def __init__(
+        self,
+        device: DeviceInfo,
+        settings: Settings,
+        trusted: bool,
+        start: bool,
+        on_replaced: Sequence[Callable[[], None]] = (),
+    ) -> None:
+        self._device, self._settings, self._trusted, self._on_replaced = device, settings, trusted, on_replaced
         self._worker: Worker | None = None
         self._arena: Arena | None = None
         self.residence = Residence()
@@ -28,7 +36,7 @@ class Seat:
     def renew(self) -> Worker:
         self.close()
         replaced, self.residence = self._worker, Residence()
-        self._worker = Worker(self._device.environment, self._device.index)
+        self._worker = Worker(self._settings, self._device.environment, self._device.index, self._trusted)
         for listener in self._on_replaced if replaced else ():
             listener()
         return self._worker

@@ -138,7 +138,7 @@ def run_on(info):
 
 
 def test_the_fetched_pocl_works_with_an_empty_path(fetched):
-    (info,) = survey(fetched)
+    (info,) = survey(Settings(), fetched)
     assert info.usable, info.problem
     assert run_on(info).arrays["y"].tolist() == [42]
 
@@ -148,7 +148,7 @@ def test_a_driver_that_silently_runs_nothing_is_unusable_and_never_clean(fetched
     linker = tmp_path / "ld"
     linker.write_text("#!/bin/sh\nexit 1\n")
     linker.chmod(0o755)
-    (info,) = survey(fetched | {"PATH": "", "COMPILER_PATH": str(tmp_path)})
+    (info,) = survey(Settings(), fetched | {"PATH": "", "COMPILER_PATH": str(tmp_path)})
     assert not info.usable
     assert "the test kernel failed" in info.problem
     with pytest.raises(Refusal) as caught:
