@@ -10,6 +10,7 @@ import numpy as np
 from app.graph.schedule import Schedule, Turn
 from app.models import fusion
 from app.models.call import Call, Deferred, Judge, Result, Value, checked
+from app.models.idioms import Group
 from app.models.network import Network, Node
 from app.models.operators import OPERATORS
 from kernels.layer import Names
@@ -46,7 +47,11 @@ class Lowering:
         self.witnesses: list[Witness] = []
 
     def run(
-        self, specs: Mapping[str, TensorSpec], deciding: Mapping[str, Array], outputs: Sequence[str]
+        self,
+        groups: Sequence[Group],
+        specs: Mapping[str, TensorSpec],
+        deciding: Mapping[str, Array],
+        outputs: Sequence[str],
     ) -> dict[str, Buffer]:
         """Gives the buffer of each output. Those of the inputs have the inputs' names."""
         for name, spec in specs.items():
@@ -55,17 +60,31 @@ class Lowering:
             )
             self._values[name] = Value(name, spec, deciding.get(name), from_request=True, buffer=buffer)
         self._readers.update(outputs)
-        needed, nodes = set(outputs), []
-        for node in reversed(self._network.nodes):
-            if needed.intersection(node.outputs):
-                nodes.append(node)
-                needed.update(filter(None, node.inputs))
-                self._readers.update(() if OPERATORS[node.op].reads_only_shapes else node.inputs)
-        for node in reversed(nodes):
-            self._lower(node)
+        for node in (node for group in groups for node in group.nodes):
+            self._readers.update(() if OPERATORS[node.op].reads_only_shapes else node.inputs)
+        for group in groups:
+            self._lower_group(group)
         return {name: self._place(self._values[name]) for name in outputs}
 
-    def _lower(self, node: Node) -> None:
+    def _lower_group(self, group: Group) -> None:
+        """The largest match that holds becomes one node."""
+        left = list(group.nodes)
+        for match in group.matches:
+            if not all(node in left for node in match.nodes):
+                continue
+            for node in left[: left.index(match.nodes[-1])]:
+                if node not in match.nodes:
+                    left.remove(node)
+                    self._lower(node, (node,))
+            if one := match.rewritten(self._values):
+                self._readers.subtract(name for node in match.nodes for name in node.inputs)
+                self._readers.update(one.inputs)
+                self._lower(one, match.nodes)
+                left = left[len(match.nodes) :]
+        for node in left:
+            self._lower(node, (node,))
+
+    def _lower(self, node: Node, stands_for: tuple[Node, ...]) -> None:
         operands = [self._values[name] if name else None for name in node.inputs]
         turn = self.schedule.open(node.name, (), "forward", {})
         call = Call(node, turn.layer, operands, self._place)
@@ -73,17 +92,17 @@ class Lowering:
         ranks = [len(each.spec.shape) if each else None for each in operands]
         for what in OPERATORS[node.op].lacks(node, dtypes, ranks):
             raise call.refusal(f"not supported: {what}", "unsupported_operator")
-        nodes: tuple[Node, ...] = (node,)
+        nodes = stands_for
         if fused := fusion.fuse(call, lambda value: self._readers[value.name] == 1):
             host, results = fused[0], list[Result | None]([fused[1]])
-            nodes = (*host.nodes, node)
+            nodes = (*host.nodes, *stands_for)
         else:
             lowered = OPERATORS[node.op].lower(call)
             results = list(lowered) if isinstance(lowered, list | tuple) else [lowered]  # type: ignore[list-item]
         made = {name: each for name, each in zip(node.outputs, results, strict=False) if name and each is not None}
         values = [self._value(name, result, nodes) for name, result in made.items()]
         if not self._fold(call, values):
-            self._close(turn, [node], values)
+            self._close(turn, stands_for, values)
             if call.judge:
                 self.witnesses.append(Witness(node.name, call.judge, turn.layer.evidence))
         self._values |= {value.name: value for value in values}

@@ -5,11 +5,12 @@ import uuid
 from collections import OrderedDict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from pathlib import Path
 
 from app.device.residence import Routine
 from app.graph import memory
-from app.models import hoisting, reading, rows
+from app.models import hoisting, idioms, reading, rows
 from app.models.lowering import Lowering, Witness
 from app.models.signature import Port, misfits, unknown_names
 from kernels.plan import Buffer, DeviceTraits
@@ -19,6 +20,7 @@ from schemas.values import Array
 
 __all__ = ["Model", "Planned", "Port"]
 MOST_PLANS = 128
+_MOST_OUTPUT_LISTS = 8
 _MOST_DECIDING_BYTES = 2**23
 
 
@@ -41,6 +43,7 @@ class Model:
         self.deciding = network.deciding & {port.name for port in self.inputs}
         self.contradicts_itself = network.contradicts_itself
         self._identity = uuid.uuid4().hex
+        self._grouped = lru_cache(_MOST_OUTPUT_LISTS)(partial(idioms.grouped, network))
         self._plans: OrderedDict[Hashable, Planned] = OrderedDict()
         self._lock = threading.Lock()
 
@@ -77,10 +80,14 @@ class Model:
             self._plans.clear()
 
     def _lower(
-        self, specs: Mapping[str, TensorSpec], deciding: Mapping[str, Array], names: Sequence[str], device: DeviceTraits
+        self,
+        specs: Mapping[str, TensorSpec],
+        deciding: Mapping[str, Array],
+        names: tuple[str, ...],
+        device: DeviceTraits,
     ) -> Planned:
         lowering = Lowering(self._network, device)
-        outputs = lowering.run(specs, deciding, names)
+        outputs = lowering.run(self._grouped(names), specs, deciding, names)
         examined = {buffer.name for witness in lowering.witnesses for buffer in witness.evidence.values()}
         whole = lowering.schedule.plan({buffer.name for buffer in outputs.values()}, examined)
         weights = {name: f"{self._identity}.{constant}" for name, constant in lowering.weights.items()}

@@ -1,6 +1,6 @@
 """A model as it was read: its nodes in order, and its constants."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -58,3 +58,12 @@ class Network:
     deciding: frozenset[str]
     # Whether ONNX's own inference finds shapes that no request could satisfy.
     contradicts_itself: bool
+
+    def needed_for(self, outputs: Iterable[str]) -> list[Node]:
+        """In order."""
+        needed, nodes = set(outputs), []
+        for node in reversed(self.nodes):
+            if needed.intersection(node.outputs):
+                nodes.append(node)
+                needed.update(filter(None, node.inputs))
+        return nodes[::-1]

@@ -86,12 +86,8 @@ def _follow(network: Network, extent: int) -> bool:
         kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
         tail = [axis if isinstance(axis, int) else extent for axis in (port.shape or ())[1:]]
         tensors[port.name] = _Tensor(_Trial(kind, (_BATCHES[0], *tail)), _Trial(kind, (_BATCHES[1], *tail)))
-    needed, nodes, whole = {port.name for port in network.outputs}, [], True
-    for node in reversed(network.nodes):
-        if needed.intersection(node.outputs):
-            nodes.append(node)
-            needed.update(filter(None, node.inputs))
-    for node in reversed(nodes):
+    whole = True
+    for node in network.needed_for(port.name for port in network.outputs):
         try:
             operands = {position: tensors[name] for position, name in enumerate(node.inputs) if name}
             decides = bool(network.deciding.intersection(node.outputs))

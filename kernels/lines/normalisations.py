@@ -13,7 +13,9 @@ from schemas.values import DType
 
 
 def exponentials(name: Literal["softmax", "log_softmax", "log_sum_exp"], value: DType) -> LineKernel:
-    return LineKernel("lines/softmax.cl", name, value, {"KERNEL": name, name.upper(): True})
+    return LineKernel(
+        "lines/softmax.cl", name, value, {"KERNEL": name, name.upper(): True, "IS_HALF": value == "float16"}
+    )
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,20 @@
 //
 //   SOFTMAX, LOG_SOFTMAX   dst is like x
 //   LOG_SUM_EXP            dst is [outer, inner]
+//   IS_HALF                x is float16
 #include "lines/lines.cl"
+
+#if IS_HALF
+// ONNX defines Softmax by steps in its input's type, and expects their rounding. This keeps float16's 11 bits, to
+// nearest even, but not its range, which a long line's terms and their sum would leave.
+UNARY(as_step)
+{
+    const uint bits = as_uint(x);
+    return isnan(x) ? x : as_float((bits + 0xfffu + (bits >> 13 & 1u)) & ~0x1fffu);
+}
+#else
+#define as_step itself
+#endif
 
 kernel void KERNEL(LINE_PARAMETERS, const global X_T *restrict x, global DST_T *restrict dst)
 {
@@ -11,9 +24,9 @@ kernel void KERNEL(LINE_PARAMETERS, const global X_T *restrict x, global DST_T *
     value_t peak = -INFINITY, total = 0;
     JOIN_ALL(peak, greatest, ELEMENT(k), shared);
 #ifdef SOFTMAX
-    ADD_ALL(total, exp(ELEMENT(k) - peak), shared);
-    const value_t share = over(1, total);
-    EACH_OWN(k) PUT(DST, dst, AT(k), exp(ELEMENT(k) - peak) * share);
+    ADD_ALL(total, as_step(exp(ELEMENT(k) - peak)), shared);
+    const value_t share = over(1, as_step(total));
+    EACH_OWN(k) PUT(DST, dst, AT(k), as_step(exp(ELEMENT(k) - peak)) * share);
 #else
     // The peak's own 1 is kept out of the sum, where it would round away the others.
     value_t peaks = 0;

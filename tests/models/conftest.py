@@ -19,7 +19,7 @@ def pytest_sessionfinish(session):
     if not (shards := [value for report in reports for key, value in report.user_properties if key == "onnx_nodes"]):
         return
     counts = sum((Counter(shard["counts"]) for shard in shards), Counter())
-    verdicts = ", ".join(f"{counts[each]} {each}" for each in ("passed", "refused", "excused", "failed"))
+    verdicts = ", ".join(f"{counts[each]} {each}" for each in ("passed", "refused", "failed"))
     terminal.write_line(f"\nONNX's node tests: {verdicts}")
     if len(shards) == shards[0]["shards"] and counts["passed"] < shards[0]["least"]:
         terminal.write_line(f"At least {shards[0]['least']} must pass", red=True)

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 import pytest
-from onnx.reference import ReferenceEvaluator
 
 from app.models.model import Model
 from app.models.operators import OPERATORS
@@ -24,12 +23,6 @@ from tests.kernels.cases import THOROUGH
 CHOSEN = os.environ.get("ONNX_NODES", "")
 LEAST_PASSES = 500
 SHARDS = 1 if CHOSEN else 48
-# By a pattern for the whole of a name, the cases that miss their expected values through rounding. They do not count
-# as passes, and must still come within two units in the last place of ONNX's reference on the same graph.
-EXCUSED = {
-    "test_logsoftmax_small_log_probability_.*_expanded(_ver18)?": "its sum rounds to 1, so the reference fails it too",
-    "test_attention_4d_causal_fp16_expanded": "the reference rounds each step of a float16 softmax",
-}
 # Those of which ONNX has no case that loads. Other files test them.
 WITHOUT_A_CASE = {"Einsum"}
 
@@ -48,10 +41,6 @@ class Case:
     @property
     def ops(self):
         return [node.op_type for node in self.onnx.model.graph.node]
-
-    @property
-    def excused(self):
-        return any(re.fullmatch(pattern, self.name) for pattern in EXCUSED)
 
 
 def is_by_name(error):
@@ -90,9 +79,8 @@ def compare(case, outputs, wanted):
         got = outputs[port.name]
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape), port.name
         if got.dtype.kind == "f":
-            rtol = 2 * np.finfo(got.dtype).eps if case.excused else case.onnx.rtol
             np.testing.assert_allclose(
-                got, expected, rtol=rtol, atol=case.onnx.atol, err_msg=f"{case.name} {port.name}"
+                got, expected, rtol=case.onnx.rtol, atol=case.onnx.atol, err_msg=f"{case.name} {port.name}"
             )
         else:
             np.testing.assert_array_equal(got, expected, err_msg=f"{case.name} {port.name}")
@@ -100,11 +88,9 @@ def compare(case, outputs, wanted):
 
 def run(case, infer):
     for given, wanted in case.onnx.data_sets:
-        outcome = infer(case.model, inputs := inputs_of(case, given))
+        outcome = infer(case.model, inputs_of(case, given))
         assert outcome.diagnostics.status == "clean", outcome.diagnostics
-        compare(
-            case, outcome.outputs, ReferenceEvaluator(case.onnx.model).run(None, inputs) if case.excused else wanted
-        )
+        compare(case, outcome.outputs, wanted)
 
 
 def test_what_folds_on_the_host_gives_the_expected_values_too(cases, load):
@@ -138,7 +124,7 @@ if THOROUGH or CHOSEN:
         """Neighbours share kernels, so a shard is a run of them."""
         counts, failures = Counter(), []
         for case in cases[len(cases) * shard // SHARDS : len(cases) * (shard + 1) // SHARDS]:
-            verdict = "refused" if case.model is None else "excused" if case.excused else "passed"
+            verdict = "refused" if case.model is None else "passed"
             try:
                 if case.model:
                     run(case, infer)
@@ -160,4 +146,4 @@ else:
             unusual = any(port.type.tensor_type.elem_type != onnx.TensorProto.FLOAT for port in ports)
             return len(case.ops), unusual, "empty" in case.name, len(case.name)
 
-        run(min((case for case in cases if case.model and op in case.ops and not case.excused), key=cost), infer)
+        run(min((case for case in cases if case.model and op in case.ops), key=cost), infer)
