@@ -99,13 +99,13 @@ def serve(
     verbose: Annotated[bool, typer.Option("--verbose", help="Show what workers and drivers print.")] = False,
 ) -> None:
     """Serve the REST API. Each option but --verbose is also a FENCEPOST_* variable."""
-    import uvicorn
-
+    from app import logs
     from app.device.pool import Devices
-    from app.main import create_app
+    from app.server import HttpServer
 
     settings = _settings(host=host, port=port, device=device, models=models, insecure_no_key=insecure_no_key or None)
     logging.getLogger("fencepost").setLevel(logging.DEBUG if verbose else logging.INFO)
+    logs.install(settings)
     _check_folder(settings.models)
     listener = _listen(settings)
     try:
@@ -113,14 +113,15 @@ def serve(
     except Refusal as refusal:
         _fail(str(refusal))
     with contextlib.closing(found), listener:
-        server = uvicorn.Server(uvicorn.Config(create_app(settings, found), log_level="info", ws="none"))
-        chosen = found.served[0].info if found.served else None
+        server = HttpServer(settings, found)
         address = f"[{settings.host}]" if ":" in settings.host else settings.host
-        typer.echo(f"Device: {chosen.name} ({chosen.type}, {chosen.platform})" if chosen else "Device: none")
+        for info in (each.info for each in found.defaults):
+            typer.echo(f"Device: {info.name} ({info.type}, {info.platform})")
+        if not found.served:
+            typer.echo("Device: none")
         typer.echo(f"Models: {settings.models}")
         typer.echo(f"Docs:   http://{address}:{listener.getsockname()[1]}/docs")
-        with contextlib.suppress(KeyboardInterrupt):
-            server.run([listener])
+        server.run([listener])
 
 
 @main.command()

@@ -7,19 +7,35 @@ from importlib.metadata import version
 
 from fastapi import FastAPI
 from fastapi.middleware.cors import CORSMiddleware
+from fastapi.responses import JSONResponse
 
-from app.api import catalogue, errors, management, openapi, pages, protocol, runs
+from app.api import catalogue, errors, management, openapi, pages, probes, protocol, recording, runs
 from app.api.admission import Admission
 from app.api.guard import Guard
+from app.api.metrics import Metrics
+from app.api.readiness import Readiness
 from app.device.pool import Devices
+from app.graph.request import GraphRequest
+from app.service.outcome import Outcome
 from app.service.runs import Service
 from app.service.serving import Models
 from app.settings import Settings
+from schemas.errors import Refusal
+
+
+class _Service(Service):
+    def run_graph(self, request: GraphRequest, as_lists: bool = False) -> Outcome:
+        """The device is chosen first, since a graph is planned for the first that its request would accept."""
+        with contextlib.suppress(Refusal):
+            request = request.model_copy(update={"device": str(self.devices.pick(request.device).info.id)})
+        return super().run_graph(request, as_lists)
 
 
 def create_app(settings: Settings, devices: Devices) -> FastAPI:
-    service = Service(devices, settings)
+    """`app.state.require_ready()` raises a Refusal while the server should not be sent work."""
+    service = _Service(devices, settings)
     models, admission = Models(service, settings), Admission(settings)
+    readiness, metrics = Readiness(devices, models, admission), Metrics(devices, admission)
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -30,19 +46,35 @@ def create_app(settings: Settings, devices: Devices) -> FastAPI:
         title="Fencepost",
         version=version("fencepost"),
         description="Runs OpenCL kernels on a real device and says exactly what they did wrong with memory.",
-        docs_url=None,
-        redoc_url=None,
+        openapi_url=None,
         lifespan=lifespan,
     )
+    app.state.require_ready, app.state.admission = readiness.require, admission
+    app.include_router(probes.router(readiness))
     app.include_router(runs.RunRoutes(service, admission).router)
     app.include_router(management.router(service, models, admission))
     app.include_router(protocol.router(service, models, admission))
     app.include_router(catalogue.router(service))
+    app.include_router(metrics.router())
     pages.install(app)
     errors.install(app)
     origins = [origin.lower().rstrip("/") for origin in settings.allowed_origins]
-    app.add_middleware(CORSMiddleware, allow_origins=origins, allow_methods=["*"], allow_headers=["*"])
+    app.add_middleware(
+        CORSMiddleware,
+        allow_origins=origins,
+        allow_methods=["*"],
+        allow_headers=["*"],
+        expose_headers=[recording.HEADER, "Retry-After"],
+    )
     app.add_middleware(Guard, settings=settings)
     bodies = [*runs.BODIES, *protocol.BODIES]
     app.openapi = cache(lambda: openapi.document(app, bodies, settings.needs_key))  # type: ignore[method-assign]
+
+    # Not FastAPI's own route, which would make the document on the event loop, and hold up the probes.
+    @app.get("/openapi.json", include_in_schema=False)
+    def document() -> JSONResponse:
+        return JSONResponse(app.openapi())
+
+    build = app.build_middleware_stack
+    app.build_middleware_stack = lambda: recording.Recorder(build(), settings, metrics)  # type: ignore[method-assign]
     return app

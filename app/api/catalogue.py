@@ -22,7 +22,7 @@ class OpEntry(BaseModel):
 
 class DeviceEntry(DeviceFacts, frozen=True):
     served: bool = Field(description="Whether a request may name it.")
-    default: bool
+    default: bool = Field(description="Whether a request that names no device may go to it.")
 
 
 def router(service: Service) -> APIRouter:
@@ -44,8 +44,9 @@ def router(service: Service) -> APIRouter:
     @routes.get("/v1/devices", operation_id="list_devices", response_model_exclude_none=True)
     async def list_devices() -> list[DeviceEntry]:
         served = [device.info.id for device in service.devices.served]
+        defaults = [device.info.id for device in service.devices.defaults]
         return [
-            DeviceEntry(**info.model_dump(), served=info.id in served, default=[info.id] == served[:1])
+            DeviceEntry(**info.model_dump(), served=info.id in served, default=info.id in defaults)
             for info in service.devices.found
         ]
 

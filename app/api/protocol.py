@@ -24,7 +24,6 @@ from schemas.errors import Refusal
 from schemas.protocol import (
     DATATYPES,
     DynamicBatching,
-    Health,
     IndexEntry,
     IndexRequest,
     InferenceRequest,
@@ -48,28 +47,18 @@ _EXAMPLE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data"
 
 def router(service: Service, models: Models, admission: Admission) -> APIRouter:
     routes = APIRouter(prefix="/v2", tags=["inference protocol"], responses=openapi.ERRORS)
-    _add_server(routes, models)
+    _add_server(routes)
     _add_models(routes, service, models, admission)
     _add_repository(routes, models, admission)
     return routes
 
 
-def _add_server(routes: APIRouter, models: Models) -> None:
+def _add_server(routes: APIRouter) -> None:
     about = ServerMetadata(name="fencepost", version=package_version("fencepost"), extensions=_EXTENSIONS)
 
     @routes.get("", operation_id="server_metadata")
     async def server_metadata() -> ServerMetadata:
         return about
-
-    @routes.get("/health/live", operation_id="live", response_model_exclude_none=True)
-    async def live() -> Health:
-        return Health(status="live")
-
-    @routes.get("/health/ready", operation_id="ready")
-    async def ready() -> Health:
-        """Ready once a device has passed its self-test, and every model has been tried."""
-        models.require_ready()
-        return Health(status="ready", ready=True)
 
 
 def _extents(port: Port) -> list[int]:

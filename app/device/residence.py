@@ -58,6 +58,9 @@ class Residence:
         self._routines: dict[str, tuple[weakref.ref[Routine], frozenset[str]]] = {}
         self.held: frozenset[str] = frozenset()
 
+    def __bool__(self) -> bool:
+        return bool(self._routines)
+
     def knows(self, routine: Routine) -> bool:
         return routine.key in self._routines
 

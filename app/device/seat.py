@@ -1,45 +1,181 @@
-"""A place for one worker, and what the server knows it to hold."""
+"""A place for one worker: starts it, knows what it holds, and says why it ended."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import logging
+import signal
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
+from app import tickets
 from app.device.arena import Arena
 from app.device.discovery import DeviceInfo
-from app.device.process import Worker
+from app.device.process import Expected, Worker
+from app.device.protocol import Done, Forget, Order
 from app.device.residence import Residence
 from app.settings import Settings
+from schemas.errors import Refusal
+
+_log = logging.getLogger("fencepost")
+_PING = Forget(routines=[], residents=[])
+# A new worker loads its compilers only while no order waits, so an idle one is not asked at once whether it works.
+_UNASKED_S = 2
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 15
+# A kernel that is about to end is cheaper to wait for than a new worker.
+_ABANDONED_S = 0.5
+# No kernel's fault ends a process in one of these ways.
+_FROM_OUTSIDE = tuple(
+    f"({signal.strsignal(number)})" for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+)
+
+
+class Killed(Exception):
+    """The worker was ended from outside, in the middle of an order."""
+
+
+@contextlib.contextmanager
+def _ended_if_abandoned(worker: Worker) -> Iterator[None]:
+    ticket, timer = tickets.current(), threading.Timer(_ABANDONED_S, worker.close)
+    ticket.require_caller()
+    try:
+        with ticket.on_hang_up(timer.start):
+            yield
+    finally:
+        timer.cancel()
+        if timer.is_alive():
+            timer.join()
 
 
 class Seat:
+    """Only whoever has taken it from its line may call it, but for `close`."""
+
     def __init__(
-        self,
-        device: DeviceInfo,
-        settings: Settings,
-        trusted: bool,
-        start: bool,
-        on_replaced: Sequence[Callable[[], None]] = (),
+        self, device: DeviceInfo, settings: Settings, trusted: bool, on_replaced: Sequence[Callable[[], None]]
     ) -> None:
         self._device, self._settings, self._trusted, self._on_replaced = device, settings, trusted, on_replaced
+        self._name = f"worker for {'ops' if trusted else 'kernels'} on device {device.id}"
         self._worker: Worker | None = None
         self._arena: Arena | None = None
+        self._lock = threading.Lock()
+        self._answered = self._closed = False
+        self._started_at = self._retry_at = self._pause_s = 0.0
         self.residence = Residence()
-        if start:
-            self.renew()
+        self.endings = Counter[str]()
+        # Why no worker starts here, from the second failure in a row until one has answered.
+        self.problem: str | None = None
+        self.untidy = False
 
     @property
     def worker(self) -> Worker:
-        return self._worker if self._worker and self._worker.alive else self.renew()
+        """Starts one if there is none, and does not wait for it."""
+        if worker := self._worker:
+            return worker
+        with self._lock:
+            self._require_open()
+            self._worker = worker = Worker(self._settings, self._device.environment, self._device.index, self._trusted)
+        self._started_at = time.monotonic()
+        for listener in self._on_replaced if self.endings else ():
+            listener()
+        return worker
 
     def adopt(self, worker: Worker) -> None:
-        self.close()
-        self._worker = worker
+        self._worker, self._answered = worker, True
 
-    def renew(self) -> Worker:
-        self.close()
-        replaced, self.residence = self._worker, Residence()
-        self._worker = Worker(self._settings, self._device.environment, self._device.index, self._trusted)
-        for listener in self._on_replaced if replaced else ():
-            listener()
-        return self._worker
+    def refill(self) -> None:
+        """A replacement loads its driver while a reply is on its way. If this fails, `prepare` will say why."""
+        if not self.problem:
+            with contextlib.suppress(OSError, Refusal):
+                _ = self.worker
+
+    def prepare(self) -> None:
+        """Sees that the worker is one that has answered, so that a failure to start is never laid to a job."""
+        if self._answered and not self.worker.alive:
+            self.retire("died_idle")
+        while not self._answered:
+            self._require_open()
+            if time.monotonic() < self._retry_at:
+                raise self.refusal()
+            try:
+                self.worker.ask(_PING, Done, self._settings.build_timeout_s, self._settings.build_timeout_s)
+            except (Refusal, OSError) as error:
+                self._require_open()
+                self._fail(str(error))
+            else:
+                if self.problem:
+                    _log.info("The %s works again", self._name)
+                self._answered, self._pause_s, self.problem = True, 0, None
+
+    def _fail(self, cause: str) -> None:
+        self.retire("start_failed")
+        if self._pause_s:
+            self.problem, self._retry_at = cause, time.monotonic() + self._pause_s
+            _log.warning("The %s cannot start, and is tried again in %g s: %s", self._name, self._pause_s, cause)
+        self._pause_s = min(2 * self._pause_s or _FIRST_PAUSE_S, _LONGEST_PAUSE_S)
+
+    def refusal(self) -> Refusal:
+        return Refusal.of("not_ready", f"the {self._name} cannot start, and will be tried again: {self.problem}")
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise Refusal.of("not_ready", "the server is shutting down")
+
+    @property
+    def needs_care(self) -> bool:
+        """Anyone may ask."""
+        if self.problem:
+            return time.monotonic() >= self._retry_at
+        if (worker := self._worker) is None:
+            return bool(self.endings or self._started_at)
+        unasked = not self._answered and time.monotonic() > self._started_at + _UNASKED_S
+        return unasked or self.untidy or not worker.alive
+
+    def care(self) -> None:
+        with contextlib.suppress(Refusal, Killed):
+            if self._answered and not self.worker.alive:
+                self.retire("died_idle")
+            elif self.needs_care:
+                self.prepare()
+                self.tidy()
+
+    def tidy(self) -> None:
+        """Frees what only routines that no longer exist have used."""
+        self.untidy = False
+        if order := self.residence.tidy():
+            self.ask(order, Done, self._settings.build_timeout_s, self._settings.build_timeout_s)
+
+    def ask(
+        self, order: Order, expected: type[Expected], build_s: float, run_s: float, descriptor: int | None = None
+    ) -> Expected:
+        """A worker for ops finishes a job that nobody waits for, since it holds the models."""
+        worker = self.worker
+        try:
+            with contextlib.nullcontext() if self._trusted else _ended_if_abandoned(worker):
+                return worker.ask(order, expected, build_s, run_s, descriptor)
+        except Refusal as refusal:
+            # One that is stuck in its driver outlives being killed.
+            if worker.alive and refusal.code not in ("kernel_timeout", "kernel_crashed"):
+                raise
+            self._require_open()
+            if tickets.current().hung_up and not self._trusted:
+                self.retire("hung_up")
+                raise
+            if not str(refusal).endswith(_FROM_OUTSIDE):
+                self.retire(refusal.code)
+                raise
+        self.retire("killed")
+        raise Killed
+
+    def retire(self, cause: str) -> None:
+        """Ends the worker, if it has not been retired yet."""
+        worker, self._worker, self._answered, self.residence = self._worker, None, False, Residence()
+        self._drop_arena()
+        if worker:
+            worker.close()
+        if worker or cause == "start_failed":
+            # A new one, since the metrics read it from another thread.
+            self.endings = self.endings + Counter([cause])
+            _log.log(logging.DEBUG if cause == "unchecked" else logging.INFO, "The %s ended: %s", self._name, cause)
 
     def arena(self, size: int) -> Arena:
         """One that holds whatever the last job left in it."""
@@ -49,11 +185,14 @@ class Seat:
         return self._arena
 
     def _drop_arena(self) -> None:
-        dropped, self._arena = self._arena, None
+        with self._lock:
+            dropped, self._arena = self._arena, None
         if dropped:
             dropped.close()
 
     def close(self) -> None:
-        if self._worker:
-            self._worker.close()
+        with self._lock:
+            self._closed, worker = True, self._worker
+        if worker:
+            worker.close()
         self._drop_arena()

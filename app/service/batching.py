@@ -9,14 +9,19 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from app import tickets
+from app.device.line import Line
 from app.models.config import Batching
 from app.models.model import Model
 from app.service.inference import Engine
 from app.service.outcome import Outcome
 from app.settings import Settings
-from schemas.errors import Refusal
+from app.tickets import Ticket
+from schemas.errors import Problem, Refusal
 from schemas.inference import InferOptions
 from schemas.values import Array
+
+_NOBODYS_FAULT = ("overloaded", "not_ready")
 
 
 @dataclass(frozen=True)
@@ -44,16 +49,25 @@ class Answer:
     batched_requests: int = 1
 
 
+@dataclass(eq=False)
+class _Member:
+    call: Call
+    done: threading.Event = field(default_factory=threading.Event)
+    answer: Answer | None = None
+
+
 @dataclass
 class _Batch:
-    calls: list[Call] = field(default_factory=list)
+    kind: Hashable
+    # It stands for all the members, and hangs up with the last of them.
+    ticket: Ticket
+    members: list[_Member] = field(default_factory=list)
     closed: threading.Event = field(default_factory=threading.Event)
-    done: threading.Event = field(default_factory=threading.Event)
-    shares: list[Outcome] | None = None
+    problems: list[Problem] = field(default_factory=list)
 
     @property
     def rows(self) -> int:
-        return sum(call.rows for call in self.calls)
+        return sum(member.call.rows for member in self.members)
 
 
 def obstacle(model: Model) -> str | None:
@@ -84,62 +98,102 @@ class Batcher:
         self._enough = min(max(batching.preferred_rows, default=batching.max_rows), batching.max_rows)
         self._lock = threading.Lock()
         self._open: dict[Hashable, _Batch] = {}
-        self._turns = threading.Semaphore(settings.workers)
+        self._turns = Line(range(settings.workers * max(engine.device_count, 1)))
 
     def infer(self, call: Call) -> Answer:
         """The call must have passed the model's check."""
         # The times in a profile would be those of other callers' rows too.
-        if 0 < call.rows < self._enough and not call.options.profile:
-            batch, position = self._join(call)
-            if position == 0:
-                self._lead(batch)
-            batch.done.wait()
-            if batch.shares:
-                return Answer(batch.shares[position], len(batch.calls))
-        return Answer(self._run(call))
+        batches = 0 < call.rows < self._enough and not call.options.profile
+        return (self._share(call) if batches else None) or Answer(self._run(call))
 
     def _run(self, call: Call) -> Outcome:
         return self._engine.infer(self._model, call.inputs, call.outputs, call.options)
 
-    def _join(self, call: Call) -> tuple[_Batch, int]:
-        kind = call.kind
+    def _share(self, call: Call) -> Answer | None:
+        """None where the caller must run alone."""
+        ticket, member = tickets.current(), _Member(call)
+        batch, leads = self._join(member, ticket)
+        with ticket.on_hang_up(lambda: self._leave(batch, member)):
+            if leads:
+                self._lead(batch, call.options.timeout_s or self._timeout_s)
+            member.done.wait()
+        ticket.require_caller()
+        ticket.add_wait(batch.ticket.waited_s or 0)
+        if batch.problems:
+            raise Refusal(batch.problems)
+        if member.answer and (run := batch.ticket.run):
+            ticket.run = replace(run, kernel_ms=run.kernel_ms / member.answer.batched_requests)
+        return member.answer
+
+    def _join(self, member: _Member, ticket: Ticket) -> tuple[_Batch, bool]:
+        kind = member.call.kind
         with self._lock:
-            if kind in self._open and self._open[kind].rows + call.rows > self._batching.max_rows:
-                self._open.pop(kind).closed.set()
-            batch = self._open.setdefault(kind, _Batch())
-            batch.calls.append(call)
+            if kind in self._open and self._open[kind].rows + member.call.rows > self._batching.max_rows:
+                self._close(self._open[kind])
+            if leads := kind not in self._open:
+                self._open[kind] = _Batch(kind, Ticket(ticket.request_id, ticket.patience_s))
+            batch = self._open[kind]
+            batch.members.append(member)
             if batch.rows >= self._enough:
-                self._open.pop(kind).closed.set()
-            return batch, len(batch.calls) - 1
+                self._close(batch)
+            return batch, leads
 
-    def _lead(self, batch: _Batch) -> None:
-        first = batch.calls[0]
+    def _leave(self, batch: _Batch, member: _Member) -> None:
+        with self._lock:
+            batch.members.remove(member)
+            if not batch.members:
+                self._close(batch)
+                batch.ticket.hang_up()
+        member.done.set()
+
+    def _close(self, batch: _Batch) -> list[_Member]:
+        """The lock must be held."""
+        if not batch.closed.is_set():
+            del self._open[batch.kind]
+            batch.closed.set()
+        return list(batch.members)
+
+    def _lead(self, batch: _Batch, timeout_s: float) -> None:
+        """Even once the leader's own caller has hung up."""
         try:
-            batch.closed.wait(min(self._batching.delay_us / 1e6, first.options.timeout_s or self._timeout_s))
-            # It stays open while earlier batches have the workers, so that a busy model batches with no delay set.
-            with self._turns:
-                with self._lock:
-                    if not batch.closed.is_set():
-                        del self._open[first.kind]
-                batch.shares = [self._run(first)] if len(batch.calls) == 1 else self._run_together(batch)
+            batch.closed.wait(min(self._batching.delay_us / 1e6, timeout_s))
+            with batch.ticket:
+                # It stays open while earlier batches have the workers, so that a busy model batches with no delay set.
+                turn = self._turns.take()
+                try:
+                    with self._lock:
+                        members = self._close(batch)
+                    self._answer(members)
+                finally:
+                    self._turns.give_back(turn)
+        except Refusal as refusal:
+            batch.problems = refusal.problems
         finally:
-            batch.done.set()
+            with self._lock:
+                for member in self._close(batch):
+                    member.done.set()
 
-    def _run_together(self, batch: _Batch) -> list[Outcome] | None:
-        """None where each caller must run alone, since it is not known whose the trouble is."""
-        first = batch.calls[0]
+    def _answer(self, members: Sequence[_Member]) -> None:
+        calls = [member.call for member in members]
+        shares = self._run_together(calls) if len(calls) > 1 else [self._run(call) for call in calls]
+        for member, share in zip(members, shares, strict=False):
+            member.answer = Answer(share, len(calls))
+
+    def _run_together(self, calls: Sequence[Call]) -> list[Outcome]:
+        """Empty where each caller must run alone, since it is not known whose the trouble is."""
+        first, bounds = calls[0], np.cumsum([call.rows for call in calls])
         try:
-            joined = {name: np.concatenate([call.inputs[name] for call in batch.calls]) for name in first.inputs}
+            joined = {name: np.concatenate([call.inputs[name] for call in calls]) for name in first.inputs}
             outcome = self._run(replace(first, inputs=joined))
-        except (Refusal, MemoryError):
-            return None
-        if outcome.diagnostics.findings or not self._divides(outcome.outputs, batch.rows):
-            return None
-        bounds = np.cumsum([call.rows for call in batch.calls])[:-1]
-        parts = {name: np.split(array, bounds) for name, array in outcome.outputs.items()}
+        except (Refusal, MemoryError) as error:
+            if isinstance(error, Refusal) and error.code in _NOBODYS_FAULT:
+                raise
+            return []
+        if outcome.diagnostics.findings or not self._divides(outcome.outputs, bounds[-1]):
+            return []
+        parts = {name: np.split(array, bounds[:-1]) for name, array in outcome.outputs.items()}
         return [
-            replace(outcome, outputs={name: parts[name][position] for name in parts})
-            for position in range(len(batch.calls))
+            replace(outcome, outputs={name: parts[name][position] for name in parts}) for position in range(len(calls))
         ]
 
     def _divides(self, outputs: Mapping[str, Array], rows: int) -> bool:

@@ -24,6 +24,11 @@ class Engine:
     def __init__(self, devices: Devices, limits: Limits) -> None:
         self._devices, self._limits = devices, limits
 
+    @property
+    def device_count(self) -> int:
+        """How many a request that names none may go to."""
+        return len(self._devices.defaults)
+
     def infer(
         self, model: Model, inputs: Mapping[str, Array], outputs: Sequence[str], options: InferOptions
     ) -> Outcome:
@@ -73,10 +78,13 @@ class Engine:
         return self._devices.served[0].traits if self._devices.served else TYPICAL_GPU.traits
 
     def warm(self, model: Model) -> None:
-        """Packs its weights on the default device, and builds its kernels, if it can be planned without a request."""
-        if (planned := self._trial(model, self._default_traits())) and self._devices.served:
-            job = Job(plan=planned.routine.plan, checks=InferOptions().checks, build_only=True)
-            self._devices.served[0].rehearse(planned.routine, job, self._limits.timeout_s)
+        """Packs its weights on each default device, and builds its kernels, if it can be planned without a request."""
+        if not self._devices.served:
+            self._trial(model, TYPICAL_GPU.traits)
+        for device in self._devices.defaults:
+            if planned := self._trial(model, device.traits):
+                job = Job(plan=planned.routine.plan, checks=InferOptions().checks, build_only=True)
+                device.rehearse(planned.routine, job, self._limits.timeout_s)
 
     def release(self, model: Model) -> None:
         model.forget_plans()

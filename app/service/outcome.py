@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from app import tickets
 from app.device.pool import Device, Result
 from schemas.diagnostics import Diagnostics, Finding, NotChecked, status_of
 from schemas.inference import NodeTime
@@ -47,6 +48,8 @@ def outcome_of(
     report = result.report
     diagnostics = diagnose(options, [*report.findings, *findings], report.not_checked)
     diagnostics.buffers, diagnostics.unreached = report.buffers, report.unreached
+    kinds = tuple(finding.kind for finding in diagnostics.findings)
+    tickets.current().run = tickets.Run(device.info.id, diagnostics.status, report.kernel_ms, kinds)
     return Outcome(
         outputs=outputs,
         diagnostics=diagnostics,

@@ -16,8 +16,8 @@ def watch(report):
     """What `Device._execute` becomes, so that `report` hears of each job that runs to its end."""
     run, reported = Device._execute, set()
 
-    def watched(device, worker, job, *rest, **named):
-        result = run(device, worker, job, *rest, **named)
+    def watched(device, seat, job, *rest):
+        result = run(device, seat, job, *rest)
         # A replay's plan was reported when it was first sent, but perhaps at another level of checks.
         if not job.build_only and (key := (id(job.plan), job.checks)) not in reported:
             reported.add(key)

@@ -1,0 +1,99 @@
+"""Gives each request a ticket and an id, and when it ends, a line in the log and its share of the metrics."""
+
+import logging
+import re
+import secrets
+import time
+from dataclasses import dataclass
+from http import HTTPMethod
+
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from app import logs
+from app.api.admission import RECEIVE
+from app.api.metrics import Metrics
+from app.settings import Settings
+from app.tickets import Ticket
+
+HEADER = "X-Request-ID"
+_RAW_HEADER = HEADER.lower().encode()
+_SANE_ID = re.compile(rb"[\w.:=+/@-]{1,128}")
+# Inside a JSON string, a quote has a backslash before it.
+_CODE = re.compile(rb',"code":"(\w+)"')
+_METHODS = frozenset(HTTPMethod)
+_POLLED = ("/v2/health/live", "/v2/health/ready", "/metrics")
+# As nginx has it.
+_HUNG_UP = 499
+
+_log = logging.getLogger("fencepost")
+
+
+@dataclass
+class _Reply:
+    status: int = _HUNG_UP
+    code: str | None = "hung_up"
+
+
+def _route(scope: Scope) -> str:
+    """A template, and never the path itself, which is the caller's text."""
+    if template := getattr(scope.get("route"), "path_format", None):
+        return str(template)
+    return "/static/{path}" if scope["path"].startswith("/static/") else "unmatched"
+
+
+class Recorder:
+    """It must be outside the handler of unexpected errors, whose replies need an id too."""
+
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics) -> None:
+        self._app, self._metrics, self._patience_s = app, metrics, settings.timeout_s
+        self._lines = logs.install(settings)
+        self._secrets = logs.secrets_of(settings)
+        self._last_polled = dict.fromkeys(_POLLED, 200)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        started, request_id, reply = time.perf_counter(), self._request_id(scope), _Reply()
+
+        async def send_with_id(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), (_RAW_HEADER, request_id.encode())]
+                if not ticket.hung_up:
+                    reply.status, reply.code = message["status"], None
+            elif reply.status >= 400 and not reply.code and (code := _CODE.search(message.get("body", b""))):
+                reply.code = code[1].decode()
+            await send(message)
+
+        RECEIVE.set(receive)
+        with Ticket(request_id, self._patience_s) as ticket:
+            try:
+                await self._app(scope, receive, send_with_id)
+            except Exception:
+                _log.exception("The request failed")
+            finally:
+                self._record(scope, reply, time.perf_counter() - started, ticket)
+
+    def _request_id(self, scope: Scope) -> str:
+        for name, value in scope["headers"]:
+            if name == _RAW_HEADER and _SANE_ID.fullmatch(value):
+                offered: str = value.decode()
+                if not any(secret in offered for secret in self._secrets):
+                    return offered
+        return secrets.token_hex(8)
+
+    def _record(self, scope: Scope, reply: _Reply, seconds: float, ticket: Ticket) -> None:
+        method, route = scope["method"] if scope["method"] in _METHODS else "other", _route(scope)
+        self._metrics.count(method, route, reply.status, reply.code, seconds, ticket)
+        if route in self._last_polled:
+            if self._last_polled[route] == reply.status:
+                return
+            self._last_polled[route] = reply.status
+        line = {"method": method, "route": route, "status": reply.status, "duration_ms": round(seconds * 1000, 3)}
+        if reply.code:
+            line["code"] = reply.code
+        if ticket.waited_s:
+            line["waited_ms"] = round(ticket.waited_s * 1000, 3)
+        if run := ticket.run:
+            line |= {"verdict": run.verdict, "device": run.device, "kernel_ms": round(run.kernel_ms, 6)}
+        self._lines.info("request", **line)

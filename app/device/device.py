@@ -1,0 +1,178 @@
+"""Runs jobs on one device."""
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from app import tickets
+from app.device.cargo import Cargo, RoutineCargo
+from app.device.discovery import DeviceInfo
+from app.device.lane import Lane
+from app.device.process import Worker
+from app.device.protocol import Describe, Described, Done, Job, Replay
+from app.device.residence import Routine
+from app.device.seat import Seat
+from app.settings import LONGEST_WAIT_S, Settings
+from kernels.plan import DeviceTraits
+from schemas.errors import Refusal
+from schemas.signature import Signature
+from schemas.values import Array
+
+_REPLAYED = ("checks", "repeat", "build_only", "profile")
+# However short a caller's `timeout_s`, a worker that holds models is given this long before it is killed.
+_SPARED_S = 2
+
+
+@dataclass(frozen=True)
+class Result:
+    report: Done
+    arrays: dict[str, Array]
+
+
+class Shared:
+    """What all the devices of a server have in common."""
+
+    def __init__(self, settings: Settings) -> None:
+        self.on_replaced: list[Callable[[], None]] = []
+        self._most_kernels = max(settings.max_requests * 3 // 4, 1)
+        self._kernels = threading.Semaphore(self._most_kernels)
+
+    @contextlib.contextmanager
+    def place_for_kernel(self) -> Iterator[None]:
+        """Some of the server's places are kept from callers' kernels, which may never end."""
+        if not self._kernels.acquire(blocking=False):
+            share = "three quarters of FENCEPOST_MAX_REQUESTS"
+            raise Refusal.of("overloaded", f"{self._most_kernels} kernels are already running or waiting ({share})")
+        try:
+            yield
+        finally:
+            self._kernels.release()
+
+
+class Device:
+    """Callers' kernels have workers of their own, so that they can neither harm nor read an op's."""
+
+    def __init__(self, info: DeviceInfo, settings: Settings, start: bool, shared: Shared | None = None) -> None:
+        assert info.traits is not None
+        self.info = info
+        self.traits: DeviceTraits = info.traits
+        self._build_s = settings.build_timeout_s
+        self._shared = shared or Shared(settings)
+        # Each is called when any device's worker for ops has been replaced, from any thread, and must not block.
+        self.on_replaced = self._shared.on_replaced
+
+        def lane(name: str, trusted: bool) -> Lane:
+            seats = [
+                Seat(info, settings, trusted, self.on_replaced if trusted else ()) for _ in range(settings.workers)
+            ]
+            for seat in seats if start else ():
+                seat.refill()
+            return Lane(name, seats)
+
+        self._seats = {True: lane("ops", True), False: lane("kernels", False)}
+        self.lanes = self.ops, self.kernels = self._seats[True], self._seats[False]
+
+    def adopt(self, worker: Worker) -> None:
+        """Gives the next caller's kernel a worker that has this device open and has served no one."""
+        [*self.kernels][-1].adopt(worker)
+
+    def run(self, job: Job, timeout_s: float) -> Result:
+        if job.plan.trusted:
+            return self.ops.serve(lambda seat: self._execute(seat, job, timeout_s, Cargo(job.plan), job))
+        with self._shared.place_for_kernel():
+            return self.kernels.serve(lambda seat: self._run_callers(seat, job, timeout_s))
+
+    def perform(self, routine: Routine, job: Job, inputs: Mapping[str, Array], timeout_s: float) -> Result:
+        """`job` has the routine's plan, and `inputs` the values of those of its buffers that have none."""
+        return self.ops.serve(lambda seat: self._perform(seat, routine, job, inputs, timeout_s))
+
+    def rehearse(self, routine: Routine, job: Job, timeout_s: float) -> None:
+        """With a job that only builds, in one worker for ops after another, so that the rest go on serving.
+
+        A worker that cannot start is passed over, and is no fault of the routine's.
+        """
+        with tickets.patient():
+            for seat in self.ops:
+                try:
+                    if not seat.residence.knows(routine):
+                        self.ops.serve(lambda seat: self._perform(seat, routine, job, {}, timeout_s), only=seat)
+                except Refusal as refusal:
+                    if refusal.code != "not_ready":
+                        raise
+
+    def tidy(self) -> None:
+        """Frees what only routines that no longer exist have used."""
+        with tickets.patient():
+            self.ops.tidy()
+
+    def describe(self, order: Describe) -> list[Signature]:
+        def ask(seat: Seat) -> list[Signature]:
+            seat.worker.has_served = True
+            return seat.ask(order, Described, self._build_s, self._build_s).kernels
+
+        with self._shared.place_for_kernel():
+            return self.kernels.serve(ask)
+
+    def _perform(self, seat: Seat, routine: Routine, job: Job, inputs: Mapping[str, Array], timeout_s: float) -> Result:
+        build_ms = 0.0
+        if seat.residence.knows(routine):
+            order: Job | Replay = Replay(routine=routine.key, **{key: getattr(job, key) for key in _REPLAYED})
+        else:
+            order = job.model_copy(update={"routine": routine.key})
+            if (setup := routine.setup(seat.residence.held)).settles:
+                report = self._execute(seat, setup, max(timeout_s, self._build_s), Cargo(setup.plan), setup).report
+                if report.findings or report.not_checked:
+                    seat.retire("internal_error")
+                    cause = report.findings[0].message if report.findings else report.not_checked[0].reason
+                    raise Refusal.of("internal_error", f"the model's constants could not be prepared: {cause}")
+                build_ms = report.build_ms
+            seat.residence.learn(routine)
+        seat.tidy()
+        result = self._execute(seat, job, timeout_s, RoutineCargo(job.plan, inputs, seat.arena), order)
+        result.report.build_ms += build_ms
+        return result
+
+    def _builds_s(self, job: Job) -> float:
+        """The limit on a build is for each kernel."""
+        return min(self._build_s * max(job.plan.kernel_count, 1), LONGEST_WAIT_S)
+
+    def _execute(self, seat: Seat, job: Job, timeout_s: float, cargo: Cargo, order: Job | Replay) -> Result:
+        """Every job that runs comes through here. `order` is how the worker is told of it."""
+        build_s, run_s = self._builds_s(job), max(timeout_s, _SPARED_S) if seat.residence else timeout_s
+        if job.build_only:
+            return Result(seat.ask(order, Done, build_s, run_s), {})
+        report, arrays = cargo.carry(lambda descriptor: seat.ask(order, Done, build_s, run_s, descriptor))
+        if run_s > timeout_s and report.kernel_ms * job.repeat > timeout_s * 1000:
+            raise Refusal.of("kernel_timeout", f"the kernel had not finished after {timeout_s:g} s (timeout_s)")
+        return Result(report, arrays)
+
+    def _run_callers(self, seat: Seat, job: Job, timeout_s: float) -> Result:
+        """A run that is not contained gets a worker that has served no one, and is that worker's last."""
+        build = job.model_copy(update={"build_only": True})
+        # A build alone leaves a caller's source and scalars in the worker, even one that is refused.
+        has_served, seat.worker.has_served = seat.worker.has_served, True
+        built = seat.ask(build, Done, self._builds_s(job), timeout_s)
+        tickets.current().require_caller()
+        if not built.contained and has_served:
+            seat.retire("unchecked")
+            seat.prepare()
+        contained = False
+        try:
+            seat.worker.has_served = True
+            result = self._execute(seat, job, timeout_s, Cargo(job.plan), job)
+            contained = result.report.contained
+        except Refusal as refusal:
+            if refusal.code == "kernel_timeout" and job.checks != "off":
+                advice = "with checks on, a read outside a buffer yields 0, so a search that runs off one may never end"
+                raise Refusal([refusal.problems[0].model_copy(update={"message": f"{refusal}; {advice}"})]) from None
+            raise
+        finally:
+            if not contained:
+                seat.retire("unchecked")
+        result.report.build_ms += built.build_ms
+        return result
+
+    def close(self) -> None:
+        for lane in self.lanes:
+            lane.close()
