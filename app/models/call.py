@@ -66,7 +66,8 @@ class Value:
     from_request: bool = False
     buffer: Buffer | None = None
     deferred: Deferred | None = None
-    # The model's nodes that `deferred` stands for.
+    # The node that `deferred` is named after, and all those that it stands for.
+    host: Node | None = None
     nodes: tuple[Node, ...] = ()
 
 

@@ -92,29 +92,29 @@ class Lowering:
         ranks = [len(each.spec.shape) if each else None for each in operands]
         for what in OPERATORS[node.op].lacks(node, dtypes, ranks):
             raise call.refusal(f"not supported: {what}", "unsupported_operator")
-        nodes = stands_for
+        host, nodes = node, stands_for
         if fused := fusion.fuse(call, lambda value: self._readers[value.name] == 1):
-            host, results = fused[0], list[Result | None]([fused[1]])
-            nodes = (*host.nodes, *stands_for)
+            host, nodes = fused[0].host or node, (*fused[0].nodes, *stands_for)
+            results = list[Result | None]([fused[1]])
         else:
             lowered = OPERATORS[node.op].lower(call)
             results = list(lowered) if isinstance(lowered, list | tuple) else [lowered]  # type: ignore[list-item]
         made = {name: each for name, each in zip(node.outputs, results, strict=False) if name and each is not None}
-        values = [self._value(name, result, nodes) for name, result in made.items()]
+        values = [self._value(name, result, host, nodes) for name, result in made.items()]
         if not self._fold(call, values):
             self._close(turn, stands_for, values)
             if call.judge:
                 self.witnesses.append(Witness(node.name, call.judge, turn.layer.evidence))
         self._values |= {value.name: value for value in values}
 
-    def _value(self, name: str, result: Result, nodes: tuple[Node, ...]) -> Value:
+    def _value(self, name: str, result: Result, host: Node, nodes: tuple[Node, ...]) -> Value:
         if isinstance(result, Buffer):
             return Value(name, TensorSpec(dtype=result.dtype, shape=result.shape), buffer=result)
         if not isinstance(result, Deferred):
             return _known(name, result)
         spec = checked(nodes[-1], result)[1]["dst"]
         shape = spec.shape if result.shape is None else result.shape
-        return Value(name, TensorSpec(dtype=spec.dtype, shape=shape), deferred=result, nodes=nodes)
+        return Value(name, TensorSpec(dtype=spec.dtype, shape=shape), deferred=result, host=host, nodes=nodes)
 
     def _fold(self, call: Call, results: list[Value]) -> bool:
         """Says whether the results are now known, and need no launch."""
@@ -163,18 +163,19 @@ class Lowering:
         return value.buffer
 
     def _plan_deferred(self, value: Value, deferred: Deferred) -> None:
-        first = value.nodes[0]
-        body, specs = checked(first, deferred)
+        host = value.host
+        assert host is not None
+        body, specs = checked(host, deferred)
         arguments = {port(position): step["arg"] for position, step in enumerate(deferred.post_ops) if "arg" in step}
-        turn = self.schedule.open(first.name, (), "forward", {**deferred.tensors, **arguments})
+        turn = self.schedule.open(host.name, (), "forward", {**deferred.tensors, **arguments})
         turn.layer.tensors["dst"] = dst = turn.layer.scratch("result", specs["dst"].shape, specs["dst"].dtype)
         try:
             deferred.op.forward(body, turn.layer)
         except Refusal as refusal:
-            raise Refusal([first.problem(each.code, each.message) for each in refusal.problems]) from None
+            raise Refusal([host.problem(each.code, each.message) for each in refusal.problems]) from None
         value.buffer, value.deferred = dst.shaped(*value.spec.shape), None
         if turn.layer.evidence:
-            self.witnesses.append(Witness(first.name, partial(deferred.op.findings, body), turn.layer.evidence))
+            self.witnesses.append(Witness(host.name, partial(deferred.op.findings, body), turn.layer.evidence))
         self._close(turn, value.nodes, [value])
 
     def _close(self, turn: Turn, nodes: Sequence[Node], results: Sequence[Value]) -> None:

@@ -16,7 +16,7 @@ kernel void extreme(LINE_PARAMETERS, const int takes_last, const global X_T *res
     JOIN_ALL(rank, min, same(ELEMENT(k), best) ? (takes_last ? -k : k) : extent, ranks);
     const index_t place = takes_last ? -rank : rank;
 #if ONE_HOT
-    EACH_OWN(k) PUT(DST, dst, AT(k), k == place);
+    EACH_OWN(PUT(DST, dst, AT(k), k == place));
 #else
     if (LEADS)
         dst[line] = place;

@@ -2,6 +2,7 @@
 // A team of work-items shares a line: member m takes its elements m, m + team, and so on. lines.py makes the arguments.
 //
 //   GROUP   the size of a work-group, which holds GROUP / team teams; 0 for teams of one, which need no barrier
+//   HELD    no member has more elements, and each has a `slot`; 0 if they may have any number
 //
 // A team's members are `spacing` apart in their group: 1 where a line is contiguous, and otherwise so far that
 // neighbouring work-items take neighbouring lines. Either way, they read neighbouring elements.
@@ -18,6 +19,9 @@
 #define LINE                                                                                          \
     ((index_t)get_group_id(0) * (GROUP >> team_shift) + (SEAT >> (spacing_shift + team_shift) << spacing_shift) + \
      (SEAT & ((1 << spacing_shift) - 1)))
+// The masks change nothing, but show that each is a seat.
+#define AHEAD(members) ((SEAT + ((members) << spacing_shift)) & (GROUP - 1))
+#define LEADER ((SEAT - (MEMBER << spacing_shift)) & (GROUP - 1))
 #define SHARED(T, name) local T name[GROUP]
 // Leaves in each member's `own` the join of them all.
 #define SHARE(own, join, shared)                                                       \
@@ -25,10 +29,10 @@
     barrier(CLK_LOCAL_MEM_FENCE);                                                      \
     for (int reach = TEAM / 2; reach > 0; reach /= 2) {                                \
         if (MEMBER < reach)                                                            \
-            shared[SEAT] = own = join(own, shared[SEAT + (reach << spacing_shift)]);   \
+            shared[SEAT] = own = join(own, shared[AHEAD(reach)]);                      \
         barrier(CLK_LOCAL_MEM_FENCE);                                                  \
     }                                                                                  \
-    own = shared[SEAT - (MEMBER << spacing_shift)];                                    \
+    own = shared[LEADER];                                                              \
     barrier(CLK_LOCAL_MEM_FENCE)
 #else
 #define TEAM 1
@@ -39,20 +43,35 @@
 #endif
 
 // A team past the last line has no elements, and still comes to each barrier.
-#define FIND_LINE                                                          \
-    const index_t line = LINE, length = line < lines ? extent : 0;         \
-    const index_t start = inner == 1 ? line * length : line / inner * length * inner + line % inner
-#define LEADS (MEMBER == 0 && line < lines)
+#define FIND_LINE                                                                  \
+    const index_t line = min(LINE, lines - 1), length = LINE < lines ? extent : 0; \
+    const index_t start = inner == 1 ? line * extent : line / inner * extent * inner + line % inner
+#define LEADS (MEMBER == 0 && LINE < lines)
 #define AT(k) (start + (k) * inner)
 #define ELEMENT(k) ((value_t)GET(X, x, AT(k)))
-#define EACH_OWN(k) for (index_t k = MEMBER; k < length; k += TEAM)
+
+// Evaluates an expression of k for each of the member's elements.
+#if HELD
+#define EACH_OWN(expression)                            \
+    EACH(slot, HELD) {                                  \
+        const index_t k = MEMBER + (int)slot * TEAM;    \
+        if (k < length)                                 \
+            expression;                                 \
+    }
+#else
+#define EACH_OWN(expression)                        \
+    for (index_t k = MEMBER; k < length; k += TEAM) \
+        expression
+#endif
 
 // These leave in `total`, for the whole team, what they make of `term`, which is an expression of k.
 #define JOIN_ALL(total, join, term, shared) \
-    EACH_OWN(k) total = join(total, term);  \
+    EACH_OWN(total = join(total, term));    \
     SHARE(total, join, shared)
 
-#if IS_REAL
+#if HELD
+#define ADD_ALL(total, term, shared) JOIN_ALL(total, plus, term, shared)
+#elif IS_REAL
 // In blocks, whose sums are added with Kahan's compensation, so that the error does not grow with the line.
 #define BLOCK 32
 #define ADD_ALL(total, term, shared)                                               \

@@ -15,8 +15,10 @@ from schemas.values import DType
 _GROUP = 256
 # A core takes a whole group, so a few long lines must not all be in one.
 _CPU_GROUP = 4
-# A member with fewer elements spends its time at barriers.
-_SHARE = 4
+# A member with fewer elements spends its time at barriers. It can hold this many in registers.
+_SHARE = 8
+# A smaller team would read a part of a sector at a time.
+_LEAST_TEAM = 8
 # For each compute unit: enough work-items to hide the latency of memory.
 _BUSY = 1024
 
@@ -51,6 +53,8 @@ class LineKernel:
     given: Mapping[str, Given] = field(default_factory=dict)
     # Whether a team can share a line.
     shares: bool = True
+    # Whether it goes over a line several times, and so gains by holding it.
+    rereads: bool = False
 
     def launch(self, layer: Layer, lines: Lines, reads: Mapping[str, Buffer], writes: Mapping[str, Buffer]) -> None:
         if not any(each.size for each in writes.values()):
@@ -61,6 +65,7 @@ class LineKernel:
         given = {"lines": lines.count, "extent": lines.extent, "inner": lines.inner, **self.given, **reads}
         given |= {"team_shift": team.bit_length() - 1, "spacing_shift": spacing.bit_length() - 1}
         macros = {"GROUP": group, **lines.indices.macros, **values.macros(self.value, **reads, **writes), **self.macros}
+        macros["HELD"] = _SHARE if group and self.rereads and lines.extent <= team * _SHARE else 0
         size = group or (_CPU_GROUP if layer.device.type == "cpu" else None)
         layer.launch(sources.program(self.path, macros), self.name, lines.count * team, given, writes, group=size)
 
@@ -74,4 +79,6 @@ def _team(device: DeviceTraits, lines: Lines, group: int) -> int:
     wanted = ceil_div(lines.extent, _SHARE)
     if lines.inner > 1:
         wanted = min(wanted, ceil_div(_BUSY * device.compute_units, lines.count))
+    else:
+        wanted = max(wanted, min(lines.extent, _LEAST_TEAM))
     return min(1 << max(wanted - 1, 0).bit_length(), group)

@@ -7,6 +7,7 @@ from typing import Literal
 from kernels.common.indices import runs
 from kernels.layer import Given, Layer
 from kernels.lines.lines import LineKernel, Lines
+from kernels.lines.source import Source
 from kernels.maths import elements
 from kernels.plan import Buffer
 from schemas.values import DType
@@ -25,9 +26,10 @@ class Normalisation:
     epsilon: float
     centres: bool = True
 
-    def launch(self, layer: Layer, x: Buffer, affine: Mapping[str, Buffer], writes: Mapping[str, Buffer]) -> None:
-        """By the names in `normalise.cl`. `affine` has the scale and any bias, which broadcast to x."""
-        reads, divisor, along = {"x": x}, self.lines.indices.divisor, True
+    def launch(self, layer: Layer, source: Source, affine: Mapping[str, Buffer], writes: Mapping[str, Buffer]) -> None:
+        """By the names in `normalise.cl`. `affine` has any scale and bias, which broadcast to x."""
+        x, divisor, along = source.x, self.lines.indices.divisor, True
+        reads: dict[str, Buffer] = {}
         given: dict[str, Given] = {"epsilon": self.epsilon}
         for name, operand in affine.items():
             varying = [run for run in runs(operand.shape, x.shape) if run.varies]
@@ -35,8 +37,7 @@ class Normalisation:
                 operand = elements.convert(layer, layer.scratch(name, x.shape, operand.dtype), operand)
             hold, period = varying[0].stride if len(varying) == 1 else 1, operand.size
             reads[name], given[f"{name}_hold"], given[f"{name}_period"] = operand, divisor(hold), divisor(period)
-            along &= (hold, period) == (1, self.lines.extent)
+            along &= (hold, period) == (self.lines.inner, self.lines.extent)
         macros = {"CENTRES": self.centres, "ALONG": along}
-        LineKernel("lines/normalise.cl", "normalise", self.value, macros, given).launch(
-            layer, self.lines, reads, writes
-        )
+        kernel = LineKernel("lines/normalise.cl", "normalise", self.value, macros, given)
+        source.launch(layer, kernel, self.lines, reads, writes)

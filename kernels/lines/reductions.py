@@ -7,6 +7,7 @@ from kernels.common.indices import runs
 from kernels.layer import Given, Layer
 from kernels.lines.lines import LineKernel, Lines
 from kernels.lines.normalisations import exponentials
+from kernels.lines.source import Source
 from kernels.maths.folds import Fold
 from kernels.maths.values import REALS, working
 from kernels.plan import Buffer
@@ -45,7 +46,7 @@ def log_sum_exp(layer: Layer, dst: Buffer, x: Buffer) -> Buffer:
     """Over the axes along which dst would broadcast to x."""
     value = Fold(finish="log").working(x.dtype)
     for lines, source, result in _passes(layer, dst, x, value):
-        exponentials("log_sum_exp", value).launch(layer, lines, {"x": source}, {"dst": result})
+        Source(source).launch(layer, exponentials("log_sum_exp", value), lines, {}, {"dst": result})
     return dst
 
 

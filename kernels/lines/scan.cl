@@ -6,7 +6,7 @@ kernel void running_sum(LINE_PARAMETERS, const int exclusive, const int reverse,
 {
     FIND_LINE;
     value_t total = 0;
-    EACH_OWN(step) {
+    for (index_t step = 0; step < length; step++) {
         const index_t k = reverse ? length - 1 - step : step;
         const value_t next = plus(total, ELEMENT(k));
         PUT(DST, dst, AT(k), exclusive ? total : next);

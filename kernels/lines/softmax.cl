@@ -3,7 +3,7 @@
 //   SOFTMAX, LOG_SOFTMAX   dst is like x
 //   LOG_SUM_EXP            dst is [outer, inner]
 //   IS_HALF                x is float16
-#include "lines/lines.cl"
+#include "lines/source.cl"
 
 #if IS_HALF
 // ONNX defines Softmax by steps in its input's type, and expects their rounding. This keeps float16's 11 bits, to
@@ -17,24 +17,30 @@ UNARY(as_step)
 #define as_step itself
 #endif
 
-kernel void KERNEL(LINE_PARAMETERS, const global X_T *restrict x, global DST_T *restrict dst)
+kernel void KERNEL(SOURCE_PARAMETERS, global DST_T *restrict dst)
 {
     SHARED(value_t, shared);
-    FIND_LINE;
+    OPEN_LINE;
     value_t peak = -INFINITY, total = 0;
-    JOIN_ALL(peak, greatest, ELEMENT(k), shared);
+    JOIN_ALL(peak, greatest, OWN, shared);
 #ifdef SOFTMAX
-    ADD_ALL(total, as_step(exp(ELEMENT(k) - peak)), shared);
+#if HELD
+    EACH_OWN(OWN = as_step(exp(OWN - peak)));
+#define POWER OWN
+#else
+#define POWER as_step(exp(OWN - peak))
+#endif
+    ADD_ALL(total, POWER, shared);
     const value_t share = over(1, as_step(total));
-    EACH_OWN(k) PUT(DST, dst, AT(k), as_step(exp(ELEMENT(k) - peak)) * share);
+    EACH_OWN(PUT(DST, dst, AT(k), POWER * share));
 #else
     // The peak's own 1 is kept out of the sum, where it would round away the others.
     value_t peaks = 0;
-    ADD_ALL(peaks, ELEMENT(k) == peak, shared);
-    ADD_ALL(total, ELEMENT(k) == peak ? 0 : exp(ELEMENT(k) - peak), shared);
+    ADD_ALL(peaks, OWN == peak, shared);
+    ADD_ALL(total, OWN == peak ? 0 : exp(OWN - peak), shared);
     const value_t logarithm = log1p(peaks - 1 + total);
 #ifdef LOG_SOFTMAX
-    EACH_OWN(k) PUT(DST, dst, AT(k), ELEMENT(k) - peak - logarithm);
+    EACH_OWN(PUT(DST, dst, AT(k), OWN - peak - logarithm));
 #else
     if (LEADS)
         PUT(DST, dst, line, peak + logarithm);

@@ -8,13 +8,21 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from app.models.idioms import softmaxes
+from app.models.idioms import gelus, layer_norms, products, softmaxes
 from app.models.idioms.found import Idiom, Match
-from app.models.idioms.terms import Either, Made, Makers
+from app.models.idioms.terms import Constant, Either, Made, Makers
 from app.models.network import Network, Node
+from app.models.operators import OPERATORS
 
 # An earlier one has the first claim on a node.
-_IDIOMS = (softmaxes.SPELLED_OUT,)
+_IDIOMS = (
+    gelus.SPELLED_OUT,
+    layer_norms.SPELLED_OUT,
+    softmaxes.SPELLED_OUT,
+    layer_norms.OF_SUM,
+    softmaxes.OF_SCORES,
+    products.OF_CHANGED,
+)
 
 
 @dataclass(frozen=True)
@@ -29,7 +37,7 @@ class Group:
 def grouped(network: Network, outputs: Sequence[str]) -> list[Group]:
     """All the nodes that the outputs need, in an order in which they can be lowered."""
     nodes = network.needed_for(outputs)
-    search = _Search(nodes, outputs)
+    search = _Search(network, nodes, outputs)
     groups = {node: Group((node,)) for node in nodes}
     free = {node.outputs[0]: node for node in nodes if node.outputs[0]}
     for idiom in _IDIOMS:
@@ -44,15 +52,21 @@ def grouped(network: Network, outputs: Sequence[str]) -> list[Group]:
 
 
 class _Search:
-    def __init__(self, nodes: Sequence[Node], outputs: Sequence[str]) -> None:
+    def __init__(self, network: Network, nodes: Sequence[Node], outputs: Sequence[str]) -> None:
         self._positions = {node: position for position, node in enumerate(nodes)}
         self._uses = Counter([*outputs, *(name for node in nodes for name in node.inputs)])
+        self._varying = {port.name for port in network.inputs}
+        for node in nodes:
+            if not OPERATORS[node.op].reads_only_shapes and self._varying.intersection(node.inputs):
+                self._varying.update(filter(None, node.outputs))
 
     def in_order(self, nodes: set[Node]) -> tuple[Node, ...]:
         return tuple(sorted(nodes, key=self._positions.__getitem__))
 
     def matches(self, idiom: Idiom, last: Node, makers: Makers) -> Iterator[Match]:
         for bound in idiom.term.fits(last.outputs[0], makers, {}):
+            if any(isinstance(term, Constant) and tensor in self._varying for term, tensor in bound.items()):
+                continue
             made = {term: makers[tensor] for term, tensor in bound.items() if isinstance(term, Made)}
             nodes = self.in_order(set(made.values()))
             given = {tensor for term, tensor in bound.items() if not isinstance(term, Made | Either)}

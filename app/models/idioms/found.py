@@ -58,18 +58,24 @@ class Found:
     def node(self, term: Made) -> Node:
         return next(node for node in self.match.nodes if node.outputs[0] == self.name(term))
 
-    def scalar(self, term: Term, of_any_dtype: bool = False) -> float | None:
-        """A constant that changes neither the dtype nor the shape of x."""
+    def scalar(self, term: Term, beside: TensorSpec, of_any_dtype: bool = False) -> float | None:
+        """A constant that changes neither the dtype nor the shape of the tensor that it is used `beside`."""
         value = self[term]
-        if value.known is None or value.from_request or value.known.size != 1 or value.known.ndim > len(self.x.shape):
+        if value.known is None or value.from_request or value.known.size != 1 or value.known.ndim > len(beside.shape):
             return None
-        return float(value.known.item()) if of_any_dtype or value.spec.dtype == self.x.dtype else None
+        return float(value.known.item()) if of_any_dtype or value.spec.dtype == beside.dtype else None
 
     def has_value(self, number: Number) -> bool:
         """One that the dtype cannot hold may be out by its last place, as the root of a rounded number is."""
-        given, dtype = self.scalar(number, number.of_any_dtype), np.dtype(self.x.dtype)
+        given, dtype = self.scalar(number, self.x, number.of_any_dtype), np.dtype(self.x.dtype)
         room = 0 if float(np.float16(number.value)) == number.value else float(np.finfo(dtype).eps) * number.value
         return given is not None and abs(given - number.value) <= room
+
+    def axis(self, term: Made) -> int | None:
+        """A node's own, from the front, if x has it."""
+        axis: int = self.node(term).attributes["axis"]
+        rank = len(self.x.shape)
+        return axis % rank if -rank <= axis < rank else None
 
     def axes(self, *reductions: Made) -> list[int]:
         """Those that each of them reduces and keeps, in order. There are none unless all agree."""

@@ -1,6 +1,6 @@
 """A small language for the shape of a subgraph, and the ways in which a network's nodes fit it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from app.models.network import Node
 
@@ -42,9 +42,11 @@ class Term:
         return Either(self, other)
 
 
-class Number(Term):
-    """Its value is compared only when a plan is made, since it may be the result of folding."""
+class Constant(Term):
+    """A tensor that the values of a request do not reach. Its own are known only in a plan, since it may be folded."""
 
+
+class Number(Constant):
     def __init__(self, value: float, of_any_dtype: bool = False) -> None:
         self.value, self.of_any_dtype = value, of_any_dtype
 
@@ -61,13 +63,14 @@ class Either(Term):
 class Made(Term):
     """The result of a node, which may have more inputs after these."""
 
-    def __init__(self, op: str, *inputs: Term | float) -> None:
-        self.op, self.inputs = op, [each if isinstance(each, Term) else Number(each) for each in inputs]
+    def __init__(self, op: str, *inputs: Term | float, when: Callable[[Node], bool] = lambda node: True) -> None:
+        self.op, self._when = op, when
+        self.inputs = [each if isinstance(each, Term) else Number(each) for each in inputs]
 
     def _fits(self, tensor: str, makers: Makers, bound: Bound) -> Iterator[Bound]:
         if (node := makers.get(tensor)) is None:
             return
-        if self.op == ("Add" if node.op == "Sum" and len(node.inputs) == 2 else node.op):
+        if self.op == ("Add" if node.op == "Sum" and len(node.inputs) == 2 else node.op) and self._when(node):
             orders = (node.inputs, node.inputs[::-1]) if self.op in _COMMUTING else (node.inputs,)
             for tensors in dict.fromkeys(orders):
                 yield from _all_fit(self.inputs, tensors, makers, bound)

@@ -61,23 +61,28 @@ def conv(call: Call) -> Deferred:
     return Deferred(CONV2D, fields, _present(x=x, weights=weights, bias=call.get(2)), shape)
 
 
+def _gemm_fields(call: Call) -> dict[str, float]:
+    fields = {"transpose_a": bool(call.attribute("transA")), "transpose_b": bool(call.attribute("transB"))}
+    return fields | {name: call.attribute(name, 1.0) for name in ("alpha", "beta")}
+
+
 @operator("Gemm", attributes=dict.fromkeys(("alpha", "beta", "transA", "transB")), dtypes=FLOAT_DTYPES, ranks=(2,))
 def gemm(call: Call) -> Deferred:
-    fields = {"transpose_a": bool(call.attribute("transA")), "transpose_b": bool(call.attribute("transB"))}
-    fields |= {name: call.attribute(name) for name in ("alpha", "beta")}
+    fields = _gemm_fields(call)
     # With a beta of 0, not even a NaN of C counts.
     return Deferred(GEMM, fields, _present(a=call[0], b=call[1], c=call.get(2) if fields["beta"] else None))
 
 
 @operator("MatMul", dtypes=FLOAT_DTYPES)
 def matmul(call: Call) -> Deferred:
+    """An idiom may give it a Gemm's `alpha`, `transA` and `transB`."""
     a, b = call[0], call[1]
     shape = None
     if 1 in (len(a.shape), len(b.shape)):
         batch = common_shape(a.shape[:-2], b.shape[:-2]) or ()
         shape = (*batch, *a.shape[-2:-1], *b.shape[-1:] * (len(b.shape) > 1))
         a, b = a.shaped(1, a.size) if len(a.shape) == 1 else a, b.shaped(b.size, 1) if len(b.shape) == 1 else b
-    return Deferred(GEMM, {}, {"a": a, "b": b}, shape)
+    return Deferred(GEMM, _gemm_fields(call), {"a": a, "b": b}, shape)
 
 
 @operator("Gather", attributes={"axis": ANY}, folds=True)

@@ -11,6 +11,7 @@ from app.models.operators.table import ANY, FINITE, operator
 from kernels.lines import reductions
 from kernels.lines.lines import Lines
 from kernels.lines.normalisations import Normalisation, exponentials
+from kernels.lines.source import Source
 from kernels.maths.folds import Fold
 from kernels.maths.values import REALS, working
 from kernels.plan import Buffer
@@ -25,13 +26,14 @@ _WITH_CHANNELS = range(2, MAX_RANK + 1)
 
 @operator("Softmax", "LogSoftmax", "Hardmax", attributes={"axis": ANY}, dtypes=REALS)
 def softmax(call: Call) -> Buffer:
+    """An idiom may give it a `factor`, and an addend as a second input."""
     x = call[0]
     axis, dst = call.axis(call.attribute("axis"), len(x.shape)), call.result(x.shape)
     lines = Lines.along(x.shape, axis, len(x.shape) if call.version < 13 else None)
     if call.node.op == "Hardmax":
         return reductions.extreme(call.layer, dst, x, lines, Fold("greatest"), one_hot=True)
     kernel = exponentials("softmax" if call.node.op == "Softmax" else "log_softmax", x.dtype)
-    kernel.launch(call.layer, lines, {"x": x}, {"dst": dst})
+    Source(x, call.attribute("factor", 1), call.get(1)).launch(call.layer, kernel, lines, {}, {"dst": dst})
     return dst
 
 
@@ -44,8 +46,9 @@ def _normalisation(call: Call, lines: Lines) -> Normalisation:
 @operator("LayerNormalization", attributes={"axis": ANY, "epsilon": FINITE, "stash_type": (1,)}, dtypes=REALS)
 @operator("RMSNormalization", attributes={"axis": ANY, **_STASHING}, dtypes=REALS)
 def layer_norm(call: Call) -> list[Buffer | None]:
+    """An idiom may leave the scale out, `stop` before the last axis, and give an addend as a fourth input."""
     x, rank = call[0], len(call.spec(0).shape)
-    axis = call.axis(call.attribute("axis"), rank)
+    axis, stop = call.axis(call.attribute("axis"), rank), call.attribute("stop", rank)
     dtype = common_dtype(call, range(3)) if call.node.op == "LayerNormalization" else call.spec(1).dtype
     if dtype not in REALS:
         raise call.refusal(f"its scale is {dtype}, but must be a float", "invalid_request")
@@ -53,8 +56,10 @@ def layer_norm(call: Call) -> list[Buffer | None]:
     writes = {"dst": call.result(x.shape, dtype)}
     for position, name in ((1, "mean"), (2, "gain")):
         if call.wants(position):
-            writes[name] = call.result(kept_shape(x, range(axis, rank)), "float32")
-    _normalisation(call, Lines.along(x.shape, axis, rank)).launch(call.layer, x, affine, writes)
+            writes[name] = call.result(kept_shape(x, range(axis, stop)), "float32")
+    _normalisation(call, Lines.along(x.shape, axis, stop)).launch(
+        call.layer, Source(x, addend=call.get(3)), affine, writes
+    )
     return [writes.get(name) for name in ("dst", "mean", "gain")]
 
 
@@ -71,7 +76,7 @@ def group_norm(call: Call) -> Buffer:
         raise call.refusal(f"its scale and bias must have the shape [{channels}], but have {shapes}")
     affine = {"scale": call[1].shaped(channels, 1), "bias": call[2].shaped(channels, 1)}
     normalisation = _normalisation(call, Lines(batch * groups, channels // groups * pixels, 1))
-    normalisation.launch(call.layer, x.shaped(batch, channels, pixels), affine, {"dst": dst})
+    normalisation.launch(call.layer, Source(x.shaped(batch, channels, pixels)), affine, {"dst": dst})
     return dst
 
 
