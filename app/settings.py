@@ -8,7 +8,8 @@ from platformdirs import user_cache_path, user_data_path
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from schemas.errors import Loc, Refusal
+from schemas.build_options import MAX_TOKENS
+from schemas.errors import Loc, beyond_limit
 
 # A socket cannot wait for much longer than this.
 LONGEST_WAIT_S = 2_000_000
@@ -29,11 +30,22 @@ def is_loopback(host: str) -> bool:
 
 
 class Limits(BaseModel):
-    max_body_bytes: int = Field(2**30, gt=0, description="Of a request's body.")
+    max_body_bytes: int = Field(2**30, gt=0, description="Of a request's body, as sent and once inflated.")
+    max_parts: int = Field(4096, gt=0, description="Of a multipart body.")
+    max_json_bytes: int = Field(2**25, gt=0, description="Of a body's JSON, without its tensors' values.")
+    max_json_values: int = Field(2**18, gt=0, description="In a body's JSON, without its tensors' values.")
+    max_json_depth: int = Field(64, gt=0, le=1000, description="Of lists and objects inside each other.")
     max_source_bytes: int = Field(2**24, gt=0, description="Of a kernel's source and headers together.")
+    max_source_tokens: int = Field(MAX_TOKENS, gt=0, description="That the preprocessor reads and makes for a kernel.")
     max_tensor_bytes: int = Field(2**33, gt=0, description="Of all a request's tensors together.")
-    max_data_elements: int = Field(2**26, gt=0, description='Of outputs returned as JSON lists (`"data"`).')
+    max_data_elements: int = Field(2**26, gt=0, description='In JSON lists (`"data"`), of a request or of a reply.')
+    max_reply_bytes: int = Field(2**32, gt=0, description="Of the tensors in a reply, as bytes or as base64.")
+    max_work_items: int = Field(2**36, gt=0, description="Of a launch of a caller's kernel.")
     max_nodes: int = Field(4096, gt=0, description="Of a graph.")
+    max_model_nodes: int = Field(2**16, gt=0, description="Of an uploaded model, with its functions inlined.")
+    max_verify_bytes: int = Field(2**30, gt=0, description="Of the tensors of an op that `verify` computes again.")
+    max_host_steps: int = Field(2**34, gt=0, description="Elements that the host walks, to verify or judge indices.")
+    max_ignore_rules: int = Field(1024, gt=0, description="In a request's `ignore`.")
     max_repeat: int = Field(1000, gt=0)
     max_requests: int = Field(64, gt=0, description="Running or waiting at one time.")
     timeout_s: Seconds = Field(60, description="For a request that gives no `timeout_s`.")
@@ -43,8 +55,7 @@ class Limits(BaseModel):
 
     def enforce(self, limit: str, value: float, what: str, loc: Loc = (), advice: str = "") -> None:
         if value > (allowed := getattr(self, limit)):
-            message = f"{what} is {value:,}, above the limit {limit} of {allowed:,} (FENCEPOST_{limit.upper()}){advice}"
-            raise Refusal.of("limit_exceeded", message, loc)
+            raise beyond_limit(limit, allowed, f"{what} is {value:,}", loc, advice)
 
 
 class Settings(BaseSettings, Limits):
@@ -58,6 +69,8 @@ class Settings(BaseSettings, Limits):
     admin_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     allowed_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
     insecure_no_key: bool = False
+    allow_kernels: bool = Field(True, description="Whether callers may send kernels, on their own or in graphs.")
+    allow_uploads: bool = Field(True, description="Whether callers may send or delete models' files.")
     confinement: Literal["required", "available", "off"] = "available"
     log_format: Literal["json", "text"] | None = Field(None, description="By default text on a terminal, else JSON.")
     models_poll_s: Seconds | None = Field(None, description="How often to look for what other servers have changed.")

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, Field
 
+from schemas.build_options import MAX_TOKENS
 from schemas.diagnostics import Phase
 from schemas.errors import Loc
 from schemas.image import Image, Sampler
@@ -36,6 +37,7 @@ class Program(BaseModel, frozen=True):
     headers: tuple[tuple[str, str], ...] = ()
     options: tuple[str, ...] = ()
     trusted: bool = Field(False, description="Ours, not a caller's.")
+    max_tokens: int = Field(MAX_TOKENS, description="That its preprocessor may read and make.")
 
 
 class Buffer(TensorSpec, frozen=True):

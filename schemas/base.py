@@ -3,9 +3,16 @@
 import difflib
 import reprlib
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from schemas.errors import Code, Loc, Problem, Refusal, UnusableTensor, spell_loc
@@ -14,15 +21,44 @@ MAX_REPORTED = 50
 _MOST_LISTED = 40
 # A wrong guess at an op is worse than the list: `matmul` is not `mul`.
 _CLOSE = 0.75
+# In characters. Each comparison is slow, and a request may bring any number of names.
+_MOST_COMPARED = 10_000
+_SLICE = 32
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.5) -> str:
     """Names the nearest of `known`, or all of them where none is near."""
-    names = list(known)
+    names, room = [], _MOST_COMPARED
+    for name in known:
+        names.append(name[:200])
+        if (room := room - len(names[-1]) - 1) < 0:
+            break
     folded = {name.lower(): name for name in names}
     nearest = difflib.get_close_matches(word[:100].lower(), folded, n=1, cutoff=cutoff)
     listed = ", ".join(names[:_MOST_LISTED]) + ", ..." * (len(names) > _MOST_LISTED)
     return f"did you mean {folded[nearest[0]]!r}?" if nearest else f"expected one of: {listed}"
+
+
+def _in_slices(items: Any, handler: ValidatorFunctionWrapHandler) -> Any:
+    """Stops once there are enough errors to report. Pydantic would collect them all, and hold the GIL meanwhile."""
+    if not isinstance(items, list | dict) or len(items) <= _SLICE:
+        return handler(items)
+    kind: Any = type(items)
+    entries, valid, errors = list(items.items()) if isinstance(items, dict) else items, list[Any](), 0
+    for stop in range(_SLICE, len(entries) + _SLICE, _SLICE):
+        try:
+            part = handler(kind(entries[stop - _SLICE : stop]))
+            valid += part.items() if isinstance(part, dict) else part
+        except ValidationError as error:
+            if (errors := errors + error.error_count()) >= MAX_REPORTED:
+                break
+    # Again from the start, so that each error has its own position.
+    return handler(kind(entries[:stop])) if errors else kind(valid)
+
+
+Collection = TypeVar("Collection")
+# For each list or dict in a request that has no greatest length.
+Many = Annotated[Collection, WrapValidator(_in_slices)]
 
 
 def reject(message: str, code: Code = "invalid_request") -> PydanticCustomError:
@@ -45,7 +81,8 @@ class Strict(BaseModel):
     def _name_nearest_keys(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
-        unknown = [key for key in body if key not in cls.model_fields][:MAX_REPORTED]
+        fields = cls.model_fields
+        unknown = [key for key in body if key not in fields][:MAX_REPORTED]
         if not unknown:
             return body
         raise ValidationError.from_exception_data(
@@ -55,7 +92,7 @@ class Strict(BaseModel):
                     type=PydanticCustomError(
                         "unknown_key",
                         "unknown key; {advice}",
-                        {"advice": suggestion(key, cls.model_fields)},
+                        {"advice": suggestion(key, fields)},
                     ),
                     loc=(key,),
                     input=None,
@@ -71,7 +108,7 @@ Model = TypeVar("Model", bound=Strict)
 def parse(model: type[Model], body: object, files: Mapping[str, bytes] | None = None) -> Model:
     """Validates a decoded JSON body. `files` holds the parts that a tensor's `file` may name."""
     try:
-        return model.model_validate(body, context=files or {})
+        return model.model_validate(body, context={} if files is None else files)
     except ValidationError as error:
         details = error.errors(include_url=False)
         well_formed = all(detail["type"] in get_args(Code) for detail in details)

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, Field
 
-from schemas.base import suggestion
+from schemas.base import Many, suggestion
 
+# The default of the setting `max_source_tokens`.
+MAX_TOKENS = 5_000_000
 STANDARDS = ("CL1.1", "CL1.2", "CL2.0", "CL3.0")
 FLAGS = (
     "-cl-denorms-are-zero",
@@ -76,4 +78,4 @@ def _allowed(options: list[str]) -> list[str]:
     return options
 
 
-BuildOptions = Annotated[list[str], AfterValidator(_allowed)]
+BuildOptions = Annotated[Many[list[Annotated[str, Field(max_length=2**20)]]], AfterValidator(_allowed)]

@@ -1,9 +1,10 @@
 """Every refusal is a `Refusal`: one or more `Problem`s, whose first code decides the HTTP status."""
 
-from collections.abc import Sequence
-from typing import Literal, Self
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from schemas.diagnostics import Kind
 
@@ -37,6 +38,18 @@ Code = Literal[
     Kind,
 ]
 Loc = tuple[str | int, ...]
+# A problem quotes the request, whose names may be of any length and whose faults of any number.
+MOST_PROBLEMS = 1000
+_LONGEST_MESSAGE = 8000
+_LONGEST_KEY = 1000
+
+
+def _shortened(text: str, most: int = _LONGEST_MESSAGE) -> str:
+    return text if len(text) <= most else f"{text[: most // 2 - 3]} ... {text[-most // 2 + 3 :]}"
+
+
+def _short_keys(loc: Loc) -> Loc:
+    return tuple(_shortened(part, _LONGEST_KEY) if isinstance(part, str) else part for part in loc)
 
 
 def spell_loc(loc: Sequence[str | int]) -> str:
@@ -46,8 +59,8 @@ def spell_loc(loc: Sequence[str | int]) -> str:
 
 class Problem(BaseModel):
     code: Code
-    loc: Loc = Field((), description="The path to the field at fault.")
-    message: str
+    loc: Annotated[Loc, AfterValidator(_short_keys)] = Field((), description="The path to the field at fault.")
+    message: Annotated[str, AfterValidator(_shortened)]
     file: str | None = Field(None, description="With `build_failed`: `source`, or a header's name.")
     line: int | None = None
     column: int | None = None
@@ -69,7 +82,7 @@ class ErrorBody(BaseModel):
 class Refusal(Exception):
     def __init__(self, problems: Sequence[Problem]) -> None:
         super().__init__(problems[0].message)
-        self.problems = list(problems)
+        self.problems = list(problems[:MOST_PROBLEMS])
 
     @classmethod
     def of(cls, code: Code, message: str, loc: Loc = ()) -> Self:
@@ -83,5 +96,19 @@ class Refusal(Exception):
         return ErrorBody(error=str(self), code=self.code, errors=self.problems)
 
 
+def beyond_limit(limit: str, allowed: float, what: str, loc: Loc = (), advice: str = "") -> Refusal:
+    message = f"{what}, above the limit {limit} of {allowed:,} (FENCEPOST_{limit.upper()}){advice}"
+    return Refusal.of("limit_exceeded", message, loc)
+
+
 class UnusableTensor(Refusal):
     """A body of the right form, one of whose tensors contradicts itself. `validate` answers it with 200."""
+
+
+@contextlib.contextmanager
+def as_verdict() -> Iterator[None]:
+    """For a limit that `validate` reports with 200, but that is reached before the body has been parsed."""
+    try:
+        yield
+    except Refusal as refusal:
+        raise UnusableTensor(refusal.problems) from None

@@ -1,6 +1,8 @@
 """Values that the server generates, so that a large input costs a few bytes to send."""
 
 import math
+from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,10 +14,27 @@ from schemas.values import Array, from_json, integer_range
 Number = Annotated[Any, WithJsonSchema({"type": "number"})]
 
 # Values are made in 64 bits and then cast; making them in pieces bounds the memory that this takes.
-_PIECE = 1 << 20
+PIECE = 1 << 20
 
 
-class Arange(Strict):
+class _Fill(Strict):
+    @abstractmethod
+    def _made(self, dtype: str, size: int) -> Iterator[Array]:
+        """Each piece, before it is cast."""
+
+    def pieces(self, dtype: str, size: int) -> Iterator[Array]:
+        return (piece.astype(dtype) for piece in self._made(dtype, size))
+
+    def write(self, flat: Array) -> None:
+        for number, piece in enumerate(self._made(flat.dtype.name, flat.size)):
+            flat[number * PIECE : (number + 1) * PIECE] = piece
+
+
+def _lengths(size: int) -> Iterator[int]:
+    return (min(PIECE, size - start) for start in range(0, size, PIECE))
+
+
+class Arange(_Fill):
     """0, 1, 2 and so on."""
 
     kind: Literal["arange"]
@@ -25,12 +44,11 @@ class Arange(Strict):
         if size - 1 > limit:
             raise reject(f"fill arange would reach {size - 1}, which {dtype} cannot hold")
 
-    def write(self, flat: Array) -> None:
-        for start in range(0, flat.size, _PIECE):
-            flat[start : start + _PIECE] = np.arange(start, min(start + _PIECE, flat.size))
+    def _made(self, dtype: str, size: int) -> Iterator[Array]:
+        return (np.arange(start, min(start + PIECE, size)) for start in range(0, size, PIECE))
 
 
-class Constant(Strict):
+class Constant(_Fill):
     kind: Literal["constant"]
     value: Annotated[Any, WithJsonSchema({"type": ["number", "boolean", "string"]})]
 
@@ -38,11 +56,12 @@ class Constant(Strict):
         if from_json(self.value, dtype).ndim:
             raise reject("fill.value is one number, not a list")
 
-    def write(self, flat: Array) -> None:
-        flat[:] = from_json(self.value, flat.dtype.name)
+    def _made(self, dtype: str, size: int) -> Iterator[Array]:
+        value = from_json(self.value, dtype)
+        return (np.broadcast_to(value, length) for length in _lengths(size))
 
 
-class Random(Strict):
+class Random(_Fill):
     """NumPy's `default_rng(seed)`: `uniform` for floats, `integers` otherwise, then cast."""
 
     kind: Literal["random"]
@@ -68,17 +87,15 @@ class Random(Strict):
         for bound in (low, high if floating else high - 1):
             from_json(bound, "int64" if dtype == "bool" else dtype)
 
-    def write(self, flat: Array) -> None:
+    def _made(self, dtype: str, size: int) -> Iterator[Array]:
         generator = np.random.default_rng(self.seed)
-        low, high = self._bounds(flat.dtype.name)
-        for start in range(0, flat.size, _PIECE):
-            piece = flat[start : start + _PIECE]
-            if flat.dtype.kind == "f":
+        low, high = self._bounds(dtype)
+        for length in _lengths(size):
+            if np.dtype(dtype).kind == "f":
                 # Adding 0.0 turns -0.0, which NumPy takes to lie below 0, into 0.0.
-                piece[:] = generator.uniform(low, high + 0.0, piece.size)
+                yield generator.uniform(low, high + 0.0, length)
             else:
-                wide = np.uint64 if high > 2**63 else np.int64
-                piece[:] = generator.integers(int(low), int(high), piece.size, dtype=wide)
+                yield generator.integers(int(low), int(high), length, dtype=np.uint64 if high > 2**63 else np.int64)
 
 
 Fill = Annotated[Arange | Constant | Random, Field(discriminator="kind")]

@@ -60,30 +60,43 @@ class Gather(OpBody):
     def judges_values_first(self) -> bool:
         return self.out_of_range == "error"
 
+    def steps_to_inspect(self) -> int:
+        return self.indices.spec.size if self.indices.has_values else 0
+
     def inspect_values(self) -> Validation:
         if not self.indices.has_values:
             reason = "indices has no values, so they were not compared with the axis"
             return Validation(valid=True, not_checked=[NotChecked(reason=reason)])
-        indices = self.indices.array().reshape(-1)
-        outside = (indices < self.lowest_index) | (indices >= self.extent)
-        if not outside.any():
+        count, start, positions, values = 0, 0, list[int](), list[int]()
+        for piece in self.indices.pieces():
+            outside = np.flatnonzero((piece < self.lowest_index) | (piece >= self.extent))
+            listed = outside[: LISTED_INDICES - len(positions)]
+            positions, values = positions + (start + listed).tolist(), values + piece[listed].tolist()
+            count, start = count + outside.size, start + piece.size
+        if not count:
             return Validation(valid=True)
-        finding = self.finding(int(outside.sum()), np.flatnonzero(outside)[:LISTED_INDICES], indices)
+        finding = self._finding(count, positions, values)
         if self.out_of_range != "error":
             return Validation(valid=True, findings=[finding])
         problem = Problem(code="index_out_of_range", loc=("indices",), message=finding.message)
         return Validation(valid=False, errors=[problem])
 
     def finding(self, count: int, positions: Array, indices: Array) -> Finding:
+        return self._finding(count, positions.tolist(), indices.reshape(-1)[positions].tolist())
+
+    def _finding(self, count: int, positions: list[int], values: list[int]) -> Finding:
         allowed = f"[{self.lowest_index}, {self.extent}), the range of axis {self.axis}"
-        finding = out_of_range(count, positions, indices, allowed)
+        finding = _outside(count, positions, values, allowed)
         if self.out_of_range != "wrap" and any(-self.extent <= value < 0 for value in finding.values or ()):
             finding.hint = '"out_of_range": "wrap" lets a negative index count from the end'
         return finding
 
 
 def out_of_range(count: int, positions: Array, indices: Array, allowed: str) -> Finding:
-    values = indices.reshape(-1)[positions].tolist()
+    return _outside(count, positions.tolist(), indices.reshape(-1)[positions].tolist(), allowed)
+
+
+def _outside(count: int, positions: list[int], values: list[int], allowed: str) -> Finding:
     listed = ", ".join(f"{value} at position {at}" for value, at in zip(values, positions, strict=True))
     subject = "1 index is" if count == 1 else f"{count} indices are"
     return Finding(
@@ -91,7 +104,7 @@ def out_of_range(count: int, positions: Array, indices: Array, allowed: str) -> 
         severity="warning",
         buffer="indices",
         count=count,
-        positions=positions.tolist(),
+        positions=positions,
         values=values,
         message=f"{subject} outside {allowed}: {listed}{', and more' if count > len(values) else ''}",
     )

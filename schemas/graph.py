@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, cast
 
 from pydantic import AfterValidator, BeforeValidator, Field, create_model, model_validator
 
-from schemas.base import Strict, reject
+from schemas.base import Many, Strict, reject
 from schemas.gather import Indices
 from schemas.kernel import Argument, KernelLaunch
 from schemas.op import OpBody
@@ -82,7 +82,9 @@ class Node(Strict):
 
 
 class OpNode(Node, OpBody):
-    outputs: dict[str, Name] = Field(min_length=1, description='The tensor that each result goes to: {"dst": NAME}.')
+    outputs: Many[dict[str, Name]] = Field(
+        min_length=1, description='The tensor that each result goes to: {"dst": NAME}.'
+    )
 
 
 def node_model(title: str, op: str, body: type[OpBody]) -> type[OpNode]:
@@ -116,20 +118,23 @@ class KernelNode(Node, KernelLaunch):
     """One launch of the caller's OpenCL C."""
 
     op: Literal["kernel"]
-    args: list[NodeArgument] = Field([], description="Matched to the kernel's parameters by name.")  # type: ignore[assignment]
+    args: Many[list[NodeArgument]] = Field([], description="Matched to the kernel's parameters by name.")  # type: ignore[assignment]
 
     @model_validator(mode="before")
     @classmethod
     def _share_no_tensor(cls, body: Any) -> Any:
         arguments = body.get("args") if isinstance(body, dict) else None
         listed = [each for each in arguments if isinstance(each, dict)] if isinstance(arguments, list) else []
+        shared = {name for each in listed if isinstance(name := each.get("same_as"), str)}
         for owner in listed:
-            if owner.get("tensor") and any(each.get("same_as", ...) == owner.get("name") for each in listed):
+            if owner.get("tensor") and isinstance(owner.get("name"), str) and owner["name"] in shared:
                 message = f"{owner.get('name')} is a tensor of the graph; in place of same_as, name that tensor again"
                 raise reject(message, "argument_mismatch")
         return body
 
 
 class Backward(Strict):
-    output_grads: dict[Name, Tensor] = Field(min_length=1, description="The loss's gradient at each of these tensors.")
-    wrt: list[Name] = Field(min_length=1, description="The tensors whose gradients are returned.")
+    output_grads: Many[dict[Name, Tensor]] = Field(
+        min_length=1, description="The loss's gradient at each of these tensors."
+    )
+    wrt: Many[list[Name]] = Field(min_length=1, description="The tensors whose gradients are returned.")

@@ -10,16 +10,18 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, ValidationInfo, WithJsonSchema, model_validator
 
 from schemas import values
-from schemas.base import Strict, reject, suggestion
+from schemas.base import Many, Strict, reject, suggestion
 from schemas.build_options import BuildOptions
 from schemas.diagnostics import Checks
 from schemas.image import Image, Sampler
+from schemas.lists import nested_shape
 from schemas.options import RunOptions
 from schemas.tensor import VALUE_SOURCES, Tensor, TensorSpec, spell_shape
 from schemas.view import View
 
 Role = Literal["input", "output", "inout", "scratch"]
 MAIN_FILE = "source"
+_LARGEST_STRUCT = 2**20
 # What `fencepost check` resolves in a request file before it sends anything.
 FILE_KEYS = ("source_file", "include_dirs", "cases")
 
@@ -65,7 +67,7 @@ class Argument(Tensor):
             array = values.from_npy(files[file], file)
             own = {"dtype": array.dtype.name, "shape": list(array.shape)} | body
         elif "shape" not in body and body.get("data") is not None and "data" not in expect:
-            own = {"shape": values.nested_shape(body["data"])} | body
+            own = {"shape": nested_shape(body["data"])} | body
         inherited = {"dtype": own["dtype"]} if "dtype" in own else {}
         holder = body["view"] if isinstance(body.get("view"), dict) else own
         if "data" not in expect and "shape" in holder:
@@ -101,7 +103,9 @@ class Argument(Tensor):
             if not all(isinstance(lane, int | float | str) for lane in lanes):
                 raise reject(f"{self.name}'s value must be a number, or a flat list of them for a vector")
         elif self.base64 is not None and given == ["base64"]:
-            self.base64 = b64encode(values.decode_base64(self.base64)).decode()
+            if len(raw := values.decode_base64(self.base64)) > _LARGEST_STRUCT:
+                raise reject(f"{self.name} is a struct of {len(raw):,} bytes; a buffer needs a role")
+            self.base64 = b64encode(raw).decode()
         else:
             raise reject(
                 f"{self.name} needs a role (input, output or inout) if it is a buffer, "
@@ -159,7 +163,7 @@ class KernelSource(Strict):
     source: str
     kernel: str | None = Field(None, description="Optional where the source has one kernel.")
     options: BuildOptions = Field([], description="Build options, such as `-DTILE=16`.")
-    headers: dict[Annotated[str, AfterValidator(_header_name)], str] = Field(
+    headers: Many[dict[Annotated[str, Field(max_length=4096), AfterValidator(_header_name)], str]] = Field(
         {}, description="By name: all that `#include` can reach."
     )
 
@@ -178,7 +182,7 @@ class KernelLaunch(KernelSource):
     global_size: Range
     local_size: Range | None = Field(None, description="By default the driver chooses.")
     global_offset: Range | None = None
-    args: list[Argument] = Field([], description="Matched to the kernel's parameters by name.")
+    args: Many[list[Argument]] = Field([], description="Matched to the kernel's parameters by name.")
 
     @model_validator(mode="after")
     def _distinct_names(self) -> Self:
@@ -195,11 +199,15 @@ class KernelLaunch(KernelSource):
         if not isinstance(arguments, list) or not all(isinstance(each, dict) for each in arguments):
             return body
 
+        dtypes = {
+            each["name"]: each["dtype"] for each in arguments if "dtype" in each and type(each.get("name")) is str
+        }
+
         def typed(alias: dict[str, Any]) -> dict[str, Any]:
-            owners = [each for each in arguments if "dtype" in each and each.get("name") == alias.get("same_as", ...)]
-            if not owners or not isinstance(expect := alias.get("expect"), dict) or "file" in expect:
+            owner, expect = alias.get("same_as"), alias.get("expect")
+            if not (isinstance(owner, str) and owner in dtypes and isinstance(expect, dict)) or "file" in expect:
                 return alias
-            return alias | {"expect": {"dtype": owners[0]["dtype"]} | expect}
+            return alias | {"expect": {"dtype": dtypes[owner]} | expect}
 
         return body | {"args": [typed(each) for each in arguments]}
 

@@ -34,6 +34,14 @@ class OpBody(Strict):
         """Judges the inputs' values. Called once the shapes are valid and within the limits."""
         return Validation(valid=True)
 
+    def steps_to_inspect(self) -> int:
+        """The elements that `inspect_values` walks."""
+        return 0
+
+    def steps_to_verify(self, specs: Sequence[TensorSpec]) -> int:
+        """About how many elements the reference walks. `specs` are those of the inputs, and then of the results."""
+        return sum(spec.size for spec in specs)
+
 
 class OpRequest(RunOptions, OpBody):
     verify: bool = Field(False, description="Compare with the NumPy reference and report the largest error.")

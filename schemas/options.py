@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from schemas.base import Strict
+from schemas.base import Many, Strict
 from schemas.diagnostics import MOST_OTHERS, Checks, Finding, Kind, OtherAccess
 
 Returns = Literal["data", "base64", "summary"]
@@ -18,7 +18,7 @@ class Ignore(Strict):
     buffer: str | None = Field(None, description="In a graph, a parameter's name or a tensor's.")
     file: str | None = Field(None, description="`source`, or a header's name.")
     line: int | None = Field(None, ge=1)
-    reason: str = Field(min_length=1)
+    reason: str = Field(min_length=1, max_length=10_000)
 
     def covers(self, finding: Finding, place: Finding | OtherAccess) -> bool:
         names = self.kind == finding.kind and self.buffer in (None, finding.buffer, finding.tensor)
@@ -46,6 +46,6 @@ class RunOptions(Strict):
     checks: Checks = "bounds"
     returns: Returns = "data"
     repeat: int = Field(1, ge=1, description="Runs from the same inputs; `kernel_ms` is their median.")
-    ignore: list[Ignore] = Field([])
+    ignore: Many[list[Ignore]] = Field([])
     device: str | None = Field(None, description="`gpu`, `cpu`, an id from /v1/devices, or part of a name.")
     timeout_s: float | None = Field(None, gt=0, description="For all the runs together, without the build.")

@@ -5,10 +5,10 @@ from typing import Annotated, Any, ClassVar, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, field_validator, model_validator
 
-from schemas.base import Strict
+from schemas.base import MAX_REPORTED, Many, Strict
 from schemas.diagnostics import Checks, Status
 from schemas.tensor import Shape
-from schemas.values import DType
+from schemas.values import Base64, DType
 
 Datatype = Literal[
     "BOOL", "INT8", "UINT8", "INT16", "UINT16", "INT32", "UINT32", "INT64", "UINT64", "FP16", "FP32", "FP64"
@@ -31,13 +31,14 @@ class _Parameters(Strict):
     def _name_nearest_keys(cls, body: Any) -> Any:
         if not isinstance(body, dict):
             return body
+        fields = cls.model_fields
         for key in cls.unsupported:
             if body.get(key):
                 raise ValueError(f"{key} belongs to an extension that this server does not have")
-        for key in body.keys() - cls.model_fields.keys() - {"timeout"}:
-            if near := difflib.get_close_matches(key[:100].lower(), cls.model_fields, n=1, cutoff=0.85):
+        for key in [key for key in body if key not in fields and key != "timeout"][:MAX_REPORTED]:
+            if near := difflib.get_close_matches(key[:100].lower(), fields, n=1, cutoff=0.85):
                 raise ValueError(f"{key[:100]!r} is unknown; did you mean {near[0]!r}?")
-        return {key: value for key, value in body.items() if key in cls.model_fields and value is not None}
+        return {key: value for key, value in body.items() if key in fields and value is not None}
 
 
 class InputParameters(_Parameters):
@@ -84,8 +85,8 @@ class InferenceRequest(_Part):
 
     id: str | None = None
     parameters: RequestParameters = RequestParameters()
-    inputs: list[RequestInput]
-    outputs: list[RequestOutput] | None = Field(None, description="By default, all.")
+    inputs: Many[list[RequestInput]]
+    outputs: Many[list[RequestOutput]] | None = Field(None, description="By default, all.")
     model_name: str | None = Field(None, description="Some clients repeat it here. The path decides.")
     model_version: str | None = Field(None, description="Likewise.")
 
@@ -184,7 +185,7 @@ class IndexEntry(BaseModel):
 class LoadRequest(Strict):
     """Reads a model's versions and its config.pbtxt again. Where one fails, what served before goes on serving."""
 
-    parameters: dict[str, str] | None = Field(
+    parameters: Many[dict[str, Base64]] | None = Field(
         None, description="`config`, as JSON, and `file:VERSION/NAME`, in base64, stand in for the folder's."
     )
 

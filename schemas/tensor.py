@@ -1,7 +1,7 @@
 """A tensor in a request: a dtype, a shape and at most one source of values."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field, PrivateAttr, ValidationInfo, WithJsonSche
 
 from schemas import values
 from schemas.base import Strict, reject, suggestion
-from schemas.fill import Fill
-from schemas.values import Array, DType
+from schemas.fill import PIECE, Fill
+from schemas.values import Array, Base64, DType
 
 Shape = Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=values.MAX_RANK)]
 VALUE_SOURCES = ("data", "base64", "fill", "file")
@@ -48,6 +48,18 @@ class TensorSpec(BaseModel, frozen=True):
         return self.size * self.itemsize
 
 
+class Parts(dict[str, bytes]):
+    """The files of a request. Any number of tensors may name one, and each may need a copy of its own."""
+
+    def __init__(self, files: Mapping[str, bytes], limit: Callable[[int], None]) -> None:
+        super().__init__(files)
+        self._limit, self._taken = limit, 0
+
+    def take(self, nbytes: int) -> None:
+        self._taken += nbytes
+        self._limit(self._taken)
+
+
 class Tensor(Strict):
     """Row-major, in NumPy's axis order. Give one of `data`, `base64`, `fill` and `file`."""
 
@@ -56,7 +68,7 @@ class Tensor(Strict):
     data: Annotated[Any, WithJsonSchema({"type": ["array", "number"], "items": {}})] = Field(
         None, description='A flat or nested list. "NaN", "Infinity" and "-Infinity" are allowed.'
     )
-    base64: str | None = Field(None, description="Little-endian bytes.")
+    base64: Base64 | None = Field(None, description="Little-endian bytes.")
     fill: Fill | None = None
     file: str | None = Field(None, description="The name of a .npy part of a multipart request.")
 
@@ -99,6 +111,8 @@ class Tensor(Strict):
         array = values.from_npy(files[name], name)
         if "dtype" not in self.model_fields_set:
             self.dtype = array.dtype.name  # type: ignore[assignment]
+        if isinstance(files, Parts):
+            files.take(array.size * np.dtype(self.dtype).itemsize)
         return values.cast_exactly(array, self.dtype)
 
     def _take(self, array: Array, source: str) -> None:
@@ -130,6 +144,13 @@ class Tensor(Strict):
             target[...] = self._given
         elif self.fill is not None:
             self.fill.write(target.reshape(-1))
+
+    def pieces(self) -> Iterator[Array]:
+        """The values, flat and in order, without the memory for all of a fill."""
+        if self._given is None and self.fill is not None:
+            return self.fill.pieces(self.dtype, self.spec.size)
+        flat = self.array().reshape(-1)
+        return (flat[start : start + PIECE] for start in range(0, flat.size, PIECE))
 
     def array(self) -> Array:
         if self._given is not None:

@@ -5,12 +5,15 @@ import io
 import itertools
 import math
 import reprlib
-from typing import Any, Literal, get_args
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, get_args
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import WrapValidator
 
 from schemas.base import reject
+from schemas.lists import LongList
 
 DType = Literal[
     "bool",
@@ -46,10 +49,27 @@ MAX_RANK = 16
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Past this, a JSON number written with a point or an exponent may already have been rounded.
 _EXACT_FLOATS = 2**53
+# NumPy refuses a shorter one than this, but only after reading all that it claims to have.
+_LONGEST_HEADER = 2**14
+
+
+@dataclass(frozen=True, repr=False)
+class Decoded:
+    """What a long base64 string held. It stands in that string's place in a request."""
+
+    raw: bytes
+
+    def __repr__(self) -> str:
+        return "a long base64 string"
+
+
+Base64 = Annotated[str, WrapValidator(lambda text, handler: text if isinstance(text, Decoded) else handler(text))]
 
 
 def from_json(data: object, dtype: str) -> Array:
     """A number, or a flat or nested list of them."""
+    if isinstance(data, LongList):
+        return _from_long_list(data, dtype)
     shape: list[int] = []
     level: list[Any] = [data]
     while list in (types := set(map(type, level))):
@@ -59,17 +79,24 @@ def from_json(data: object, dtype: str) -> Array:
             raise reject(f"the list is nested more than {MAX_RANK} deep")
         shape.append(len(level[0]))
         level = level[0] if len(level) == 1 else list(itertools.chain.from_iterable(level))
+    return _convert(level, dtype, 0, len(level)).reshape(shape)
+
+
+def _from_long_list(data: LongList, dtype: str) -> Array:
+    shape = data.shape()
+    if len(shape) > MAX_RANK:
+        raise reject(f"the list is nested more than {MAX_RANK} deep")
+    flat, start = np.empty(math.prod(shape), dtype), 0
+    for piece in data.pieces(shape):
+        flat[start : start + len(piece)] = _convert(piece, dtype, start, flat.size)
+        start += len(piece)
+    return flat.reshape(shape)
+
+
+def _convert(flat: list[Any], dtype: str, start: int, size: int) -> Array:
+    """`flat` has the elements from `start` on, of `size` in all."""
     convert = _floats if np.dtype(dtype).kind == "f" else _integers
-    return convert(level, types, dtype).reshape(shape)
-
-
-def nested_shape(data: object) -> list[int]:
-    """The shape that `data` has if it is not ragged."""
-    shape = []
-    while isinstance(data, list):
-        shape.append(len(data))
-        data = data[0] if data else None
-    return shape
+    return convert(flat, set(map(type, flat)), dtype, start, size)
 
 
 def _cannot_hold(dtype: str, value: object, position: int, size: int) -> Exception:
@@ -77,31 +104,31 @@ def _cannot_hold(dtype: str, value: object, position: int, size: int) -> Excepti
     return reject(f"{dtype} cannot hold {reprlib.repr(value)}{where}")
 
 
-def _floats(flat: list[Any], types: set[type], dtype: str) -> Array:
+def _floats(flat: list[Any], types: set[type], dtype: str, start: int, size: int) -> Array:
     if not types <= {int, float}:
         flat = [NON_FINITE.get(value, value) if type(value) is str else value for value in flat]
         for position, value in enumerate(flat):
             if type(value) not in (int, float):
-                raise _cannot_hold(dtype, value, position, len(flat))
-    return cast_exactly(np.array(flat, np.float64), dtype)
+                raise _cannot_hold(dtype, value, start + position, size)
+    return cast_exactly(np.array(flat, np.float64), dtype, start, size)
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
     return (0, 1) if dtype == "bool" else (int(np.iinfo(dtype).min), int(np.iinfo(dtype).max))
 
 
-def _integers(flat: list[Any], types: set[type], dtype: str) -> Array:
+def _integers(flat: list[Any], types: set[type], dtype: str, start: int, size: int) -> Array:
     low, high = integer_range(dtype)
     whole = {int, bool} if dtype == "bool" else {int}
     if not types <= whole or (flat and not low <= min(flat) <= max(flat) <= high):
         for position, value in enumerate(flat):
             exact = type(value) is float and value.is_integer() and abs(value) <= _EXACT_FLOATS
             if not (type(value) in whole or exact) or not low <= value <= high:
-                raise _cannot_hold(dtype, value, position, len(flat))
+                raise _cannot_hold(dtype, value, start + position, size)
     return np.array(flat, dtype)
 
 
-def cast_exactly(values: Array, dtype: str) -> Array:
+def cast_exactly(values: Array, dtype: str, start: int = 0, size: int = 0) -> Array:
     """Floats may round, but nothing may overflow, wrap or lose a fraction."""
     if values.dtype.name == dtype:
         return values.astype(dtype, order="C", copy=False)
@@ -116,11 +143,13 @@ def cast_exactly(values: Array, dtype: str) -> Array:
             lost = (wide < low) | (wide >= high + 1) | (cast.astype(values.dtype) != values)
     if lost.any():
         position = int(lost.argmax())
-        raise _cannot_hold(dtype, values.flat[position].item(), position, values.size)
+        raise _cannot_hold(dtype, values.flat[position].item(), start + position, size or values.size)
     return cast
 
 
-def decode_base64(text: str) -> bytes:
+def decode_base64(text: str | Decoded) -> bytes:
+    if isinstance(text, Decoded):
+        return text.raw
     try:
         return base64.b64decode("".join(text.split()), validate=True)
     except ValueError as error:
@@ -139,7 +168,7 @@ def from_base64(text: str, dtype: str) -> Array:
 
 def from_npy(raw: bytes, name: str) -> Array:
     """Reads the header itself, since `numpy.load` allocates whatever a header claims."""
-    stream = io.BytesIO(raw)
+    stream = io.BytesIO(raw[:_LONGEST_HEADER])
     try:
         major, _ = np.lib.format.read_magic(stream)
         read_header = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from pydantic import Field
 
-from schemas.base import Strict, reject
+from schemas.base import Many, Strict, reject
 from schemas.tensor import Shape, dense_strides, spell_shape
 from schemas.values import Array
 
@@ -15,7 +15,7 @@ class View(Strict):
 
     offset: int = Field(0, ge=0)
     shape: Shape
-    strides: list[int] | None = Field(None, description="By default those of a dense, row-major tensor.")
+    strides: Many[list[int]] | None = Field(None, description="By default those of a dense, row-major tensor.")
 
     @property
     def steps(self) -> list[int]:

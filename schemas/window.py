@@ -1,6 +1,7 @@
 """The window that a convolution slides over its input, and the rules that both convolutions share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -13,6 +14,8 @@ from schemas.op import Inference, OpBody, mismatch, require_axes
 from schemas.tensor import Tensor, TensorSpec, spell_shape
 
 _LARGEST = 2**20
+# What its calls of NumPy cost, however few elements they have.
+_STEPS_FOR_A_TAP = 2**14
 
 
 def _numbers(least: int, lengths: tuple[int, ...], forms: str) -> PlainValidator:
@@ -78,6 +81,13 @@ class Windowed(OpBody):
     padding: Padding = Field(0, description="Zeros: a number, [y, x] or [top, left, bottom, right].")
     layout: Literal["nchw", "nhwc"] = Field("nchw", description="Of `x` and `dst`.")
     post_ops: post.PostOps = Field([])
+
+    def steps_to_verify(self, specs: Sequence[TensorSpec]) -> int:
+        """For each tap, it gathers what the tap meets and adds to every sum."""
+        (rows, columns), sums = self.axes, specs[-1].size
+        met = self.x.dims[0] * self.channels * rows.outputs * columns.outputs
+        for_taps = rows.taps * columns.taps * (met + sums + _STEPS_FOR_A_TAP) if sums else 0
+        return super().steps_to_verify(specs) + for_taps
 
     @property
     def channel_axis(self) -> int:

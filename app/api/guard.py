@@ -9,24 +9,18 @@ from pydantic import SecretStr
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.api import rights
 from app.api.errors import respond
 from app.settings import Settings, is_loopback
 from schemas.errors import Refusal
 
 _OPEN_PATHS = ("/", "/docs", "/openapi.json", "/v2/health/live", "/v2/health/ready")
 _OPEN_PREFIX = "/static/"
-_ADMIN_PREFIX = "/v1/kernels/"
-_LACKS_ADMIN_KEY = "fencepost.lacks_admin_key"
+_KERNELS_PREFIX = "/v1/kernels/"
 
 
 def is_open(path: str) -> bool:
     return path in _OPEN_PATHS or path.startswith(_OPEN_PREFIX)
-
-
-def require_admin(scope: Scope, action: str = "send kernels") -> None:
-    """For a route whose path alone does not tell that it needs such a key."""
-    if scope.get(_LACKS_ADMIN_KEY):
-        raise Refusal.of("forbidden", f"only a key among FENCEPOST_ADMIN_KEYS may {action}")
 
 
 def _digests(keys: Iterable[SecretStr]) -> list[bytes]:
@@ -63,8 +57,11 @@ class Guard:
         try:
             self._check_site(headers, scope["scheme"])
             preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(headers)
-            if self._settings.needs_key and not is_open(scope["path"]) and not preflight:
-                self._check_key(headers, scope)
+            path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
+            if not is_open(path) and not preflight:
+                rights.settle(scope, self._settings, self._is_admin(headers))
+                if path.startswith(_KERNELS_PREFIX):
+                    rights.require(scope, "send kernels")
             if (length := headers.get("content-length", "")).isdecimal():
                 self._check_size(int(length))
         except Refusal as refusal:
@@ -97,11 +94,12 @@ class Guard:
         if origin is not None and origin.lower() not in (f"{scheme}://{host}", *self._origins):
             raise Refusal.of("forbidden", f"the Origin {origin!r} is not among FENCEPOST_ALLOWED_ORIGINS")
 
-    def _check_key(self, headers: Headers, scope: Scope) -> None:
+    def _is_admin(self, headers: Headers) -> bool:
+        """Refuses whoever has no valid key at all."""
+        if not self._everyone:
+            return True
         scheme, _, token = headers.get("authorization", "").partition(" ")
         key = token.strip().encode("latin-1")
         if scheme.lower() != "bearer" or not _is_among(key, self._everyone):
             raise Refusal.of("unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`")
-        scope[_LACKS_ADMIN_KEY] = bool(self._admins) and not _is_among(key, self._admins)
-        if scope["path"].startswith(_ADMIN_PREFIX):
-            require_admin(scope)
+        return not self._admins or _is_among(key, self._admins)

@@ -10,11 +10,10 @@ import orjson
 from fastapi.responses import Response
 from pydantic_core import PydanticCustomError
 
-from app.api import compression
-from app.api.bodies import Body
-from app.service import replies
+from app.api import compression, decoding
 from app.service.batching import Answer, Call
 from app.service.versions import Loaded
+from app.service.writing import Writer
 from app.settings import Limits
 from schemas import values
 from schemas.base import parse, reject
@@ -36,8 +35,6 @@ from schemas.tensor import spell_shape
 from schemas.values import Array
 
 JSON_LENGTH = "Inference-Header-Content-Length"
-# Triton's client writes these bare, though JSON has no such words. Strings are matched only to be passed over.
-_BARE_WORD = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|(NaN|-?Infinity)', re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -46,7 +43,7 @@ class Inference:
     call: Call
 
 
-def read(body: bytes, json_length: str | None, version: Loaded) -> Inference:
+def read(body: bytes, json_length: str | None, version: Loaded, limits: Limits) -> Inference:
     length = len(body)
     if json_length is not None:
         if not re.fullmatch(r"[0-9]{1,18}", json_length) or int(json_length) > length:
@@ -55,12 +52,16 @@ def read(body: bytes, json_length: str | None, version: Loaded) -> Inference:
             )
             raise Refusal.of("malformed_request", message)
         length = int(json_length)
-    request = _raw_request(version, len(body)) if body and not length else _parse(body[:length])
+    if body and not length:
+        request = _raw_request(version, len(body))
+    else:
+        # Triton's client writes NaN and Infinity bare, though JSON has no such words.
+        request = parse(InferenceRequest, decoding.load(body[:length], limits, bare_words=True))
     outputs = [each.name for each in request.outputs or ()]
     _refuse_repeats("inputs", [each.name for each in request.inputs])
     _refuse_repeats("outputs", outputs)
     inputs = _inputs(request.inputs, memoryview(body)[length:])
-    return Inference(request, Call(inputs, outputs, _options(request.parameters)))
+    return Inference(request, Call(inputs, outputs, _options(request.parameters, limits)))
 
 
 def _refuse_repeats(section: str, names: list[str]) -> None:
@@ -69,12 +70,6 @@ def _refuse_repeats(section: str, names: list[str]) -> None:
         if name in seen:
             raise Refusal.of("invalid_request", f"{section} has {name!r} twice", (section, position, "name"))
         seen.add(name)
-
-
-def _parse(text: bytes) -> InferenceRequest:
-    if b"NaN" in text or b"Infinity" in text:
-        text = _BARE_WORD.sub(lambda found: b'"%b"' % found[1] if found[1] else found[0], text)
-    return Body(text).parse(InferenceRequest)
 
 
 def _raw_request(version: Loaded, size: int) -> InferenceRequest:
@@ -97,13 +92,11 @@ def _raw_request(version: Loaded, size: int) -> InferenceRequest:
     return parse(InferenceRequest, {"inputs": [only], "parameters": {"binary_data_output": True}})
 
 
-def _options(parameters: RequestParameters) -> InferOptions:
+def _options(parameters: RequestParameters, limits: Limits) -> InferOptions:
     given = parameters.model_dump(include={"checks", "profile", "repeat", "device", "timeout_s"})
     try:
-        return parse(InferOptions, given | {"ignore": orjson.loads(parameters.ignore or "[]")})
-    except orjson.JSONDecodeError as error:
-        message = f"parameters.ignore is not valid JSON: {error}"
-        raise Refusal.of("invalid_request", message, ("parameters", "ignore")) from None
+        ignore = decoding.load_embedded(parameters.ignore, limits, "ignore") if parameters.ignore else []
+        return parse(InferOptions, given | {"ignore": ignore})
     except Refusal as refusal:
         moved = [each.model_copy(update={"loc": ("parameters", *each.loc)}) for each in refusal.problems]
         raise Refusal(moved) from None
@@ -187,6 +180,8 @@ def write(
     listed = sum(arrays[name].size for name in binary if not binary[name])
     advice = "; ask for them with the parameter binary_data_output"
     limits.enforce("max_data_elements", listed, "the number of output elements", ("outputs",), advice)
+    size = sum(arrays[name].nbytes for name in binary)
+    limits.enforce("max_reply_bytes", size, "the outputs' size in bytes", ("outputs",))
     reply = InferenceResponse(
         model_name=version.name,
         model_version=str(version.number),
@@ -202,15 +197,16 @@ def write(
             for name, as_bytes in binary.items()
         ],
     ).model_dump(exclude_none=True)
-    tails = []
+    body, tails = Writer(), []
     for output in reply["outputs"]:
-        flat = np.require(arrays[output["name"]].reshape(-1), requirements=("C", "A"))
         if binary[output["name"]]:
-            tails.append(flat.view(np.uint8).data)
+            tails.append(arrays[output["name"]])
         else:
-            output["data"] = replies.as_list(flat)
-    text = orjson.dumps(reply)
-    body, headers = b"".join([text, *tails]), {JSON_LENGTH: str(len(text))} if tails else {}
+            output["data"] = body.as_list(arrays[output["name"]])
+    length = body.write_json(reply)
+    for tail in tails:
+        body.write_bytes(tail)
+    content, headers = body.getvalue(), {JSON_LENGTH: str(length)} if tails else {}
     if coding:
-        body, headers = compression.compress(body, coding), headers | {"Content-Encoding": coding}
-    return Response(body, headers=headers, media_type="application/octet-stream" if tails else "application/json")
+        content, headers = compression.compress(content, coding), headers | {"Content-Encoding": coding}
+    return Response(content, headers=headers, media_type="application/octet-stream" if tails else "application/json")

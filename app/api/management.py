@@ -5,9 +5,9 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel, Field
 
-from app.api import openapi
+from app.api import openapi, rights
 from app.api.admission import Admission
-from app.api.guard import require_admin
+from app.models.census import limit_model
 from app.models.model import Port
 from app.models.repository import plain_name, version_number
 from app.service.runs import Service
@@ -19,6 +19,7 @@ from schemas.protocol import State
 from schemas.values import DType
 
 _PREFIX = "/v1/models"
+_FOR_ADMINS = rights.needed("upload or delete models")
 
 
 class PortEntry(BaseModel):
@@ -84,19 +85,25 @@ def router(service: Service, models: Models, admission: Admission) -> APIRouter:
         return await admission.run(lambda: [_entry(default_among(each), each) for each in models.index().values()])
 
     @routes.put(
-        "/{name:path}", operation_id="put_model", response_model_exclude_none=True, openapi_extra=openapi.FILE_BODY
+        "/{name:path}",
+        operation_id="put_model",
+        response_model_exclude_none=True,
+        openapi_extra=openapi.FILE_BODY | _FOR_ADMINS,
     )
     async def put_model(
         request: Request, name: str, version: Annotated[str | None, Query(description="By default, the next.")] = None
     ) -> ModelEntry:
         """Adds a version, from the bytes of an ONNX file. It is on the disk, and serving, before the reply."""
-        require_admin(request.scope, "change models")
+        rights.require(request.scope, "upload or delete models")
         number = _checked(request, version)
         if request.headers.get("content-type", "").lower().startswith("multipart/"):
             raise Refusal.of("malformed_request", "send the file as the body, not in a form: with curl, -T FILE.onnx")
-        return await admission.with_bytes(
-            request, lambda body: _entry(models.add(name, number, body), list(models.known(name).values()))
-        )
+
+        def work(body: bytes) -> ModelEntry:
+            limit_model(body, service.limits)
+            return _entry(models.add(name, number, body), list(models.known(name).values()))
+
+        return await admission.with_bytes(request, work)
 
     @routes.get("/{name:path}", operation_id="get_model", response_model_exclude_none=True)
     async def get_model(
@@ -113,12 +120,12 @@ def router(service: Service, models: Models, admission: Admission) -> APIRouter:
         _checked(request, version)
         return await admission.run(work)
 
-    @routes.delete("/{name:path}", operation_id="delete_model")
+    @routes.delete("/{name:path}", operation_id="delete_model", openapi_extra=_FOR_ADMINS)
     async def delete_model(
         request: Request, name: str, version: Annotated[str | None, Query(description="By default, all.")] = None
     ) -> Deleted:
         """Deletes one version, or else the model's whole folder."""
-        require_admin(request.scope, "change models")
+        rights.require(request.scope, "upload or delete models")
         number = _checked(request, version)
         return Deleted(name=name, deleted=await admission.run(lambda: models.delete(name, number)))
 

@@ -13,6 +13,7 @@ from app.api.guard import is_open
 from schemas.errors import ErrorBody
 
 _REFERENCE = "#/components/schemas/{model}"
+_ABOUT_KEYS = "One of `FENCEPOST_API_KEYS`, or an admin key, one of `FENCEPOST_ADMIN_KEYS`, which some routes need."
 ERRORS: dict[int | str, dict[str, Any]] = {
     "4XX": {"model": ErrorBody, "description": "The request was refused."},
     "503": {"model": ErrorBody, "description": "The server is overloaded or not ready, or has no such device."},
@@ -64,8 +65,11 @@ def document(app: FastAPI, bodies: Iterable[type[BaseModel]], needs_key: bool) -
     components = schema["components"]
     components["schemas"] |= definitions["$defs"]
     if needs_key:
-        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-        for path, operations in schema["paths"].items():
-            for operation in () if is_open(path) else operations.values():
+        components["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer", "description": _ABOUT_KEYS}}
+    for path, operations in schema["paths"].items():
+        for operation in operations.values():
+            if needs_key and not is_open(path):
                 operation["security"] = [{"key": []}]
+            if "x-admin" in operation:
+                operation["description"] = f"{operation.get('description', '')}\n\n{operation['x-admin']}".strip()
     return schema

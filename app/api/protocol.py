@@ -7,20 +7,15 @@ from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
-from pydantic_core import PydanticCustomError
 
-from app.api import compression, inferences, openapi
+from app.api import compression, decoding, inferences, openapi, rights, uploads
 from app.api.admission import Admission
-from app.api.bodies import Body
-from app.api.guard import require_admin
-from app.models.config import Config
 from app.models.model import Port
-from app.models.repository import plain_name, version_number
 from app.service.runs import Service
 from app.service.serving import Models
 from app.service.versions import Loaded
-from schemas.base import Model, Strict
-from schemas.errors import Refusal
+from app.settings import Limits
+from schemas.base import Model, Strict, parse
 from schemas.protocol import (
     DATATYPES,
     DynamicBatching,
@@ -37,7 +32,6 @@ from schemas.protocol import (
     TensorMetadata,
     UnloadRequest,
 )
-from schemas.values import decode_base64
 
 BODIES: list[type[Strict]] = [InferenceRequest, IndexRequest, LoadRequest, UnloadRequest]
 _EXTENSIONS = ["binary_tensor_data", "model_repository", "model_configuration", "parameters"]
@@ -49,7 +43,7 @@ def router(service: Service, models: Models, admission: Admission) -> APIRouter:
     routes = APIRouter(prefix="/v2", tags=["inference protocol"], responses=openapi.ERRORS)
     _add_server(routes)
     _add_models(routes, service, models, admission)
-    _add_repository(routes, models, admission)
+    _add_repository(routes, models, admission, service.limits)
     return routes
 
 
@@ -122,7 +116,7 @@ def _add_models(routes: APIRouter, service: Service, models: Models, admission: 
 
         def work(body: bytes) -> Response:
             version = find(request)
-            asked = inferences.read(body, request.headers.get(inferences.JSON_LENGTH), version)
+            asked = inferences.read(body, request.headers.get(inferences.JSON_LENGTH), version, service.limits)
             answer = version.infer(asked.call)
             if asked.request.parameters.on_fault == "error":
                 inferences.refuse_faults(answer.outcome.diagnostics)
@@ -152,36 +146,19 @@ def _configuration(version: Loaded) -> ModelConfig:
     return config
 
 
-def _optional(body: bytes, model: type[Model]) -> Model:
-    return Body(body.strip() or b"{}").parse(model)
+def _optional(body: bytes, model: type[Model], limits: Limits) -> Model:
+    return parse(model, {} if decoding.is_blank(body) else decoding.load(body, limits))
 
 
-def _overrides(request: LoadRequest) -> tuple[Config | None, dict[tuple[int, str], bytes]]:
-    config, files = None, {}
-    for key, value in (request.parameters or {}).items():
-        loc = ("parameters", key)
-        if key == "config":
-            config = Config.from_json(value) if value else None
-        elif key.startswith("file:"):
-            version, _, name = key.removeprefix("file:").partition("/")
-            try:
-                files[version_number(version, loc), plain_name(name, loc)] = decode_base64(value)
-            except PydanticCustomError as error:
-                raise Refusal.of("invalid_request", f"{key}: {error.message()}", loc) from None
-        else:
-            raise Refusal.of("invalid_request", f"{key[:100]!r} is unknown; expected config or file:VERSION/NAME", loc)
-    return config, files
-
-
-def _add_repository(routes: APIRouter, models: Models, admission: Admission) -> None:
-    def route(path: str, name: str, body: type[Strict]) -> Callable[[Callable[..., Any]], Any]:
-        extra = openapi.json_body(body, {"plain": {}})
+def _add_repository(routes: APIRouter, models: Models, admission: Admission, limits: Limits) -> None:
+    def route(path: str, name: str, body: type[Strict], **more: Any) -> Callable[[Callable[..., Any]], Any]:
+        extra = openapi.json_body(body, {"plain": {}}) | more
         return routes.post(f"/repository{path}", operation_id=name, description=body.__doc__, openapi_extra=extra)
 
     @route("/index", "repository_index", IndexRequest)
     async def index(request: Request) -> list[IndexEntry]:
         def work(body: bytes) -> list[IndexEntry]:
-            only_ready = _optional(body, IndexRequest).ready
+            only_ready = _optional(body, IndexRequest, limits).ready
             return [
                 IndexEntry(name=name, version=str(each.number), state=each.state, reason=each.reason)
                 for name, versions in models.index().items()
@@ -191,18 +168,21 @@ def _add_repository(routes: APIRouter, models: Models, admission: Admission) -> 
 
         return await admission.with_bytes(request, work)
 
-    @route("/models/{name}/load", "load_model", LoadRequest)
+    @route("/models/{name}/load", "load_model", LoadRequest, **rights.needed("load or unload models"))
     async def load(request: Request, name: str) -> ModelReady:
-        require_admin(request.scope, "change models")
-        await admission.with_bytes(request, lambda body: models.load(name, *_overrides(_optional(body, LoadRequest))))
+        def work(body: bytes) -> None:
+            models.load(name, *uploads.overrides(_optional(body, LoadRequest, limits), request.scope, limits))
+
+        rights.require(request.scope, "load or unload models")
+        await admission.with_bytes(request, work)
         return ModelReady(name=name, ready=True)
 
-    @route("/models/{name}/unload", "unload_model", UnloadRequest)
+    @route("/models/{name}/unload", "unload_model", UnloadRequest, **rights.needed("load or unload models"))
     async def unload(request: Request, name: str) -> ModelReady:
         def work(body: bytes) -> None:
-            _optional(body, UnloadRequest)
+            _optional(body, UnloadRequest, limits)
             models.unload(name)
 
-        require_admin(request.scope, "change models")
+        rights.require(request.scope, "load or unload models")
         await admission.with_bytes(request, work)
         return ModelReady(name=name, ready=False)

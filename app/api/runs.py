@@ -8,20 +8,20 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from app.api import openapi
+from app.api import openapi, rights
 from app.api.admission import Admission
 from app.api.bodies import Body
-from app.api.guard import require_admin
 from app.graph.request import EXAMPLE, GraphRequest
 from app.service import replies
 from app.service.outcome import Outcome
 from app.service.runs import Service
+from app.service.validation import limit_nodes
 from kernels.caller import EXAMPLES
 from kernels.op import Op
 from kernels.registry import OPS
-from schemas.base import Strict
-from schemas.errors import UnusableTensor
-from schemas.kernel import KernelRequest
+from schemas.base import Model, Strict, parse
+from schemas.errors import UnusableTensor, as_verdict
+from schemas.kernel import KernelRequest, KernelSource
 from schemas.options import RunOptions
 from schemas.reply import Reply, Validation
 from schemas.signature import SignatureRequest, Signatures
@@ -29,6 +29,13 @@ from schemas.signature import SignatureRequest, Signatures
 NPZ = "application/x-npz"
 BODIES: list[type[Strict]] = [KernelRequest, SignatureRequest, GraphRequest, *(op.request for op in OPS.values())]
 _RUN_RESPONSES = {200: {"model": Reply, "content": {NPZ: {}}}, **openapi.ERRORS}
+
+
+def _documented(model: type[Strict], examples: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    body = openapi.request_body(model, examples)
+    if model is GraphRequest:
+        return body | rights.needed("send kernels", "if a node is a kernel")
+    return body | rights.needed("send kernels") if issubclass(model, KernelSource) else body
 
 
 class RunRoutes:
@@ -46,6 +53,18 @@ class RunRoutes:
             "/graphs/validate", "validate_graph", "graphs", GraphRequest, examples, service.validate_graph
         )
 
+    def _parse(self, request: Request, body: Body, model: type[Model]) -> Model:
+        limits = self._service.limits
+        decoded, files = body.decode(limits)
+        # A graph is judged by these first, since its nodes take long to parse.
+        nodes = decoded.get("nodes") if model is GraphRequest and isinstance(decoded, dict) else None
+        if isinstance(nodes, list):
+            if any(isinstance(node, dict) and node.get("op") == "kernel" for node in nodes):
+                rights.require(request.scope, "send kernels")
+            with as_verdict():
+                limit_nodes(limits, len(nodes))
+        return parse(model, decoded, files)
+
     def _add_run(
         self,
         path: str,
@@ -53,16 +72,14 @@ class RunRoutes:
         tag: str,
         model: type[RunOptions],
         examples: dict[str, dict[str, Any]],
-        run: Callable[[Any, bool], Outcome],
+        run: Callable[[Any, bool, bool], Outcome],
     ) -> None:
         async def route(request: Request) -> Response:
             started, as_npz = time.perf_counter(), NPZ in request.headers.get("accept", "").lower()
 
             def work(body: Body) -> Response:
-                parsed = body.parse(model)
-                if isinstance(parsed, GraphRequest) and parsed.has_kernels:
-                    require_admin(request.scope)
-                outcome = run(parsed, parsed.returns == "data" and not as_npz)
+                parsed = self._parse(request, body, model)
+                outcome = run(parsed, parsed.returns == "data" and not as_npz, as_npz)
                 if as_npz:
                     return Response(replies.as_npz(outcome, parsed.returns, started), media_type=NPZ)
                 return Response(replies.as_json(outcome, parsed.returns, started), media_type="application/json")
@@ -76,16 +93,16 @@ class RunRoutes:
             tags=[tag],
             description=model.__doc__,
             responses=_RUN_RESPONSES,
-            openapi_extra=openapi.request_body(model, examples),
+            openapi_extra=_documented(model, examples),
         )(route)
 
     def _add_signature(self) -> None:
-        def describe(body: Body) -> Response:
-            signatures = self._service.describe(body.parse(SignatureRequest))
+        def describe(request: Request, body: Body) -> Response:
+            signatures = self._service.describe(self._parse(request, body, SignatureRequest))
             return Response(signatures.model_dump_json(exclude_none=True), media_type="application/json")
 
         async def route(request: Request) -> Response:
-            return await self._admission.with_body(request, describe)
+            return await self._admission.with_body(request, partial(describe, request))
 
         self.router.post(
             "/kernels/signature",
@@ -94,7 +111,7 @@ class RunRoutes:
             tags=["kernels"],
             description=SignatureRequest.__doc__,
             responses={200: {"model": Signatures}, **openapi.ERRORS},
-            openapi_extra=openapi.request_body(SignatureRequest, {"scale": {"source": EXAMPLES["fixed"]["source"]}}),
+            openapi_extra=_documented(SignatureRequest, {"scale": {"source": EXAMPLES["fixed"]["source"]}}),
         )(route)
 
     def _add_op(self, op: Op[Any]) -> None:
@@ -112,15 +129,15 @@ class RunRoutes:
         examples: dict[str, dict[str, Any]],
         validate: Callable[[Any], Validation],
     ) -> None:
-        def work(body: Body) -> Response:
+        def work(request: Request, body: Body) -> Response:
             try:
-                verdict = validate(body.parse(model))
+                verdict = validate(self._parse(request, body, model))
             except UnusableTensor as refusal:
                 verdict = Validation(valid=False, errors=refusal.problems)
             return Response(verdict.model_dump_json(exclude_none=True), media_type="application/json")
 
         async def route(request: Request) -> Response:
-            return await self._admission.with_body(request, work)
+            return await self._admission.with_body(request, partial(work, request))
 
         self.router.post(
             path,
@@ -129,5 +146,5 @@ class RunRoutes:
             tags=[tag],
             description="The same body, with values optional. Touches no device.",
             responses={200: {"model": Validation}, **openapi.ERRORS},
-            openapi_extra=openapi.request_body(model, examples),
+            openapi_extra=_documented(model, examples),
         )(route)

@@ -1,5 +1,6 @@
 """The memory plan: buffers that are never live in the same stage take turns in one allocation."""
 
+from bisect import bisect_left, insort
 from collections import defaultdict
 
 from kernels.plan import Plan
@@ -15,18 +16,19 @@ def assign(plan: Plan) -> dict[str, str]:
     for name, number in last.items():
         ends[buffers[name].allocation] = max(number, ends.get(buffers[name].allocation, 0))
     moved: dict[str, str] = {}
+    # In order of size, and then of when each came free.
     free: list[str] = []
     freed: dict[int, list[str]] = defaultdict(list)
     for number, stage in enumerate(plan.stages):
         born = [name for name in stage.makes if buffers[name].memory == name]
         for name in sorted(born, key=lambda name: -sizes[name]):
-            roomy = [each for each in free if sizes[each] >= sizes[name]]
-            home = min(roomy, key=sizes.__getitem__) if roomy else max(free, key=sizes.__getitem__, default=name)
-            if home != name:
-                free.remove(home)
+            home = name
+            if free:
+                home = free.pop(bisect_left(free, min(sizes[name], sizes[free[-1]]), key=sizes.__getitem__))
             moved[name], sizes[home] = home, max(sizes[home], sizes[name])
             freed[ends[name]].append(home)
-        free += freed.pop(number, [])
+        for home in freed.pop(number, []):
+            insort(free, home, key=sizes.__getitem__)
     return moved
 
 

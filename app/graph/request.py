@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from pydantic import Field
 
 from kernels.registry import OPS
+from schemas.base import Many
 from schemas.errors import Problem
 from schemas.graph import Backward, KernelNode, Name, OpNode, node_model
 from schemas.options import RunOptions
@@ -22,15 +23,11 @@ else:
 class GraphRequest(RunOptions):
     """Runs ops and the caller's kernels on tensors that stay on the device, forward and, if asked, backward."""
 
-    tensors: dict[Name, Tensor] = Field({}, description="The graph's inputs and weights.")
-    nodes: list[AnyNode] = Field(min_length=1, description="In any order, but for those that work in place.")
-    outputs: list[Name] = Field(description="The tensors to return.")
+    tensors: Many[dict[Name, Tensor]] = Field({}, description="The graph's inputs and weights.")
+    nodes: Many[list[AnyNode]] = Field(min_length=1, description="In any order, but for those that work in place.")
+    outputs: Many[list[Name]] = Field(description="The tensors to return.")
     backward: Backward | None = None
     verify: bool = Field(False, description="Compare each op's results with its NumPy reference on the same inputs.")
-
-    @property
-    def has_kernels(self) -> bool:
-        return any(isinstance(node, KernelNode) for node in self.nodes)
 
     @classmethod
     def elaborate(cls, problem: Problem, body: Any) -> Problem:

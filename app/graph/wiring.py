@@ -6,6 +6,7 @@ new value, and those before it the old.
 
 import graphlib
 import heapq
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -16,6 +17,8 @@ from schemas.errors import Code, Loc, Problem, spell_loc
 from schemas.graph import KernelNode, OpNode, Reference
 from schemas.op import port
 from schemas.tensor import Tensor, TensorSpec
+
+_MOST_SUGGESTIONS = 20
 
 
 @dataclass(eq=False)
@@ -80,6 +83,7 @@ class Vertex:
 class Wiring:
     def __init__(self, request: GraphRequest) -> None:
         self.problems: list[Problem] = []
+        self._unknown = itertools.count()
         self.vertices = [Vertex(node, position) for position, node in enumerate(request.nodes)]
         # The value that each name has at first, and in the end.
         self.first = {
@@ -95,8 +99,10 @@ class Wiring:
         self.order = self._ordered()
 
     def unknown(self, name: str, loc: Loc) -> Problem:
-        advice = suggestion(name, self.first) if self.first else "the graph has none"
-        message = f"{spell_loc(loc)} names {name!r}, which is neither among tensors nor a node's output; {advice}"
+        message = f"{spell_loc(loc)} names {name!r}, which is neither among tensors nor a node's output"
+        # Each suggestion searches the names.
+        if next(self._unknown) < _MOST_SUGGESTIONS:
+            message += f"; {suggestion(name, self.first) if self.first else 'the graph has none'}"
         return Problem(code="invalid_request", loc=loc, message=message)
 
     def _check_node_names(self) -> None:

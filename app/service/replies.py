@@ -1,31 +1,19 @@
 """Writes a run's outcome as JSON or as an .npz."""
 
-import base64
 import io
 import time
 import zipfile
 from urllib.parse import quote
 
 import numpy as np
-import orjson
 
 from app.service.outcome import Outcome
-from app.service.verification import spell_value
+from app.service.writing import Writer
 from schemas.options import Returns
 from schemas.reply import OutputTensor, Reply, Summary, Timing
 from schemas.values import Array
 
 _JSON_MEMBER = "reply.json"
-
-
-def as_list(array: Array) -> orjson.Fragment:
-    flat = array.reshape(-1)
-    text = orjson.dumps(flat, option=orjson.OPT_SERIALIZE_NUMPY)
-    if flat.dtype.kind == "f" and (special := flat[~np.isfinite(flat)]).size:
-        # orjson writes each of them as null.
-        spelled = tuple(f'"{spell_value(value)}"'.encode() for value in special.tolist())
-        text = text.replace(b"null", b"%b") % spelled
-    return orjson.Fragment(text)
 
 
 def _summarise(array: Array) -> Summary:
@@ -52,7 +40,7 @@ def _members(outcome: Outcome) -> dict[tuple[str, str], tuple[str, Array]]:
 
 def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> bytes:
     sections: dict[str, dict[str, OutputTensor]] = {"outputs": {}}
-    lists = {}
+    body, values = Writer(), {}
     for (section, name), (member, array) in _members(outcome).items():
         tensor = OutputTensor.model_validate({"dtype": array.dtype.name, "shape": array.shape})
         if returns == "summary":
@@ -60,9 +48,9 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
         if in_archive:
             tensor.file = member
         elif returns == "base64":
-            tensor.base64 = base64.b64encode(array.reshape(-1).view(np.uint8).data).decode()
+            values[section, name] = body.as_base64(array)
         elif returns == "data":
-            lists[section, name] = as_list(array)
+            values[section, name] = body.as_list(array)
         sections.setdefault(section, {})[name] = tensor
     total_ms = (time.perf_counter() - started) * 1000
     reply = Reply(
@@ -80,9 +68,10 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
         ),
         device=outcome.device,
     ).model_dump(exclude_none=True)
-    for (section, name), fragment in lists.items():
-        reply[section][name]["data"] = fragment
-    return orjson.dumps(reply)
+    for (section, name), stand_in in values.items():
+        reply[section][name][returns] = stand_in
+    body.write_json(reply)
+    return body.getvalue()
 
 
 def as_json(outcome: Outcome, returns: Returns, started: float) -> bytes:

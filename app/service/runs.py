@@ -1,6 +1,6 @@
 """Runs an op, a caller's kernel or a graph."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -23,24 +23,24 @@ from schemas.op import OpRequest
 from schemas.options import RunOptions
 from schemas.reply import Validation
 from schemas.signature import SignatureRequest, Signatures
-from schemas.tensor import TensorSpec
+from schemas.tensor import TensorSpec, ceil_div
 
 
 class Service:
-    """`as_lists` says that the outputs will be spelled out in JSON, which has a limit of its own."""
+    """`as_lists` says that the outputs will be spelled out in JSON, and `as_npz` that they go into an archive."""
 
     def __init__(self, devices: Devices, limits: Limits) -> None:
         self.devices = devices
         self.limits = limits
         self.engine = Engine(devices, limits)
 
-    def run_op(self, op: Op[Any], request: OpRequest, as_lists: bool = False) -> Outcome:
+    def run_op(self, op: Op[Any], request: OpRequest, as_lists: bool = False, as_npz: bool = False) -> Outcome:
         verdict = validation.validate_op(request, self.limits, for_run=True)
         if not verdict.valid:
             raise Refusal(verdict.errors)
         device = self.devices.pick(request.device)
         plan, layer = validation.plan_op(op, request, self.limits, device.traits)
-        result = self._run(device, plan, request, verdict.outputs.values(), as_lists)
+        result = self._run(device, plan, request, verdict.outputs.values(), as_lists, as_npz)
         outputs = {name: result.arrays[name] for name in verdict.outputs}
         findings = op.findings(request, {name: result.arrays[each.name] for name, each in layer.evidence.items()})
         summaries, mismatches = verify(op, request, outputs) if request.verify else ([], [])
@@ -49,13 +49,13 @@ class Service:
     def validate_op(self, op: Op[Any], request: OpRequest) -> Validation:
         return validation.explain_op(op, request, self.limits, self._target(request))
 
-    def run_graph(self, request: GraphRequest, as_lists: bool = False) -> Outcome:
+    def run_graph(self, request: GraphRequest, as_lists: bool = False, as_npz: bool = False) -> Outcome:
         verdict, planned = validation.validate_graph(request, self.limits, self._target(request), for_run=True)
         if planned is None:
             raise Refusal(verdict.errors)
         device = self.devices.pick(request.device)
         returned = [*planned.outputs.values(), *(planned.gradients or {}).values()]
-        result = self._run(device, planned.plan, request, returned, as_lists)
+        result = self._run(device, planned.plan, request, returned, as_lists, as_npz)
         judged = [graphs.judge(node, result.arrays, request.verify) for node in planned.nodes]
         findings = [*planned.breaches] if request.checks != "off" else []
         findings += (finding for found, _ in judged for finding in found)
@@ -74,14 +74,14 @@ class Service:
         served = (device for device in self.devices.served if device.info.answers_to(options.device))
         return next((Target(device.info.name, device.traits) for device in served), TYPICAL_GPU)
 
-    def run_kernel(self, request: KernelRequest, as_lists: bool = False) -> Outcome:
+    def run_kernel(self, request: KernelRequest, as_lists: bool = False, as_npz: bool = False) -> Outcome:
         validation.limit_sources(self.limits, [request])
         plan = plan_kernel(request)
         validation.enforce_limits(self.limits, request, {each.loc: each for each in plan.buffers} | _expected(request))
         device = self.devices.pick(request.device)
         validation.require_room(self.limits, plan, device.traits)
         returned = returned_buffers(plan)
-        result = self._run(device, plan, request, returned.values(), as_lists)
+        result = self._run(device, plan, request, returned.values(), as_lists, as_npz)
         outputs = {name: result.arrays[buffer.name] for name, buffer in returned.items()}
         compared = (
             mismatch(each, result.arrays[each.same_as or each.name], request.kernel)
@@ -93,22 +93,38 @@ class Service:
     def describe(self, request: SignatureRequest) -> Signatures:
         validation.limit_sources(self.limits, [request])
         program = Program(source=request.source, headers=tuple(request.headers.items()), options=tuple(request.options))
-        order = Describe(program=program, kernel=request.kernel)
+        order = Describe(program=self._within_limit(program), kernel=request.kernel)
         return Signatures(kernels=self.devices.pick(request.device).describe(order))
+
+    def _within_limit(self, program: Program) -> Program:
+        return program if program.trusted else program.model_copy(update={"max_tokens": self.limits.max_source_tokens})
+
+    def _bounded(self, plan: Plan) -> Plan:
+        """Only a worker can tell how far a caller's source expands."""
+        if plan.trusted:
+            return plan
+        launches = (each.model_copy(update={"program": self._within_limit(each.program)}) for each in plan.launches)
+        return Plan(buffers=plan.buffers, launches=tuple(launches), stages=plan.stages)
 
     def _run(
         self,
         device: Device,
         plan: Plan,
         options: RunOptions,
-        returned: Iterable[TensorSpec],
+        returned: Collection[TensorSpec],
         as_lists: bool,
+        as_npz: bool,
     ) -> Result:
+        if as_npz or options.returns != "summary":
+            size = sum(spec.nbytes for spec in returned)
+            size = size if as_npz or options.returns != "base64" else 4 * ceil_div(size, 3)
+            advice = '; ask for "returns": "summary", in JSON'
+            self.limits.enforce("max_reply_bytes", size, "the outputs' size in bytes", ("returns",), advice)
         if as_lists:
             elements = sum(spec.size for spec in returned)
             advice = '; ask for "returns": "summary" or "base64", or for an .npz'
             self.limits.enforce("max_data_elements", elements, "the number of output elements", ("returns",), advice)
-        job = Job(plan=plan, checks=options.checks, repeat=options.repeat, profile=bool(plan.stages))
+        job = Job(plan=self._bounded(plan), checks=options.checks, repeat=options.repeat, profile=bool(plan.stages))
         return device.run(job, options.timeout_s or self.limits.timeout_s)
 
 

@@ -1,8 +1,9 @@
 """Everything that can be said of a request without running it."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 from app.graph.graph import Graph, PlannedGraph
@@ -12,9 +13,9 @@ from kernels.layer import Layer
 from kernels.op import Op
 from kernels.plan import DeviceTraits, Plan
 from schemas.diagnostics import NotChecked
-from schemas.errors import Loc, Problem, Refusal, spell_loc
-from schemas.graph import KernelNode
-from schemas.kernel import KernelSource
+from schemas.errors import MOST_PROBLEMS, Loc, Problem, Refusal, spell_loc
+from schemas.graph import KernelNode, OpNode
+from schemas.kernel import KernelLaunch, KernelSource
 from schemas.op import OpBody, OpRequest, port
 from schemas.options import RunOptions
 from schemas.reply import PlannedLaunch, ReadRange, Validation
@@ -49,6 +50,7 @@ TYPICAL_GPU = Target(
 
 def enforce_limits(limits: Limits, options: RunOptions, tensors: Mapping[Loc, TensorSpec]) -> None:
     limits.enforce("max_repeat", options.repeat, "repeat", ("repeat",))
+    limits.enforce("max_ignore_rules", len(options.ignore), "the number of rules in ignore", ("ignore",))
     limits.enforce("max_timeout_s", options.timeout_s or 0, "timeout_s", ("timeout_s",))
     for loc, spec in tensors.items():
         if not addressable(list(spec.shape)):
@@ -62,8 +64,34 @@ def enforce_limits(limits: Limits, options: RunOptions, tensors: Mapping[Loc, Te
 
 
 def limit_sources(limits: Limits, sources: list[KernelSource], loc: Loc = ("source",)) -> None:
-    size = sum(len(text.encode()) for each in sources for text in (each.source, *each.headers.values(), *each.options))
+    texts = (text for each in sources for text in (each.source, *each.headers, *each.headers.values(), *each.options))
+    size = sum(len(text.encode()) for text in texts)
     limits.enforce("max_source_bytes", size, "the size in bytes of the source and headers", loc)
+    for each in sources:
+        # A range that is no range at all is an invalid launch, whatever the limit.
+        if isinstance(each, KernelLaunch) and min(each.global_size) > 0 and (items := prod(each.global_size)) < 2**63:
+            node = f" of node {each.name!r}" if isinstance(each, KernelNode) else ""
+            limits.enforce(
+                "max_work_items", items, f"the number of work-items{node}", loc if node else ("global_size",)
+            )
+
+
+def limit_nodes(limits: Limits, count: int) -> None:
+    limits.enforce("max_nodes", count, "the number of nodes", ("nodes",))
+
+
+def limit_host_work(limits: Limits, bodies: Iterable[OpBody], verifies: bool, for_run: bool) -> None:
+    """No time-out can stop what the server itself computes."""
+    steps = 0
+    for body in bodies:
+        steps += body.steps_to_inspect() if body.judges_values_first() or not for_run else 0
+        if verifies:
+            specs = [*(each.spec for each in body.tensors().values()), *body.infer()[0].values()]
+            size = sum(spec.nbytes for spec in specs)
+            limits.enforce("max_verify_bytes", size, "the size in bytes of an op's tensors to verify", ("verify",))
+            steps += body.steps_to_verify(specs)
+    what = "the number of elements that the host would walk"
+    limits.enforce("max_host_steps", steps, what, ("verify",) if verifies else ())
 
 
 def require_room(limits: Limits, plan: Plan, device: DeviceTraits) -> None:
@@ -96,7 +124,7 @@ def _collecting(verdict: Validation) -> Iterator[None]:
         yield
     except Refusal as refusal:
         verdict.errors += refusal.problems
-    verdict.valid = not verdict.errors
+    verdict.valid, verdict.errors = not verdict.errors, verdict.errors[:MOST_PROBLEMS]
 
 
 def _inspect(body: OpBody, for_run: bool) -> Validation:
@@ -121,6 +149,7 @@ def validate_op(request: OpRequest, limits: Limits, for_run: bool = False) -> Va
     specs: dict[Loc, TensorSpec] = {loc: tensor.spec for loc, tensor in inputs.items()}
     with _collecting(verdict):
         enforce_limits(limits, request, specs | {(name,): spec for name, spec in outputs.items()})
+        limit_host_work(limits, [] if errors else [request], request.verify, for_run)
     if verdict.valid:
         verdict = _inspect(request, for_run)
     if verdict.valid and for_run:
@@ -175,11 +204,13 @@ def validate_graph(
 ) -> tuple[Validation, PlannedGraph | None]:
     verdict, planned = Validation(valid=False), None
     with _collecting(verdict):
-        limits.enforce("max_nodes", len(request.nodes), "the number of nodes", ("nodes",))
+        limit_nodes(limits, len(request.nodes))
         graph = Graph(request)
         verdict.errors, verdict.outputs, verdict.gradients = graph.problems, graph.outputs, graph.gradients
         limit_sources(limits, [node for node in request.nodes if isinstance(node, KernelNode)], ("nodes",))
         enforce_limits(limits, request, {loc: tensor.spec for loc, tensor in graph.given().items()})
+        ops = [] if graph.problems else [node for node in request.nodes if isinstance(node, OpNode)]
+        limit_host_work(limits, ops, request.verify, for_run)
     if not verdict.valid:
         return verdict, None
     with _collecting(verdict):

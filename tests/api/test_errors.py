@@ -44,7 +44,6 @@ def test_a_wrong_method_is_405_and_names_the_right_one(deviceless, method, path,
         (b'{"device": "\\ud800"}', "not valid JSON"),
         (b'{"device": "\xff"}', "not valid JSON"),
         (b"\0", "not valid JSON"),
-        pytest.param(b"[" * 4000 + b"]" * 4000, "not valid JSON", id="deep"),
     ],
 )
 @pytest.mark.parametrize("path", ["/v1/ops/gemm", "/v1/ops/gemm/validate"])

@@ -1,6 +1,8 @@
+import base64
+
 import pytest
 
-from tests.api.samples import scaler
+from tests.api.samples import fill, listing, scaler, serving_folder
 from tests.server import refusal, serving
 
 PROXY = "https://proxy.example"
@@ -108,3 +110,60 @@ def test_only_an_admin_key_may_change_models(keyed, method, path):
     refusal(keyed.request(method, path, content=content, headers=bearer("first")), 403, "forbidden")
     assert keyed.get("/v2/models/m", headers=bearer("first")).status_code == 200
     assert keyed.request(method, path, content=content, headers=bearer("admin")).status_code == 200
+
+
+def operations(client):
+    for template, methods in client.get("/openapi.json").json()["paths"].items():
+        for method, operation in methods.items():
+            yield method.upper(), template.format(name="absent", version=1), operation
+
+
+def test_with_keys_only_the_probes_and_the_pages_are_open(keyed):
+    paths = {path for _, path, _ in operations(keyed)} | {"/metrics", "/nothing", "/docs/", "/static", "/v2/health"}
+    pages = {"/", "/docs", "/openapi.json", "/static/docs.js", "/static/swagger/swagger-ui.css"}
+    assert len(paths) > 40
+    for method in ("GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS"):
+        answered = {path for path in paths | pages if keyed.request(method, path).status_code != 401}
+        assert answered == pages | {"/v2/health/live", "/v2/health/ready"}, method
+    for path in ("/static/%2e%2e/v1/limits", "/static/..%2fv1%2flimits", "/docs/%2e%2e/v1/limits"):
+        assert keyed.get(path).status_code in (401, 404)
+
+
+def test_the_schema_offers_the_key_and_marks_just_the_routes_that_refuse_an_ordinary_one(keyed):
+    assert keyed.get("/openapi.json").json()["components"]["securitySchemes"]["key"]["scheme"] == "bearer"
+    with_a_kernel = {"nodes": [{"name": "k", "op": "kernel", **KERNEL}], "outputs": []}
+    for method, path, operation in operations(keyed):
+        response = keyed.request(method, path, json=with_a_kernel, headers=bearer("first"))
+        assert (response.status_code == 403) == ("admin key" in operation.get("description", "")), path
+        assert ("security" in operation) == (not path.startswith("/v2/health/")), path
+
+
+@pytest.fixture(scope="module")
+def locked(tmp_path_factory):
+    folder = fill(tmp_path_factory.mktemp("locked"), {"m/1/model.onnx": scaler(2)})
+    with serving_folder(folder, "--device", "none", FENCEPOST_ALLOW_KERNELS=0, FENCEPOST_ALLOW_UPLOADS=0) as server:
+        yield server.client, folder
+
+
+def test_kernels_can_be_turned_off_on_every_route(locked):
+    client, _ = locked
+    graph = {"nodes": [{"name": "k", "op": "kernel", **KERNEL}], "outputs": []}
+    bodies = {f"/v1/kernels/{route}": KERNEL for route in ("run", "signature", "validate")}
+    for path, body in (bodies | {"/v1/graphs/run": graph, "/v1/graphs/validate": graph}).items():
+        assert "FENCEPOST_ALLOW_KERNELS" in refusal(client.post(path, json=body), 403, "forbidden")["error"]
+    of_ops = {"nodes": [{"name": "s", "op": "sum", "x": {"data": [1]}, "outputs": {"dst": "y"}}], "outputs": []}
+    assert client.post("/v1/graphs/validate", json=of_ops).json()["valid"]
+
+
+def test_uploads_can_be_turned_off_and_the_folder_is_still_served(locked):
+    client, folder = locked
+    files = {"parameters": {"file:1/model.onnx": base64.b64encode(scaler(3)).decode()}}
+    for response in (
+        client.put("/v1/models/m", content=scaler(3)),
+        client.delete("/v1/models/m"),
+        client.post("/v2/repository/models/m/load", json=files),
+    ):
+        assert "FENCEPOST_ALLOW_UPLOADS" in refusal(response, 403, "forbidden")["error"]
+    assert listing(folder) == ["m/1/model.onnx"]
+    for action in ("unload", "load"):
+        assert client.post(f"/v2/repository/models/m/{action}").status_code == 200

@@ -5,7 +5,6 @@ import pytest
 from app.checker import hygiene
 from app.checker.dialect import Dialect
 from app.checker.frontend import source as frontend
-from app.checker.preprocessor import macros
 from app.checker.preprocessor.directives import Preprocessor
 from kernels.plan import Program
 from schemas.errors import Refusal
@@ -157,11 +156,10 @@ def test_a_difference_from_clangs_preprocessor_never_passes_unseen(monkeypatch):
         frontend.read(program, DIALECT)
 
 
-def test_an_expansion_without_end_is_refused(monkeypatch):
-    monkeypatch.setattr(macros, "MAX_EXPANDED_TOKENS", 10_000)
+def test_an_expansion_without_end_is_refused():
     doubling = "".join(f"#define M{i + 1} M{i} M{i}\n" for i in range(60))
     with pytest.raises(Refusal, match="expands to more than 10,000 tokens"):
-        expand(f"{doubling}M60")
+        Preprocessor({}, {}, 10_000).run(f"{doubling}M60", "source")
     with pytest.raises(Refusal, match="nested more than 64 deep"):
         expand('#include "a"', a='#include "a"')
 

@@ -33,7 +33,8 @@ class Source:
 
 
 def _preprocessor(program: Program, dialect: Dialect) -> Preprocessor:
-    preprocessor = Preprocessor(libclang.predefined(dialect.standard).standard, dict(program.headers))
+    macros = libclang.predefined(dialect.standard).standard
+    preprocessor = Preprocessor(macros, dict(program.headers), program.max_tokens)
     for directive in [
         "\n".join(libclang.device_directives(dialect)),
         *read_options(program.options).directives,

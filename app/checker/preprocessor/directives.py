@@ -7,8 +7,9 @@ from dataclasses import dataclass
 
 from app.checker.preprocessor import conditions
 from app.checker.preprocessor.macros import Expander, Macro, Stream, define, quote
-from app.checker.preprocessor.tokens import Location, Token, build_failed, lex, lex_fragment, spell
+from app.checker.preprocessor.tokens import Budget, Location, Token, build_failed, lex, lex_fragment, spell, weight
 from schemas.base import suggestion
+from schemas.build_options import MAX_TOKENS
 
 _MAX_INCLUDE_DEPTH = 64
 # Pragmas that change the compiled code, by their first words. Compilers ignore those that they do not
@@ -30,7 +31,7 @@ class _Branch:
 
 
 class Preprocessor:
-    def __init__(self, macros: Mapping[str, Macro], headers: Mapping[str, str]) -> None:
+    def __init__(self, macros: Mapping[str, Macro], headers: Mapping[str, str], max_tokens: int = MAX_TOKENS) -> None:
         counter = itertools.count()
         self._macros = {
             "__LINE__": Macro(compute=lambda token: token._replace(kind="number", text=str(self._line(token)))),
@@ -39,7 +40,8 @@ class Preprocessor:
             "__has_include": Macro(compute=lambda token: token),
             **macros,
         }
-        self._expander = Expander(self._macros)
+        self._budget = Budget(max_tokens)
+        self._expander = Expander(self._macros, self._budget)
         self._headers = headers
         self._lexed: dict[str, list[list[Token]]] = {}
         self._once: set[str] = set()
@@ -53,7 +55,7 @@ class Preprocessor:
 
     def run(self, text: str, name: str) -> list[Token]:
         tokens = []
-        expanded = self._expander.expand(Stream(self._read(lex(text, name), depth=0)))
+        expanded = self._expander.expand(Stream(self._read(lex(text, name, self._budget), depth=0)))
         for token in expanded:
             if token.text == "_Pragma":
                 tokens += self._pragma_operator(token, list(itertools.islice(expanded, 3)))
@@ -68,10 +70,13 @@ class Preprocessor:
     def _file(self, token: Token) -> str:
         return self._file_names.get(token.at.file) or quote(token.at.file)
 
-    def _read(self, lines: list[list[Token]], depth: int) -> Iterator[Token]:
+    def _read(self, lines: list[list[Token]], depth: int, again: bool = False) -> Iterator[Token]:
+        """The first reading of a file was paid for when it was lexed."""
         branches: list[_Branch] = []
         for line in lines:
             active = not branches or branches[-1].active
+            if again and active:
+                self._budget.spend(weight(line), line[0].at)
             if line[0].text != "#":
                 for token in line if active else ():
                     self._latest = token.at
@@ -188,10 +193,11 @@ class Preprocessor:
         if depth == _MAX_INCLUDE_DEPTH:
             raise build_failed(f"#include is nested more than {_MAX_INCLUDE_DEPTH} deep", at)
         if header not in self._once:
-            if header not in self._lexed:
-                self._lexed[header] = lex(self._headers[header], header)
-            self._expander.spend(len(self._lexed[header]), at)
-            yield from self._read(self._lexed[header], depth + 1)
+            if again := header in self._lexed:
+                self._budget.spend(len(self._lexed[header]), at)
+            else:
+                self._lexed[header] = lex(self._headers[header], header, self._budget)
+            yield from self._read(self._lexed[header], depth + 1, again)
 
     def _pragma_operator(self, token: Token, operand: list[Token]) -> list[Token]:
         if [part.text for part in operand[::2]] != ["(", ")"] or operand[1].kind != "string":

@@ -3,10 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from app.checker.preprocessor.tokens import Location, Token, build_failed, lex_fragment, spell
-from schemas.errors import Refusal
+from app.checker.preprocessor.tokens import Budget, Location, Token, build_failed, lex_fragment, spell, weight
 
-MAX_EXPANDED_TOKENS = 5_000_000
 _MAX_NESTING = 256
 
 
@@ -62,16 +60,10 @@ class Stream:
 
 
 class Expander:
-    def __init__(self, macros: dict[str, Macro]) -> None:
+    def __init__(self, macros: dict[str, Macro], budget: Budget) -> None:
         self.macros = macros
-        self._budget = MAX_EXPANDED_TOKENS
+        self._spend = budget.spend
         self._depth = 0
-
-    def spend(self, tokens: int, at: Location) -> None:
-        self._budget -= tokens
-        if self._budget < 0:
-            message = f"{at.file}:{at.line}: the source expands to more than {MAX_EXPANDED_TOKENS:,} tokens"
-            raise Refusal.of("limit_exceeded", message, ("source",))
 
     def expand(self, stream: Stream, in_condition: bool = False) -> Iterator[Token]:
         while (token := stream.take()) is not None:
@@ -79,7 +71,9 @@ class Expander:
             if macro is None or token.text in token.hidden or (macro.kept and not in_condition):
                 yield token
             elif macro.compute is not None:
-                yield macro.compute(token)
+                computed = macro.compute(token)
+                self._spend(weight([computed]), token.at)
+                yield computed
             elif macro.parameters is None:
                 stream.put_back(self._substitute(token, macro, {}, token.hidden))
             elif (following := stream.take()) is None or following.text != "(":
@@ -114,6 +108,8 @@ class Expander:
         self._depth += 1
         if self._depth > _MAX_NESTING:
             raise build_failed(f"macro calls are nested more than {_MAX_NESTING} deep", at)
+        # Each level of nesting holds a list of the tokens inside it.
+        self._spend(len(tokens) // 16, at)
         expanded = list(self.expand(Stream(tokens)))
         self._depth -= 1
         return expanded
@@ -134,6 +130,7 @@ class Expander:
                 pasting = True
                 continue
             if token.text == "#" and macro.parameters is not None:
+                self._spend(len(arguments[body[position].text]) // 16, at)
                 piece = [_stringify(arguments[body[position].text], at)]
                 position += 1
             elif token.text not in arguments:
@@ -145,21 +142,25 @@ class Expander:
                     expanded[token.text] = self._expand_argument(arguments[token.text], at)
                 piece = expanded[token.text]
 
+            # Before it is copied: one call can use a long argument any number of times.
+            self._spend(weight(piece) if len(piece) != 1 else 1 + len(piece[0].text) // 64, at)
             is_rest = macro.variadic and macro.parameters and token.text == macro.parameters[-1]
             if pasting and is_rest and not left_is_empty and result[-1].text == ",":
                 # GNU's `, ## __VA_ARGS__` drops the comma where there are no more arguments.
                 result[-1:] = [result[-1], *piece] if piece else []
             elif pasting and piece and not left_is_empty:
+                self._spend(len(result[-1].text) // 64, at)
                 result[-1:] = [_paste(result[-1], piece[0], at), *piece[1:]]
             elif piece:
                 result += [piece[0]._replace(spaced=token.spaced), *piece[1:]]
             left_is_empty = not piece and (left_is_empty or not pasting)
             pasting = False
 
-        self.spend(len(result) + 1, at)
         hidden |= {name.text}
+        joined = {own: own | hidden if own else hidden for own in {token.hidden for token in result}}
+        self._spend(1 + sum(map(len, joined.values())) // 64, at)
         return [
-            Token(kind, text, where, spaced if i else name.spaced, own | hidden if own else hidden)
+            Token(kind, text, where, spaced if i else name.spaced, joined[own])
             for i, (kind, text, where, spaced, own) in enumerate(result)
         ]
 

@@ -1,9 +1,11 @@
 """Cuts a file into preprocessing tokens (C99 5.1.1.2, phases 1 to 3)."""
 
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from schemas.errors import Problem, Refusal
+from schemas.build_options import MAX_TOKENS
+from schemas.errors import Problem, Refusal, beyond_limit
 
 TokenKind = Literal["name", "number", "string", "character", "punctuator", "other", "pragma"]
 
@@ -36,6 +38,24 @@ def build_problem(message: str, at: Location) -> Problem:
 
 def build_failed(message: str, at: Location) -> Refusal:
     return Refusal([build_problem(message, at)])
+
+
+class Budget:
+    """Bounds the preprocessor's memory and time, in tokens."""
+
+    def __init__(self, tokens: int = MAX_TOKENS) -> None:
+        self._allowed = self.left = tokens
+
+    def spend(self, tokens: int, at: Location) -> None:
+        self.left -= tokens
+        if self.left < 0:
+            what = f"{at.file}:{at.line}: the source expands to more than {self._allowed:,} tokens"
+            raise beyond_limit("max_source_tokens", self._allowed, what, ("source",))
+
+
+def weight(tokens: Sequence[Token]) -> int:
+    """A long token counts as several, since `#` and `##` can double one at each step."""
+    return len(tokens) + sum([len(token.text) for token in tokens]) // 64
 
 
 # Only these end a line. Python's own idea of a line also ends at U+0085, U+2028 and a form feed.
@@ -80,7 +100,7 @@ def _join(text: str) -> tuple[str, list[int], list[int]]:
     return "".join([*pieces, text[end:]]), offsets, removed
 
 
-def lex(text: str, file: str) -> list[list[Token]]:
+def lex(text: str, file: str, budget: Budget | None = None) -> list[list[Token]]:
     """The file's logical lines, without the empty ones."""
     text = text.removeprefix("\ufeff")
     line_starts = [0, *(match.end() for match in _NEWLINE.finditer(text))]
@@ -89,7 +109,8 @@ def lex(text: str, file: str) -> list[list[Token]]:
     offsets.append(len(text) + 1)
     lines: list[list[Token]] = []
     tokens: list[Token] = []
-    line = splice = 0
+    line = splice = count = 0
+    most = budget.left if budget else len(text)
     # Twice as quick as a named tuple's own constructor, and a program can have a million tokens.
     new, nothing = tuple.__new__, frozenset[str]()
     for match in _TOKEN.finditer(joined):
@@ -108,7 +129,11 @@ def lex(text: str, file: str) -> list[list[Token]]:
         at = new(Location, (file, line, offset - line_starts[line - 1] + 1))
         if kind == "open_comment":
             raise build_failed("this comment is never closed", at)
+        if (count := count + 1) > most and budget:
+            budget.spend(count, at)
         tokens.append(new(Token, (kind, _DIGRAPHS.get(word, word), at, start > match.start() or not tokens, nothing)))
+    if budget:
+        budget.left -= count
     return lines
 
 

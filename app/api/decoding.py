@@ -1,0 +1,180 @@
+"""Decodes a body's JSON within the limits, and never holds the GIL for long.
+
+Tensors' values are nearly all of a large body. They are lifted out of the text and read in pieces. What is left is
+measured before it is parsed.
+"""
+
+import binascii
+import codecs
+import io
+import re
+import secrets
+from collections.abc import Iterator
+from typing import Any
+
+import orjson
+
+from app.settings import Limits
+from schemas.errors import Refusal
+from schemas.lists import PIECE_BYTES, LongList, depths, not_json, quote_bare_words
+from schemas.values import Decoded
+
+# A quote inside a string has a backslash before it, so in valid JSON these match only keys.
+_KEY = re.compile(rb'"(?<!\\")(?:data"\s{0,64}:\s{0,64}\[|(?:base64|file:[^"]{1,300})"\s{0,64}:\s{0,64}")')
+_LONGEST_KEY = 512
+_AFTER_LIST = (b":", b"}", b"{")
+# Shorter ones are quicker to leave in the text.
+_SHORTEST_LIST, _SHORTEST_STRING = 1024, 4096
+_NOT_MARKS = bytes(set(range(256)) - set(b'[]{},"'))
+_WITHOUT_VALUES = "JSON, without its tensors' long lists and valid base64,"
+
+Lifted = tuple[int, int, LongList | Decoded]
+
+
+def is_blank(text: bytes) -> bool:
+    return all(text[start : start + PIECE_BYTES].isspace() for start in range(0, len(text), PIECE_BYTES))
+
+
+def load(text: bytes, limits: Limits, bare_words: bool = False) -> Any:
+    """With `bare_words`, NaN and Infinity need no quotes."""
+    if is_blank(text):
+        raise Refusal.of("malformed_request", "the body is empty; it must be a JSON object")
+    first = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
+    lifted = list(_lift(text, limits, bare_words)) if len(text) > _SHORTEST_LIST else []
+    _limit_size(len(text) - sum(stop - start for start, stop, _ in lifted), limits)
+    mark, position, rest, stand_ins = secrets.token_hex(8) if lifted else "", first, [], {}
+    for number, (start, stop, value) in enumerate(lifted):
+        rest += [text[position:start], f'"{mark}{number}"'.encode()]
+        stand_ins[f"{mark}{number}"], position = value, stop
+    outline = b"".join([*rest, text[position:]])
+    limit_structure(outline, limits)
+    try:
+        decoded = orjson.loads(quote_bare_words(outline) if bare_words else outline)
+    except orjson.JSONDecodeError as error:
+        before = error.doc[max(error.pos - 30, 0) : error.pos]
+        raise not_json(error, f"after {re.sub(f'{mark}[0-9]+', '...', before)!r}" if lifted else None) from None
+    if lifted:
+        _restore(decoded, stand_ins, limits)
+    return decoded
+
+
+def load_embedded(text: str, limits: Limits, key: str) -> Any:
+    """For JSON that a request has in a string, under this key of its `parameters`."""
+    limit_structure(text.encode(), limits)
+    try:
+        return orjson.loads(text)
+    except orjson.JSONDecodeError as error:
+        raise Refusal.of("invalid_request", f"parameters.{key} is not valid JSON: {error}", (key,)) from None
+
+
+def _limit_size(size: int, limits: Limits) -> None:
+    limits.enforce("max_json_bytes", size, f"the size in bytes of the {_WITHOUT_VALUES}")
+
+
+def _limit_values(count: int, limits: Limits) -> None:
+    limits.enforce("max_json_values", count, f"the number of values so far in the {_WITHOUT_VALUES}")
+
+
+def _limit_depth(depth: int, limits: Limits) -> None:
+    limits.enforce("max_json_depth", depth, "the depth of the JSON's nesting")
+
+
+def _lift(text: bytes, limits: Limits, bare_words: bool) -> Iterator[Lifted]:
+    position = saved = keys = elements = 0
+    while position < len(text):
+        _limit_size(position - saved, limits)
+        if not (key := _KEY.search(text, position, position + PIECE_BYTES + _LONGEST_KEY)):
+            position += PIECE_BYTES
+            continue
+        _limit_values(keys := keys + 1, limits)
+        start, position = key.end() - 1, key.end()
+        value: LongList | Decoded | None
+        if key[0].endswith(b"["):
+            stop = _end_of_list(text, start)
+            value = LongList.between(text, start, stop, bare_words) if stop - start >= _SHORTEST_LIST else None
+        else:
+            stop = _find(text, (b'"',), start + 1) + 1
+            value = _decode(text, start + 1, stop - 1) if stop - start >= _SHORTEST_STRING else None
+        if isinstance(value, LongList):
+            _limit_depth(value.depth, limits)
+            elements += value.commas + 1
+            advice = "; send the tensors as base64, as .npy files or as binary data"
+            limits.enforce("max_data_elements", elements, "the number of elements in lists so far", (), advice)
+        if value is not None:
+            yield start, stop, value
+            position, saved = stop, saved + stop - start
+
+
+def _find(text: bytes, characters: tuple[bytes, ...], start: int) -> int:
+    """The first of any of them, or -1."""
+    for window in range(start, len(text), PIECE_BYTES):
+        stop = end = window + PIECE_BYTES
+        for character in characters:
+            if (found := text.find(character, window, stop)) >= 0:
+                stop = found
+        if stop < end:
+            return stop
+    return -1
+
+
+def _end_of_list(text: bytes, start: int) -> int:
+    """If it holds only numbers, it ends before the next key does, or its object."""
+    stop = max(_find(text, _AFTER_LIST, start), start)
+    return text.rfind(b"]", max(start, stop - PIECE_BYTES), stop) + 1
+
+
+def _decode(text: bytes, start: int, stop: int) -> Decoded | None:
+    """None where it is not base64, which is then refused as a short string would be."""
+    decoded, waiting = io.BytesIO(), b""
+    try:
+        while start < stop:
+            end = min(start + PIECE_BYTES, stop)
+            # Some encoders escape `/`, `+` or `=`. A piece must not end inside such an escape.
+            if end < stop and (escape := text.find(b"\\", end - 5, end)) >= 0:
+                end = escape
+            piece = text[start:end]
+            if b"\\" in piece or b" " in piece or not piece.isascii():
+                piece = "".join(orjson.loads(b'"%b"' % piece).split()).encode()
+            # The last group waits, since only it may have padding.
+            waiting += piece
+            whole = max(len(waiting) - 1, 0) // 4 * 4
+            if b"=" in waiting[:whole]:
+                return None
+            decoded.write(binascii.a2b_base64(waiting[:whole], strict_mode=True))
+            start, waiting = end, waiting[whole:]
+        decoded.write(binascii.a2b_base64(waiting, strict_mode=True))
+    except ValueError:
+        return None
+    return Decoded(decoded.getvalue())
+
+
+def limit_structure(text: bytes, limits: Limits) -> None:
+    if len(text) <= min(PIECE_BYTES, limits.max_json_values) and (
+        text.count(b"[") + text.count(b"{") <= limits.max_json_depth
+    ):
+        return
+    values, depth, in_string, escaping = 1, 0, False, False
+    for start in range(0, len(text), PIECE_BYTES):
+        piece = text[start + escaping : start + PIECE_BYTES].replace(b"\\\\", b"")
+        escaping = piece.endswith(b"\\")
+        stretches = piece.replace(b'\\"', b"").translate(None, _NOT_MARKS).split(b'"')
+        marks = b"".join(stretches[in_string::2])
+        in_string ^= len(stretches) % 2 == 0
+        if marks:
+            levels = depths(marks, depth)
+            depth = int(levels[-1])
+            values += marks.count(b",") + marks.count(b"[") + marks.count(b"{")
+            _limit_depth(int(levels.max()), limits)
+            _limit_values(values, limits)
+
+
+def _restore(decoded: Any, stand_ins: dict[str, LongList | Decoded], limits: Limits) -> None:
+    pending = [(decoded, 1)]
+    while pending:
+        holder, depth = pending.pop()
+        for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+            if isinstance(value, dict | list):
+                pending.append((value, depth + 1))
+            elif isinstance(value, str) and value in stand_ins:
+                holder[key] = lifted = stand_ins[value]
+                _limit_depth(depth + (lifted.depth if isinstance(lifted, LongList) else 0), limits)

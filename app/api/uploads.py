@@ -1,0 +1,35 @@
+"""Models' files on their way in."""
+
+from pydantic_core import PydanticCustomError
+from starlette.types import Scope
+
+from app.api import decoding, rights
+from app.models.census import limit_model
+from app.models.config import Config
+from app.models.repository import MODEL_FILE, plain_name, version_number
+from app.settings import Limits
+from schemas.errors import Refusal
+from schemas.protocol import LoadRequest
+from schemas.values import decode_base64
+
+
+def overrides(request: LoadRequest, scope: Scope, limits: Limits) -> tuple[Config | None, dict[tuple[int, str], bytes]]:
+    config, files = None, dict[tuple[int, str], bytes]()
+    for key, value in (request.parameters or {}).items():
+        loc = ("parameters", key)
+        if key == "config":
+            decoding.limit_structure(value.encode(), limits)
+            config = Config.from_json(value) if value else None
+        elif key.startswith("file:"):
+            rights.require(scope, "upload or delete models")
+            limits.enforce("max_parts", len(files) + 1, "the number of files so far", loc)
+            version, _, name = key.removeprefix("file:").partition("/")
+            try:
+                files[version_number(version, loc), plain_name(name, loc)] = content = decode_base64(value)
+            except PydanticCustomError as error:
+                raise Refusal.of("invalid_request", f"{key}: {error.message()}", loc) from None
+            if name == MODEL_FILE:
+                limit_model(content, limits)
+        else:
+            raise Refusal.of("invalid_request", f"{key[:100]!r} is unknown; expected config or file:VERSION/NAME", loc)
+    return config, files

@@ -1,0 +1,77 @@
+"""Writes a reply's tensors in pieces, so that none is copied whole and the GIL is never held for long."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import orjson
+
+from app.service.verification import spell_value
+from schemas.values import Array
+
+# A multiple of 3, so that the pieces' base64 needs no padding.
+_PIECE = 3 << 13
+# JSON never has it unescaped.
+_MARK = b"\0"
+
+
+def _pieces(flat: Array, length: int) -> Iterator[Array]:
+    return (np.require(flat[start : start + length], requirements=("C", "A")) for start in range(0, flat.size, length))
+
+
+def _bytes_of(array: Array) -> Iterator[memoryview]:
+    return (piece.view(np.uint8).data for piece in _pieces(array.reshape(-1), 8 * _PIECE))
+
+
+def _numbers(piece: Array) -> bytes:
+    text = orjson.dumps(piece, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1]
+    if piece.dtype.kind == "f" and (special := piece[~np.isfinite(piece)]).size:
+        # orjson writes each of them as null.
+        return text.replace(b"null", b"%b") % tuple(f'"{spell_value(each)}"'.encode() for each in special.tolist())
+    return text
+
+
+class Writer(io.BytesIO):
+    """`as_list` and `as_base64` give a stand-in, in whose place `write_json` writes the values."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._waiting: list[tuple[Callable[[Array], None], Array]] = []
+
+    def as_list(self, array: Array) -> orjson.Fragment:
+        return self._stand_in(self._write_list, array)
+
+    def as_base64(self, array: Array) -> orjson.Fragment:
+        return self._stand_in(self._write_base64, array)
+
+    def _stand_in(self, write: Callable[[Array], None], array: Array) -> orjson.Fragment:
+        self._waiting.append((write, array))
+        return orjson.Fragment(b"%b%d%b" % (_MARK, len(self._waiting) - 1, _MARK))
+
+    def write_json(self, reply: dict[str, Any]) -> int:
+        """Gives the length of all that has been written."""
+        for position, stretch in enumerate(orjson.dumps(reply).split(_MARK)):
+            if position % 2:
+                write, array = self._waiting[int(stretch)]
+                write(array)
+            else:
+                self.write(stretch)
+        return self.tell()
+
+    def write_bytes(self, array: Array) -> None:
+        for piece in _bytes_of(array):
+            self.write(piece)
+
+    def _write_list(self, array: Array) -> None:
+        self.write(b"[")
+        for position, piece in enumerate(_pieces(array.reshape(-1), _PIECE)):
+            self.writelines((b"," * bool(position), _numbers(piece)))
+        self.write(b"]")
+
+    def _write_base64(self, array: Array) -> None:
+        self.write(b'"')
+        for piece in _bytes_of(array):
+            self.write(base64.b64encode(piece))
+        self.write(b'"')

@@ -1,0 +1,115 @@
+"""What is read or written in pieces must be what Python's own `json` and `base64` make of the whole."""
+
+import base64
+import json
+import random
+
+import numpy as np
+import orjson
+import pytest
+
+from app.api import decoding
+from app.service.writing import Writer
+from app.settings import Limits
+from schemas import lists
+from schemas.base import parse
+from schemas.errors import Refusal
+from schemas.lists import LongList
+from schemas.tensor import Tensor
+from schemas.values import Decoded
+
+LIMITS = Limits()
+
+
+@pytest.fixture
+def tiny_pieces(monkeypatch):
+    """So that short texts are lifted, and are cut at every kind of place."""
+    for module in (lists, decoding):
+        monkeypatch.setattr(module, "PIECE_BYTES", 23)
+    monkeypatch.setattr(decoding, "_SHORTEST_LIST", 2)
+    monkeypatch.setattr(decoding, "_SHORTEST_STRING", 2)
+
+
+def outcome(read, text):
+    try:
+        array = parse(Tensor, read(text)).array()
+    except (Refusal, ValueError):
+        return None
+    return array.shape, array.tobytes()
+
+
+def in_pieces(text):
+    return decoding.load(text.encode(), LIMITS)
+
+
+def damaged(rng, text, alphabet):
+    for _ in range(rng.choice([0, 1, 1, 2])):
+        at = rng.randrange(len(text))
+        text = text[:at] + rng.choice(["", *alphabet]) + text[at + rng.randrange(2) :]
+    return text
+
+
+def test_a_list_whole_or_damaged_means_in_pieces_what_it_means_whole(tiny_pieces):
+    rng, valid = random.Random(1), 0
+    for _ in range(6000):
+        shape = [rng.choice([0, 1, 1, 2, 2, 3, 5]) for _ in range(rng.randint(1, 4))]
+        values = np.array(rng.choices([1, -20, 0.5, "NaN"], k=int(np.prod(shape))), object).reshape(shape)
+        listed = json.dumps(values.tolist(), separators=(rng.choice([",", ", "]), ":"))
+        text = f'{{"data": {damaged(rng, listed, [*"[],1 ", "[]", "],[", chr(34), "{}"])}, "dtype": "float32"}}'
+        expected = outcome(orjson.loads, text)
+        assert outcome(in_pieces, text) == expected, text
+        valid += expected is not None and isinstance(in_pieces(text)["data"], LongList)
+    assert valid > 1500
+
+
+def test_base64_whole_or_damaged_means_in_pieces_what_it_means_whole(tiny_pieces):
+    rng, valid = random.Random(2), 0
+    for _ in range(3000):
+        size = rng.randint(1, 60)
+        encoded = base64.b64encode(rng.randbytes(size)).decode()
+        encoded = encoded.replace("/", rng.choice(["/", "\\/"])).replace("+", rng.choice(["+", "\\u002B"]))
+        encoded = damaged(rng, encoded, [*"= A\\!", "\\n", '\\"', "\u00a0"])
+        text = f'{{"base64": "{encoded}", "dtype": "uint8", "shape": [{size}]}}'
+        expected = outcome(orjson.loads, text)
+        assert outcome(in_pieces, text) == expected, text
+        valid += expected is not None and isinstance(in_pieces(text)["base64"], Decoded)
+    assert valid > 700
+
+
+def test_depth_and_values_are_counted_outside_strings_alone(tiny_pieces):
+    rng = random.Random(3)
+    for _ in range(300):
+        words = ["".join(rng.choices(['"', "\\", "[", "{", ",", "]", '"data":[1]'], k=9)) for _ in range(5)]
+        body = {words[0]: [words[1], {words[2]: words[3]}, words[4]]}
+        text = json.dumps(body).encode()
+        assert decoding.load(text, Limits(max_json_depth=3, max_json_values=6)) == body
+        for limits in (Limits(max_json_depth=2), Limits(max_json_values=5)):
+            with pytest.raises(Refusal, match="above the limit max_json"):
+                decoding.load(text, limits)
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (json.dumps([1] * 50_000 + [300]), r"uint8 cannot hold 300 \(element 50000\)"),
+        (json.dumps([[1, 2]] * 50_000 + [[3]]), "ragged at depth 1"),
+        (json.dumps([1] * 50_000 + [float("nan")]), 'near byte 150010; write "NaN"'),
+        (json.dumps([1] * 50_000) + ', "shape" [3]', 'after \'{"data": "...", "shape" \''),
+    ],
+    ids=["value", "ragged", "word", "after"],
+)
+def test_a_fault_in_a_long_list_is_named_and_placed(data, words):
+    with pytest.raises(Refusal, match=words):
+        parse(Tensor, in_pieces(f'{{"data": {data}, "dtype": "uint8"}}'))
+
+
+def test_long_tensors_are_written_whole():
+    array = np.random.default_rng(0).normal(size=(500, 1001)).astype(np.float32).T
+    array[700, 3] = -np.inf
+    body = Writer()
+    length = body.write_json({"\0": body.as_list(array), "b": body.as_base64(array), "c": body.as_list(array[:0])})
+    body.write_bytes(array)
+    written = json.loads(body.getvalue()[:length])
+    assert np.array_equal(np.array(written["\0"], np.float32), array.reshape(-1))
+    assert base64.b64decode(written["b"], validate=True) == body.getvalue()[length:] == array.tobytes()
+    assert written["c"] == []
