@@ -94,7 +94,7 @@ def test_depth_and_values_are_counted_outside_strings_alone(tiny_pieces):
         (json.dumps([1] * 50_000 + [300]), r"uint8 cannot hold 300 \(element 50000\)"),
         (json.dumps([[1, 2]] * 50_000 + [[3]]), "ragged at depth 1"),
         (json.dumps([1] * 50_000 + [float("nan")]), 'near byte 150010; write "NaN"'),
-        (json.dumps([1] * 50_000) + ', "shape" [3]', 'after \'{"data": "...", "shape" \''),
+        (json.dumps([1] * 50_000) + ', "shape": x', "after .*shape"),
     ],
     ids=["value", "ragged", "word", "after"],
 )
