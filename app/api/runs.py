@@ -72,16 +72,18 @@ class RunRoutes:
         tag: str,
         model: type[RunOptions],
         examples: dict[str, dict[str, Any]],
-        run: Callable[[Any, bool, bool], Outcome],
+        run: Callable[[Any, bool], Outcome],
     ) -> None:
         async def route(request: Request) -> Response:
             started, as_npz = time.perf_counter(), NPZ in request.headers.get("accept", "").lower()
 
             def work(body: Body) -> Response:
                 parsed = self._parse(request, body, model)
-                outcome = run(parsed, parsed.returns == "data" and not as_npz, as_npz)
                 if as_npz:
+                    # An archive holds every value, whatever `returns` asks of its JSON.
+                    outcome = run(parsed.model_copy(update={"returns": "data"}), False)
                     return Response(replies.as_npz(outcome, parsed.returns, started), media_type=NPZ)
+                outcome = run(parsed, parsed.returns == "data")
                 return Response(replies.as_json(outcome, parsed.returns, started), media_type="application/json")
 
             return await self._admission.with_body(request, work)

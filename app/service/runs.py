@@ -1,5 +1,6 @@
 """Runs an op, a caller's kernel or a graph."""
 
+import contextlib
 from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
@@ -27,20 +28,20 @@ from schemas.tensor import TensorSpec, ceil_div
 
 
 class Service:
-    """`as_lists` says that the outputs will be spelled out in JSON, and `as_npz` that they go into an archive."""
+    """`as_lists` says that the outputs will be spelled out in JSON, which has a limit of its own."""
 
     def __init__(self, devices: Devices, limits: Limits) -> None:
         self.devices = devices
         self.limits = limits
         self.engine = Engine(devices, limits)
 
-    def run_op(self, op: Op[Any], request: OpRequest, as_lists: bool = False, as_npz: bool = False) -> Outcome:
+    def run_op(self, op: Op[Any], request: OpRequest, as_lists: bool = False) -> Outcome:
         verdict = validation.validate_op(request, self.limits, for_run=True)
         if not verdict.valid:
             raise Refusal(verdict.errors)
         device = self.devices.pick(request.device)
         plan, layer = validation.plan_op(op, request, self.limits, device.traits)
-        result = self._run(device, plan, request, verdict.outputs.values(), as_lists, as_npz)
+        result = self._run(device, plan, request, verdict.outputs.values(), as_lists)
         outputs = {name: result.arrays[name] for name in verdict.outputs}
         findings = op.findings(request, {name: result.arrays[each.name] for name, each in layer.evidence.items()})
         summaries, mismatches = verify(op, request, outputs) if request.verify else ([], [])
@@ -49,13 +50,16 @@ class Service:
     def validate_op(self, op: Op[Any], request: OpRequest) -> Validation:
         return validation.explain_op(op, request, self.limits, self._target(request))
 
-    def run_graph(self, request: GraphRequest, as_lists: bool = False, as_npz: bool = False) -> Outcome:
+    def run_graph(self, request: GraphRequest, as_lists: bool = False) -> Outcome:
+        # The device is chosen first, since a graph is planned for the first that its request would accept.
+        with contextlib.suppress(Refusal):
+            request = request.model_copy(update={"device": str(self.devices.pick(request.device).info.id)})
         verdict, planned = validation.validate_graph(request, self.limits, self._target(request), for_run=True)
         if planned is None:
             raise Refusal(verdict.errors)
         device = self.devices.pick(request.device)
         returned = [*planned.outputs.values(), *(planned.gradients or {}).values()]
-        result = self._run(device, planned.plan, request, returned, as_lists, as_npz)
+        result = self._run(device, planned.plan, request, returned, as_lists)
         judged = [graphs.judge(node, result.arrays, request.verify) for node in planned.nodes]
         findings = [*planned.breaches] if request.checks != "off" else []
         findings += (finding for found, _ in judged for finding in found)
@@ -74,14 +78,14 @@ class Service:
         served = (device for device in self.devices.served if device.info.answers_to(options.device))
         return next((Target(device.info.name, device.traits) for device in served), TYPICAL_GPU)
 
-    def run_kernel(self, request: KernelRequest, as_lists: bool = False, as_npz: bool = False) -> Outcome:
+    def run_kernel(self, request: KernelRequest, as_lists: bool = False) -> Outcome:
         validation.limit_sources(self.limits, [request])
         plan = plan_kernel(request)
         validation.enforce_limits(self.limits, request, {each.loc: each for each in plan.buffers} | _expected(request))
         device = self.devices.pick(request.device)
         validation.require_room(self.limits, plan, device.traits)
         returned = returned_buffers(plan)
-        result = self._run(device, plan, request, returned.values(), as_lists, as_npz)
+        result = self._run(device, plan, request, returned.values(), as_lists)
         outputs = {name: result.arrays[buffer.name] for name, buffer in returned.items()}
         compared = (
             mismatch(each, result.arrays[each.same_as or each.name], request.kernel)
@@ -113,11 +117,10 @@ class Service:
         options: RunOptions,
         returned: Collection[TensorSpec],
         as_lists: bool,
-        as_npz: bool,
     ) -> Result:
-        if as_npz or options.returns != "summary":
+        if options.returns != "summary":
             size = sum(spec.nbytes for spec in returned)
-            size = size if as_npz or options.returns != "base64" else 4 * ceil_div(size, 3)
+            size = 4 * ceil_div(size, 3) if options.returns == "base64" else size
             advice = '; ask for "returns": "summary", in JSON'
             self.limits.enforce("max_reply_bytes", size, "the outputs' size in bytes", ("returns",), advice)
         if as_lists:
