@@ -29,19 +29,16 @@ class Deferred:
     # Each is a post-op's body, whose `arg` is a buffer.
     post_ops: tuple[Mapping[str, Any], ...] = ()
 
-    def body(self) -> OpBody:
-        def described(fields: Mapping[str, Any]) -> dict[str, Any]:
-            return {key: _described(each) if isinstance(each, Buffer) else each for key, each in fields.items()}
-
-        steps = {"post_ops": list(map(described, self.post_ops))} if self.post_ops else {}
-        body: OpBody = parse(self.op.body, {**self.fields, **described(self.tensors), **steps})
-        return body
+    def described(self) -> dict[str, Any]:
+        """The op's body, with each tensor's dtype and shape."""
+        steps = {"post_ops": list(map(_described, self.post_ops))} if self.post_ops else {}
+        return {**self.fields, **_described(self.tensors), **steps}
 
 
 def checked(node: Node, deferred: Deferred) -> tuple[Any, dict[str, TensorSpec]]:
     """Its body and its results, by the op's own rules."""
     try:
-        body = deferred.body()
+        body: OpBody = parse(deferred.op.body, deferred.described())
     except Refusal as refusal:
         problems = refusal.problems
     else:
@@ -51,8 +48,11 @@ def checked(node: Node, deferred: Deferred) -> tuple[Any, dict[str, TensorSpec]]
     return body, specs
 
 
-def _described(buffer: Buffer) -> dict[str, Any]:
-    return {"dtype": buffer.dtype, "shape": list(buffer.shape)}
+def _described(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: {"dtype": each.dtype, "shape": list(each.shape)} if isinstance(each, Buffer) else each
+        for key, each in fields.items()
+    }
 
 
 @dataclass(eq=False)

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-
-import numpy as np
+from typing import Any
 
 from app.graph.schedule import Schedule, Turn
 from app.models import fusion
 from app.models.call import Call, Deferred, Judge, Result, Value, checked
+from app.models.folding import Folding
 from app.models.idioms import Group
 from app.models.network import Network, Node
 from app.models.operators import OPERATORS
@@ -19,10 +19,6 @@ from schemas.errors import Refusal
 from schemas.post_ops import port
 from schemas.tensor import Tensor, TensorSpec, spec_of
 from schemas.values import Array
-
-# Constants up to this size fold on the host. Larger ones are left to the device, unless they decide a shape.
-_SMALL = 1024
-_MOST_DECIDING = 2**20
 
 
 @dataclass(frozen=True)
@@ -38,7 +34,9 @@ class Lowering:
     def __init__(self, network: Network, device: DeviceTraits) -> None:
         self._network = network
         self.schedule = Schedule(device, Names(port.name for port in network.inputs))
-        self._values = {name: _known(name, array) for name, array in network.constants.items()}
+        self._values = {name: Value(name, spec, network.constants[name]) for name, spec in network.specs.items()}
+        self._folding = Folding(network)
+        self._bodies: dict[tuple[str, str], tuple[Any, dict[str, TensorSpec]]] = {}
         self._readers: Counter[str] = Counter()
         # By the name of each buffer that holds one of the model's own constants: that constant's.
         self.weights: dict[str, str] = {}
@@ -86,6 +84,9 @@ class Lowering:
 
     def _lower(self, node: Node, stands_for: tuple[Node, ...]) -> None:
         operands = [self._values[name] if name else None for name in node.inputs]
+        if (recalled := self._folding.recall(node, operands)) is not None:
+            self._values |= {value.name: value for value in recalled}
+            return
         turn = self.schedule.open(node.name, (), "forward", {})
         call = Call(node, turn.layer, operands, self._place)
         dtypes = [each.spec.dtype if each else None for each in operands]
@@ -101,7 +102,7 @@ class Lowering:
             results = list(lowered) if isinstance(lowered, list | tuple) else [lowered]  # type: ignore[list-item]
         made = {name: each for name, each in zip(node.outputs, results, strict=False) if name and each is not None}
         values = [self._value(name, result, host, nodes) for name, result in made.items()]
-        if not self._fold(call, values):
+        if not self._folding.fold(call, values):
             self._close(turn, stands_for, values)
             if call.judge:
                 self.witnesses.append(Witness(node.name, call.judge, turn.layer.evidence))
@@ -111,44 +112,16 @@ class Lowering:
         if isinstance(result, Buffer):
             return Value(name, TensorSpec(dtype=result.dtype, shape=result.shape), buffer=result)
         if not isinstance(result, Deferred):
-            return _known(name, result)
-        spec = checked(nodes[-1], result)[1]["dst"]
+            return Value(name, spec_of(result), known=result)
+        spec = self._checked(nodes[-1], result)[1]["dst"]
         shape = spec.shape if result.shape is None else result.shape
         return Value(name, TensorSpec(dtype=spec.dtype, shape=shape), deferred=result, host=host, nodes=nodes)
 
-    def _fold(self, call: Call, results: list[Value]) -> bool:
-        """Says whether the results are now known, and need no launch."""
-        node, operator = call.node, OPERATORS[call.node.op]
-        if not operator.folds:
-            return False
-        given = [each for position, each in enumerate(call.operands) if each and position not in operator.typing]
-        from_request = any(each.from_request for each in given)
-        if not (decides := bool(self._network.deciding.intersection(node.outputs))):
-            small = all(each.spec.size <= _SMALL for each in (*given, *results))
-            if from_request or not small or any(each.known is None for each in given):
-                return False
-        elif any(each.spec.size > _MOST_DECIDING for each in results):
-            raise call.refusal(
-                f"its result decides a shape, but has over {_MOST_DECIDING:,} elements", "limit_exceeded"
-            )
-        inputs = {
-            each.name: np.empty(0, each.spec.dtype) if each.known is None else each.known
-            for each in call.operands
-            if each
-        }
-        try:
-            # On its way to an empty result, the reference may make a huge one.
-            arrays = {each.name: np.empty(0) for each in results}
-            if any(each.spec.size for each in results):
-                arrays = node.evaluate(inputs)
-            known = [arrays[each.name].astype(each.spec.dtype, copy=False).reshape(each.spec.shape) for each in results]
-        except Exception as error:  # Whatever NumPy raises inside the reference. A kernel will say what is wrong.
-            if decides:
-                raise call.refusal(f"its result decides a shape, but cannot be worked out: {error}") from None
-            return False
-        for value, array in zip(results, known, strict=True):
-            value.known, value.from_request, value.buffer, value.deferred = array, from_request, None, None
-        return True
+    def _checked(self, node: Node, deferred: Deferred) -> tuple[Any, dict[str, TensorSpec]]:
+        """A model's layers repeat the same few bodies."""
+        if (key := (deferred.op.name, repr(deferred.described()))) not in self._bodies:
+            self._bodies[key] = checked(node, deferred)
+        return self._bodies[key]
 
     def _place(self, value: Value) -> Buffer:
         if value.buffer is None and value.deferred is not None:
@@ -165,7 +138,7 @@ class Lowering:
     def _plan_deferred(self, value: Value, deferred: Deferred) -> None:
         host = value.host
         assert host is not None
-        body, specs = checked(host, deferred)
+        body, specs = self._checked(host, deferred)
         arguments = {port(position): step["arg"] for position, step in enumerate(deferred.post_ops) if "arg" in step}
         turn = self.schedule.open(host.name, (), "forward", {**deferred.tensors, **arguments})
         turn.layer.tensors["dst"] = dst = turn.layer.scratch("result", specs["dst"].shape, specs["dst"].dtype)
@@ -188,7 +161,3 @@ class Lowering:
         floats = [each.name for each in turn.layer.buffers if each.name in names and each.dtype.startswith("float")]
         self.schedule.close(turn, (), finite=floats)
         self.fused[turn.node] = [node.op for node in nodes]
-
-
-def _known(name: str, array: Array) -> Value:
-    return Value(name, spec_of(array), known=array)

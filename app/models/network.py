@@ -1,6 +1,6 @@
 """A model as it was read: its nodes in order, and its constants."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ from onnx.reference import ReferenceEvaluator
 
 from app.models.signature import Port
 from schemas.errors import Code, Problem
+from schemas.tensor import TensorSpec, spec_of
 from schemas.values import Array
 
 
@@ -30,6 +31,12 @@ class Node:
 
     def problem(self, code: Code, message: str) -> Problem:
         return Problem(code=code, message=f"{self.op}: {message}").in_node(self.name)
+
+    @cached_property
+    def meaning(self) -> Hashable:
+        """The same for nodes that differ only in names."""
+        attributes = tuple(each.SerializeToString() for each in self.proto.attribute)
+        return self.op, self.version, attributes, tuple(map(bool, self.outputs))
 
     @cached_property
     def _evaluator(self) -> ReferenceEvaluator:
@@ -58,6 +65,11 @@ class Network:
     deciding: frozenset[str]
     # Whether ONNX's own inference finds shapes that no request could satisfy.
     contradicts_itself: bool
+
+    @cached_property
+    def specs(self) -> Mapping[str, TensorSpec]:
+        """Of the constants."""
+        return {name: spec_of(array) for name, array in self.constants.items()}
 
     def needed_for(self, outputs: Iterable[str]) -> list[Node]:
         """In order."""
