@@ -1,13 +1,17 @@
 """Finds the devices that really work. Each is tried in a process of its own, since a driver may crash."""
 
 import contextlib
+import logging
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import get_args
 
 from pydantic import BaseModel, Field
 
 from app.device import pocl
-from app.device.process import Worker
+from app.device.confinement.child import require_confinement
+from app.device.confinement.policy import Confinement
+from app.device.process import PROBES, Worker
 from app.device.protocol import Devices, ListDevices, Listing, SelfTest, Working
 from app.settings import Settings
 from kernels.plan import DeviceTraits
@@ -28,6 +32,7 @@ class DeviceFacts(BaseModel, frozen=True):
     problem: str | None = Field(None, description="Why it is not usable.")
     traits: DeviceTraits | None = None
     extensions: list[str] = []
+    confinement: Confinement | None = Field(None, description="As the worker that tested it found it to be.")
 
 
 class DeviceInfo(DeviceFacts, frozen=True):
@@ -54,22 +59,30 @@ def _untried(listing: Listing, environment: Mapping[str, str], device_id: int) -
     return DeviceInfo(**listing.model_dump(), id=device_id, environment=dict(environment), usable=False)
 
 
+@cache
+def _warn_once(message: str) -> None:
+    logging.getLogger("fencepost").warning("%s", message)
+
+
 def _tested(info: DeviceInfo, worker: Worker) -> DeviceInfo:
     try:
         working = worker.ask(SelfTest(index=info.index), Working, _PATIENCE_S, _PATIENCE_S)
     except Refusal as refusal:
         return info.model_copy(update={"problem": f"the test kernel failed: {refusal}"})
-    return info.model_copy(update={"usable": True, "traits": working.traits, "extensions": working.extensions})
+    if working.confinement and (shortfall := working.confinement.shortfall):
+        _warn_once(shortfall)
+    found = {"traits": working.traits, "extensions": working.extensions, "confinement": working.confinement}
+    return info.model_copy(update={"usable": True, **found})
 
 
 def _try(settings: Settings, listing: Listing, environment: Mapping[str, str], device_id: int) -> DeviceInfo:
-    with contextlib.closing(Worker(settings, environment, None, trusted=True)) as worker:
+    with contextlib.closing(Worker(settings, environment, None, trusted=True, cache=PROBES)) as worker:
         return _tested(_untried(listing, environment, device_id), worker)
 
 
 def survey(settings: Settings, environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo]:
     """The devices that a worker sees in `environment`, GPUs first."""
-    with contextlib.closing(Worker(settings, environment, None, trusted=True)) as worker:
+    with contextlib.closing(Worker(settings, environment, None, trusted=False)) as worker:
         try:
             listings = _listings(worker)
         except Refusal as refusal:
@@ -85,6 +98,9 @@ def survey(settings: Settings, environment: Mapping[str, str], first_id: int = 0
 
 def discover(settings: Settings, may_fetch: bool) -> list[DeviceInfo]:
     """Every device, usable or not. The fetched PoCL is among them only where nothing else will do."""
+    # One that only lists the devices shows the same cause as their problem.
+    if may_fetch and settings.confinement == "required":
+        require_confinement(settings)
     if settings.device == NO_DEVICE:
         return []
     found = survey(settings, {})

@@ -4,21 +4,15 @@ The protocol takes as long to import as a worker takes to start, so it is import
 to say, and a command can do both at once.
 """
 
-import contextlib
-import logging
-import os
-import signal
-import socket
-import subprocess
-import sys
 import time
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from pydantic import ValidationError
 
 from app.device import pocl
+from app.device.confinement import folders
+from app.device.confinement.child import Child, OutOfMemory
 from app.settings import Settings
 from schemas.errors import Refusal
 
@@ -27,55 +21,47 @@ if TYPE_CHECKING:
 
 Expected = TypeVar("Expected", bound="Answer")
 
-_log = logging.getLogger("fencepost")
-_PACKAGE_ROOT = str(Path(__file__).parents[2])
 _FIXED_ENVIRONMENT = {
     "PYOPENCL_NO_CACHE": "1",
-    "OPENBLAS_NUM_THREADS": "1",
     # PoCL 7's default method can give a whole group its first work-item's branch after a conditional
     # barrier, which would take a check's verdict from the wrong work-item. PoCL 3 ignores this.
     "POCL_WORK_GROUP_METHOD": "cbs",
 }
 # After these, a driver's context cannot be trusted to work again.
 _FATAL = ("kernel_crashed", "internal_error", "no_device")
+# The cache of the kernels that every worker builds to learn about its device. A private cache starts as its copy.
+PROBES = "probes"
 
 
 class Worker:
     """Starting one does not wait for it: it loads its driver while the server does other things."""
 
     def __init__(
-        self, settings: Settings, environment: Mapping[str, str], device_index: int | None, trusted: bool
+        self,
+        settings: Settings,
+        environment: Mapping[str, str],
+        device_index: int | None,
+        trusted: bool,
+        cache: str | None = None,
     ) -> None:
-        """A `trusted` one builds only our own kernels, and never a caller's."""
-        ours, theirs = socket.socketpair()
-        inherited = {key: value for key, value in os.environ.items() if not key.startswith(("FENCEPOST_", "PYOPENCL_"))}
-        path = os.pathsep.join(filter(None, [_PACKAGE_ROOT, inherited.get("PYTHONPATH")]))
-        with theirs:
-            self._process = subprocess.Popen(
-                # -P, since the working directory may well have an `app` of its own.
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "app.device.inside.main",
-                    str(theirs.fileno()),
-                    str(device_index),
-                ],
-                pass_fds=[theirs.fileno()],
-                # It exits when this pipe closes, so it cannot outlive the server.
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                stderr=None if _log.isEnabledFor(logging.DEBUG) else subprocess.DEVNULL,
-                env={**inherited, **environment, **_FIXED_ENVIRONMENT, "PYTHONPATH": path},
-                start_new_session=True,
-            )
-        self._socket = ours
-        self.settings, self.environment, self.trusted = settings, environment, trusted
+        """A `trusted` one builds only our own kernels. `cache` names a lasting cache, in place of its usual one."""
+        # A worker that can write a cache can alter what others load from it, and read what they were sent.
+        cache = cache or ("ops" if trusted else "unconfined" if settings.confinement == "off" else None)
+        self._child = Child(
+            settings,
+            "app.device.inside.main",
+            [str(device_index)],
+            drivers={**environment, **_FIXED_ENVIRONMENT},
+            cache=folders.lasting(settings.cache_dir, cache) if cache else None,
+            seed=folders.caches(settings.cache_dir) / PROBES,
+        )
+        self._most_bytes = settings.max_worker_bytes
+        self.environment = environment
         self.has_served = False
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        return self._child.alive
 
     def ask(
         self,
@@ -88,7 +74,7 @@ class Worker:
         """Raises a Refusal. After a crash or a time-out, the worker is dead."""
         from app.device.protocol import ANSWER, Channel, Phase, Refused
 
-        channel = Channel(self._socket)
+        channel = Channel(self._child.socket, lambda: self._child.watch(self._most_bytes))
         left, phase, position = {"build": build_s, "run": run_s}, "build", None
         try:
             channel.send(order, descriptor, timeout=build_s)
@@ -107,11 +93,17 @@ class Worker:
                 raise _blamed(order, position, Refusal.of("kernel_timeout", message)) from None
             message = f"the build had not finished after {build_s:g} s (FENCEPOST_BUILD_TIMEOUT_S), and was stopped"
             raise Refusal.of("build_failed", message) from None
+        except OutOfMemory:
+            self.close()
+            limit = f"the limit max_worker_bytes of {self._most_bytes:,} (FENCEPOST_MAX_WORKER_BYTES)"
+            message = f"the {'build' if phase == 'build' else 'run'} took more of the host's memory than {limit}"
+            raise _blamed(order, position, Refusal.of("limit_exceeded", f"{message}, and was stopped")) from None
         except (EOFError, OSError, ValidationError):
+            cause = self._child.cause_of_death()
             if phase != "build":
-                crash = Refusal.of("kernel_crashed", f"the kernel crashed its worker ({self._cause_of_death()})")
+                crash = Refusal.of("kernel_crashed", f"the kernel crashed its worker ({cause})")
                 raise _blamed(order, position, crash) from None
-            raise Refusal.of("build_failed", f"the compiler crashed its worker ({self._cause_of_death()})") from None
+            raise Refusal.of("build_failed", f"the compiler crashed its worker ({cause})") from None
         if isinstance(answer, expected):
             return answer
         refusal = (
@@ -123,23 +115,8 @@ class Worker:
             self.close()
         raise refusal
 
-    def _cause_of_death(self) -> str:
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(1)
-        self.close()
-        status = self._process.returncode or 0
-        return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
-
     def close(self) -> None:
-        if self.alive:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        # A process that is stuck in its driver may take a long time to go, and nothing need wait for it.
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(5)
-        self._socket.close()
-        if self._process.stdin:
-            self._process.stdin.close()
+        self._child.close()
 
 
 def _blamed(order: "Order", position: int | None, refusal: Refusal) -> Refusal:
@@ -155,4 +132,10 @@ def scouts(settings: Settings) -> list[Worker]:
     """Workers with no device yet: one that sees the system's drivers, and one for the fetched PoCL if it may serve."""
     may_use_fetched = settings.device != "gpu" and pocl.is_fetched(settings.cache_dir)
     environments = [{}, pocl.environment(settings.cache_dir)] if may_use_fetched else [{}]
-    return [Worker(settings, environment, None, trusted=False) for environment in environments]
+    # A command has one caller, who will check the same kernels again, so its builds may last, apart from any server's.
+    cache = "check" if settings.confinement == "available" else None
+    workers = [Worker(settings, environment, None, trusted=False, cache=cache) for environment in environments]
+    for worker in workers:
+        # So that a run that is not contained goes to another, which cannot reach that cache.
+        worker.has_served = cache is not None
+    return workers

@@ -5,10 +5,12 @@ import select
 import socket
 import struct
 import time
+from collections.abc import Callable
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter
 
+from app.device.confinement.policy import Confinement
 from kernels.plan import DeviceTraits, Plan, Program
 from schemas.diagnostics import Checks, Coverage, Finding, NotChecked, Unreached
 from schemas.errors import Problem
@@ -17,6 +19,7 @@ from schemas.signature import Signature
 
 _LENGTH = struct.Struct("<Q")
 _MAX_MESSAGE_BYTES = 2**28
+_WATCH_EVERY_S = 0.05
 
 
 class Listing(BaseModel, frozen=True):
@@ -84,6 +87,7 @@ class Working(BaseModel):
     kind: Literal["working"] = "working"
     traits: DeviceTraits
     extensions: list[str]
+    confinement: Confinement | None = None
 
 
 class Described(BaseModel):
@@ -130,8 +134,9 @@ ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator=
 class Channel:
     """Raises EOFError once the other side is gone, and TimeoutError past a deadline."""
 
-    def __init__(self, connection: socket.socket) -> None:
-        self._socket = connection
+    def __init__(self, connection: socket.socket, watch: Callable[[], None] = lambda: None) -> None:
+        """`watch` is called often while a message with a deadline is awaited, and may end the wait by raising."""
+        self._socket, self._watch = connection, watch
 
     def send(self, message: BaseModel, descriptor: int | None = None, timeout: float | None = None) -> None:
         body = message.model_dump_json().encode()
@@ -161,12 +166,24 @@ class Channel:
     def _exactly(self, length: int, deadline: float | None) -> bytes:
         received = bytearray()
         while len(received) < length:
-            self._socket.settimeout(None if deadline is None else max(deadline - time.monotonic(), 1e-6))
-            piece = self._socket.recv(min(length - len(received), 2**20))
+            piece = self._some(min(length - len(received), 2**20), deadline)
             if not piece:
                 raise EOFError
             received += piece
         return bytes(received)
+
+    def _some(self, most: int, deadline: float | None) -> bytes:
+        if deadline is None:
+            self._socket.settimeout(None)
+            return self._socket.recv(most)
+        while (left := deadline - time.monotonic()) > _WATCH_EVERY_S:
+            self._socket.settimeout(_WATCH_EVERY_S)
+            try:
+                return self._socket.recv(most)
+            except TimeoutError:
+                self._watch()
+        self._socket.settimeout(max(left, 1e-6))
+        return self._socket.recv(most)
 
     def close(self) -> None:
         self._socket.close()

@@ -1,18 +1,21 @@
-"""A worker's main loop: `python -m app.device.inside.main SOCKET DEVICE_INDEX`."""
+"""A worker's main loop: `python -m app.device.inside.main SOCKET POLICY DEVICE_INDEX`."""
 
 import contextlib
 import os
-import resource
+import select
 import socket
 import sys
 import threading
 import traceback
 import warnings
+from pathlib import Path
 
 import pyopencl as cl
 
 from app.checker import signature
 from app.device.arena import MOST_KEPT_BYTES, Arena
+from app.device.confinement import entry, folders
+from app.device.confinement.policy import Confinement, Policy
 from app.device.inside import driver
 from app.device.inside.runner import Runner
 from app.device.protocol import (
@@ -28,6 +31,7 @@ from app.device.protocol import (
     Refused,
     Replay,
     SelfTest,
+    Working,
 )
 from schemas.build_options import Options, read_options
 from schemas.errors import Refusal
@@ -35,9 +39,9 @@ from schemas.values import Array
 
 # The checker recurses as deep as an expression is long.
 _RECURSION_LIMIT = 20_000
-_STACK_BYTES = 2**28
 # A job that is already on its way may need no build, and should not wait behind a warm-up.
 _IDLE_S = 0.2
+_TRIM_EVERY_S = 300
 
 
 class _Arenas:
@@ -59,11 +63,17 @@ class _Arenas:
         return views
 
 
+def _self_test(runner: Runner, confinement: Confinement) -> Working:
+    working = runner.driver.self_test()
+    # This leaves its probe in the cache, for the workers to come. If it fails, their first job will say why.
+    with contextlib.suppress(Refusal):
+        runner.driver.dialect(Options())
+    return working.model_copy(update={"confinement": confinement})
+
+
 def _carry_out(order: Order, descriptor: int | None, runner: Runner | None, arenas: _Arenas) -> Answer:
     if runner is None:
         return Devices(listings=driver.listings())
-    if isinstance(order, SelfTest):
-        return runner.driver.self_test()
     if isinstance(order, Describe):
         dialect = runner.driver.dialect(read_options(order.program.options))
         return Described(kernels=signature.describe(order.program, order.kernel, dialect))
@@ -79,14 +89,17 @@ def _as_refusal(error: Exception) -> Refusal:
         return error
     traceback.print_exception(error)
     if isinstance(error, cl.MemoryError | MemoryError):
-        return Refusal.of("limit_exceeded", f"the device ran out of memory: {error}")
+        message = "the device ran out of memory, or its worker did (max_worker_bytes, FENCEPOST_MAX_WORKER_BYTES)"
+        return Refusal.of("limit_exceeded", f"{message}: {error}")
     if isinstance(error, cl.Error):
         return Refusal.of("kernel_crashed", f"the driver reported a failure: {error}")
     return Refusal.of("internal_error", f"a worker failed: {error!r}")
 
 
-def _serve(channel: Channel, device_index: int | None) -> None:
+def _serve(channel: Channel, device_index: int | None, confinement: Confinement) -> None:
     runner, broken, arenas = None, None, _Arenas()
+    if confinement.mode == "required" and confinement.shortfall:
+        broken = Refusal.of("no_device", confinement.shortfall)
     try:
         runner = None if device_index is None else Runner(driver.Driver(device_index), channel.send)
     except (cl.Error, IndexError) as error:
@@ -109,7 +122,9 @@ def _serve(channel: Channel, device_index: int | None) -> None:
             order = ORDER.validate_json(body)
             if isinstance(order, SelfTest):
                 runner = Runner(driver.Driver(order.index), channel.send)
-            answer = _carry_out(order, descriptor, runner, arenas)
+                answer: Answer = _self_test(runner, confinement)
+            else:
+                answer = _carry_out(order, descriptor, runner, arenas)
         except Exception as error:
             answer = Refused(problems=_as_refusal(error).problems)
         if descriptor is not None:
@@ -118,21 +133,22 @@ def _serve(channel: Channel, device_index: int | None) -> None:
 
 
 def main() -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    confinement = entry.confine(Policy.model_validate_json(sys.argv[2]))
     warnings.simplefilter("ignore", cl.CompilerWarning)
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    threading.stack_size(_STACK_BYTES)
+    threading.stack_size(entry.STACK_BYTES)
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
 
     def serve() -> None:
         try:
-            _serve(channel, None if sys.argv[2] == "None" else int(sys.argv[2]))
+            _serve(channel, None if sys.argv[3] == "None" else int(sys.argv[3]), confinement)
         finally:
             os._exit(1)
 
     threading.Thread(target=serve, daemon=True).start()
-    # This returns when the server is gone, even in the middle of a kernel that never ends.
-    os.read(0, 1)
+    # This ends when the server is gone, even in the middle of a kernel that never does.
+    while not select.select([sys.stdin], [], [], _TRIM_EVERY_S)[0]:
+        folders.trim(Path(os.environ["POCL_CACHE_DIR"]))
     os._exit(0)
 
 

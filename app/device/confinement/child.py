@@ -1,0 +1,142 @@
+"""The server's side of a confined process: starting it, watching its memory, and ending all that it started."""
+
+import contextlib
+import fcntl
+import logging
+import mmap
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import weakref
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from app.device.confinement import environment, folders
+from app.device.confinement.policy import Confinement, Policy
+from app.settings import Settings
+from schemas.errors import Refusal
+
+_log = logging.getLogger("fencepost")
+
+
+class OutOfMemory(Exception):
+    pass
+
+
+def _home() -> list[Path]:
+    try:
+        return [Path.home()]
+    except RuntimeError:
+        return []
+
+
+def _tether(group: int, cleanup: contextlib.ExitStack) -> None:
+    """Has Linux kill a process group when this process ends, however it does.
+
+    Closing one end of a pipe signals the owner of the other, and both ends stay here, out of the group's reach.
+    PR_SET_PDEATHSIG would fire when the starting thread ended, spare grandchildren, and be the child's to undo.
+    """
+    for end in os.pipe():
+        cleanup.callback(os.close, end)
+        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    # Once it has been waited for, its id may be another's.
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    # A process that is stuck in its driver may take a long time to go, and nothing need wait for it.
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(5)
+    if process.stdin:
+        process.stdin.close()
+
+
+class Child:
+    """Runs `python -m MODULE SOCKET POLICY ARGUMENT...`, which must pass its policy to `entry.confine`."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        module: str,
+        arguments: Sequence[str] = (),
+        drivers: Mapping[str, str] | None = None,
+        cache: Path | None = None,
+        seed: Path | None = None,
+    ) -> None:
+        """`drivers` has the variables that lead to them, if it may load any.
+
+        They keep what they build in `cache`, or else in the scratch, beside a copy of `seed`.
+        """
+        with contextlib.ExitStack() as cleanup:
+            scratch = folders.scratch(settings.cache_dir, cleanup)
+            if seed and not cache:
+                with contextlib.suppress(OSError):
+                    shutil.copytree(seed, scratch / "cache", ignore=shutil.ignore_patterns("tempfile*"))
+            policy = Policy(
+                mode=settings.confinement,
+                memory_bytes=settings.max_worker_bytes,
+                drivers=drivers is not None,
+                writable=[scratch, cache] if cache else [scratch],
+                private=[settings.models, *_home(), folders.caches(settings.cache_dir), scratch.parent],
+            )
+            self.socket, theirs = socket.socketpair()
+            cleanup.enter_context(self.socket)
+            with theirs:
+                self._process = subprocess.Popen(
+                    # -P, since the working directory may well have an `app` of its own.
+                    [sys.executable, "-P", "-m", module, str(theirs.fileno()), policy.model_dump_json(), *arguments],
+                    pass_fds=[theirs.fileno()],
+                    # Where there is no tether, it exits when this pipe closes.
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.DEVNULL,
+                    stderr=None if _log.isEnabledFor(logging.DEBUG) else subprocess.DEVNULL,
+                    env=environment.variables(drivers or {}, scratch, cache or scratch / "cache"),
+                    start_new_session=True,
+                )
+            cleanup.callback(_end, self._process)
+            if sys.platform == "linux":
+                with contextlib.suppress(OSError):
+                    _tether(self._process.pid, cleanup)
+            # It runs once, whichever threads ask, and at the latest when Python exits.
+            self._finish = weakref.finalize(self, cleanup.pop_all().close)
+
+    @property
+    def alive(self) -> bool:
+        return self._process.poll() is None
+
+    def watch(self, most_bytes: int) -> None:
+        """Raises OutOfMemory if it holds more than this, files and shared memory apart, and EOFError if it ended."""
+        if not self.alive:
+            raise EOFError
+        with contextlib.suppress(OSError):
+            _, resident, shared, *_ = map(int, Path(f"/proc/{self._process.pid}/statm").read_bytes().split())
+            if (resident - shared) * mmap.PAGESIZE > most_bytes:
+                raise OutOfMemory
+
+    def cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(1)
+        self.close()
+        status = self._process.returncode or 0
+        return f"exit status {status}" if status >= 0 else signal.strsignal(-status) or f"signal {-status}"
+
+    def close(self) -> None:
+        self._finish()
+
+
+def require_confinement(settings: Settings) -> None:
+    """Refuses unless a process that tries finds all of it in force."""
+    with contextlib.closing(Child(settings, "app.device.confinement.entry", drivers={})) as child:
+        with child.socket.makefile("rb") as answer:
+            report = answer.read()
+        if not report:
+            raise Refusal.of("no_device", f"a process could not confine itself ({child.cause_of_death()})")
+    if shortfall := Confinement.model_validate_json(report).shortfall:
+        raise Refusal.of("no_device", shortfall)

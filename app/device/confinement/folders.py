@@ -1,0 +1,95 @@
+"""The folders that a confined process may write: its scratch, and perhaps a driver's cache that outlasts it."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from functools import cache
+from pathlib import Path
+
+_PREFIX = "fencepost-scratch-"
+_MOST_PROGRAMS = 4096
+
+
+def _can_load_from(folder: Path) -> bool:
+    """PoCL loads each kernel as a library, from its cache."""
+    return not os.statvfs(folder).f_flag & getattr(os, "ST_NOEXEC", 0)
+
+
+def caches(cache_dir: Path) -> Path:
+    return cache_dir.absolute() / "drivers"
+
+
+def lasting(cache_dir: Path, name: str) -> Path | None:
+    """None where it cannot be used, even by a root that has given up its privileges."""
+    folder = caches(cache_dir) / name
+    with contextlib.suppress(OSError):
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        if folder.stat().st_uid == os.geteuid() and os.access(folder, os.W_OK) and _can_load_from(folder):
+            return folder
+    return None
+
+
+def trim(pocl_cache: Path, most: int = _MOST_PROGRAMS) -> None:
+    """Keeps the programs that were last used. Other drivers bound their own caches."""
+    with contextlib.suppress(OSError):
+        stamps = sorted(pocl_cache.glob("*/*/last_accessed"), key=lambda stamp: stamp.stat().st_mtime)
+        for stamp in stamps[:-most]:
+            shutil.rmtree(stamp.parent)
+
+
+def _remove(folder: Path) -> None:
+    with contextlib.suppress(OSError, RecursionError):
+        # Its process may have made folders that their owner cannot list.
+        for parent, names, _ in os.walk(folder):
+            for inner in (Path(parent, name) for name in names):
+                if not inner.is_symlink():
+                    inner.chmod(0o700)
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _lock(folder: Path) -> int | None:
+    """A descriptor that marks it as in use until it is closed, or None if another does, or it has gone."""
+    try:
+        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    except FileNotFoundError:
+        return None
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        folder.stat()
+    except (BlockingIOError, FileNotFoundError):
+        os.close(descriptor)
+        return None
+    except OSError:  # NFS cannot lock a folder.
+        pass
+    return descriptor
+
+
+@cache
+def _sweep(parent: Path) -> None:
+    """Removes what killed servers have left."""
+    for folder in parent.glob(f"{_PREFIX}*"):
+        with contextlib.suppress(OSError):
+            if folder.lstat().st_uid == os.geteuid() and (descriptor := _lock(folder)) is not None:
+                try:
+                    # This fails where locks do, and the folder may then be in use.
+                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+                    _remove(folder)
+                finally:
+                    os.close(descriptor)
+
+
+def _parent(cache_dir: Path) -> Path:
+    usual = Path(tempfile.gettempdir())
+    return usual if _can_load_from(usual) else lasting(cache_dir, "scratch") or usual
+
+
+def scratch(cache_dir: Path, cleanup: contextlib.ExitStack) -> Path:
+    _sweep(parent := _parent(cache_dir))
+    # Another server's sweep may take a folder before it is locked.
+    while (descriptor := _lock(folder := Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)))) is None:
+        pass
+    cleanup.callback(os.close, descriptor)
+    cleanup.callback(_remove, folder)
+    return folder

@@ -1,0 +1,36 @@
+"""What the server asks a process to give up, and what that process reports to be in force."""
+
+from pathlib import Path
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+Mode = Literal["required", "available", "off"]
+Protection = Literal["files", "network", "processes", "privileges", "memory"]
+
+
+class Policy(BaseModel, frozen=True):
+    mode: Mode
+    memory_bytes: int
+    # Whether it may load OpenCL drivers, and open their devices.
+    drivers: bool
+    writable: list[Path]
+    # Closed even where they lie inside a folder that is open.
+    private: list[Path]
+
+
+class Confinement(BaseModel, frozen=True):
+    mode: Mode = Field(description="The setting `confinement`.")
+    in_force: list[Protection]
+    missing: dict[Protection, str] = Field(description="Each with its cause.")
+    landlock_abi: int = Field(description="The version of Landlock that is applied, or 0.")
+
+    @property
+    def shortfall(self) -> str | None:
+        """What the setting asks for and the system does not give."""
+        if self.mode == "off" or not self.missing:
+            return None
+        causes = "; ".join(dict.fromkeys(self.missing.values()))
+        return (
+            f"FENCEPOST_CONFINEMENT is {self.mode}, but workers lack confinement of {', '.join(self.missing)}: {causes}"
+        )
