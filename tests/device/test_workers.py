@@ -123,24 +123,26 @@ def test_the_slack_of_a_pooled_buffer_cannot_be_read(run_kernel, cpu_only, check
 
 
 @pytest.fixture
-def fetched(cpu_only, monkeypatch, tmp_path):
-    """The fetched PoCL's environment, with nothing else on PATH and no kernel already linked."""
+def fetched(cpu_only, monkeypatch):
+    """The fetched PoCL's environment, with nothing else on PATH."""
     cache = Settings().cache_dir
     pocl.fetch(cache)
     monkeypatch.setenv("PATH", "")
-    return pocl.environment(cache) | {"POCL_CACHE_DIR": str(tmp_path)}
+    return pocl.environment(cache)
 
 
-def run_on(info):
+def run_on(info, settings):
     job = Job(plan=plan_kernel(parse(KernelRequest, kernel(ANSWER))), checks="bounds")
-    with contextlib.closing(Device(info, Settings(), start=False)) as device:
+    with contextlib.closing(Device(info, settings, start=False)) as device:
         return device.run(job, PATIENCE_S)
 
 
-def test_the_fetched_pocl_works_with_an_empty_path(fetched):
-    (info,) = survey(Settings(), fetched)
+def test_the_fetched_pocl_works_with_an_empty_path(fetched, tmp_path):
+    # This cache has no kernel that is already linked.
+    settings = Settings(cache_dir=tmp_path)
+    (info,) = survey(settings, fetched)
     assert info.usable, info.problem
-    assert run_on(info).arrays["y"].tolist() == [42]
+    assert run_on(info, settings).arrays["y"].tolist() == [42]
 
 
 def test_a_driver_that_silently_runs_nothing_is_unusable_and_never_clean(fetched, service, tmp_path):
@@ -148,11 +150,12 @@ def test_a_driver_that_silently_runs_nothing_is_unusable_and_never_clean(fetched
     linker = tmp_path / "ld"
     linker.write_text("#!/bin/sh\nexit 1\n")
     linker.chmod(0o755)
-    (info,) = survey(Settings(), fetched | {"PATH": "", "COMPILER_PATH": str(tmp_path)})
+    settings = Settings(cache_dir=tmp_path / "cache")
+    (info,) = survey(settings, fetched | {"PATH": "", "COMPILER_PATH": str(tmp_path)})
     assert not info.usable
     assert "the test kernel failed" in info.problem
     with pytest.raises(Refusal) as caught:
-        run_on(info.model_copy(update={"traits": service.devices.pick(None).traits}))
+        run_on(info.model_copy(update={"traits": service.devices.pick(None).traits}), settings)
     assert caught.value.code == "kernel_crashed"
 
 
