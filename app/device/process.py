@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 Expected = TypeVar("Expected", bound="Answer")
 
+_MAIN = "app.device.inside.main"
 _FIXED_ENVIRONMENT = {
     "PYOPENCL_NO_CACHE": "1",
     # PoCL 7's default method can give a whole group its first work-item's branch after a conditional
@@ -49,7 +50,7 @@ class Worker:
         cache = cache or ("ops" if trusted else "unconfined" if settings.confinement == "off" else None)
         self._child = Child(
             settings,
-            "app.device.inside.main",
+            _MAIN,
             [str(device_index)],
             drivers={**environment, **_FIXED_ENVIRONMENT},
             cache=folders.lasting(settings.cache_dir, cache) if cache else None,

@@ -28,11 +28,16 @@ def refuse(message: str) -> Refusal:
     return Refusal.of("invalid_request", message)
 
 
-def parse(path: Path) -> onnx.ModelProto:
+def content(path: Path) -> bytes:
     try:
-        model: onnx.ModelProto = onnx.ModelProto.FromString(path.read_bytes())
+        return path.read_bytes()
     except OSError as error:
         raise refuse(f"the model's file cannot be read: {error.strerror}") from None
+
+
+def parse(serialised: bytes) -> onnx.ModelProto:
+    try:
+        model: onnx.ModelProto = onnx.ModelProto.FromString(serialised)
     except DecodeError:
         raise refuse("the file is not an ONNX model, or is cut short") from None
     for present, what in (

@@ -1,46 +1,50 @@
 """Turns an ONNX file into a network, or refuses it with everything that is not supported."""
 
-import contextlib
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-import onnx.inliner
 
-from app.models import files, support
+from app.models import files, inspection, support
 from app.models.files import DTYPES, refuse
+from app.models.inspector import OWN_DOMAIN, TensorType, own_opset
 from app.models.network import Network, Node
 from app.models.operators import OPERATORS
 from app.models.signature import Port
+from app.settings import Settings
 from kernels.layer import Names
 from schemas.errors import Refusal
 from schemas.values import Array
 
 OLDEST_OPSET = 9
-_OWN_DOMAIN = ("", "ai.onnx")
 _CONSTANT_DTYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 # Type inference needs the values of none that is larger.
 _SMALL = 64
-_INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
+_from_environment = cache(Settings)
 
 
-def read(path: Path) -> Network:
-    model = files.parse(path)
+def read(path: Path, settings: Settings | None = None) -> Network:
+    """The settings limit and confine the inspector."""
+    settings = settings or _from_environment()
+    content, malformed = inspection.check(files.content(path), settings)
+    model = files.parse(content)
+    del content
     try:
-        return _Reader(model, path.parent).network()
-    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, UnicodeError, RuntimeError) as error:
+        return _Reader(model, path.parent, malformed, settings).network()
+    except (UnicodeError, RuntimeError) as error:
         raise refuse(f"the model is not valid ONNX: {' '.join(str(error).split())[:500]}") from None
 
 
 class _Reader:
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        self._model = onnx.inliner.inline_local_functions(model) if model.functions else model
-        self._graph, self._folder = self._model.graph, folder
+    def __init__(self, model: onnx.ModelProto, folder: Path, malformed: dict[int, str], settings: Settings) -> None:
+        self._model, self._graph, self._folder = model, model.graph, folder
+        self._malformed, self._settings = malformed, settings
         self._lacks = support.Lacks()
         self._constants: dict[str, Array] = {}
         self._names = Names(())
-        self._opset = max((each.version for each in model.opset_import if each.domain in _OWN_DOMAIN), default=None)
+        self._opset = own_opset(model)
 
     def network(self) -> Network:
         graph, newest = self._graph, onnx.defs.onnx_opset_version()
@@ -57,8 +61,8 @@ class _Reader:
         inputs = [port for each in graph.input if each.name not in given and (port := self._port(each))]
         outputs = [port for each in graph.output if (port := self._port(each))]
         nodes = [node for position, proto in enumerate(graph.node) if (node := self._node(proto, position))]
-        light = self._without_weights()
-        types = _inferred(light)
+        inferred = inspection.infer(self._without_weights().SerializeToString(), self._settings)
+        types = {name: _as_proto(each) for name, each in inferred.types.items()}
         support.check_types(nodes, types, self._lacks)
         self._lacks.refuse()
         for port in outputs:
@@ -69,7 +73,7 @@ class _Reader:
         nodes = support.ordered(nodes, [*self._constants, *(port.name for port in inputs)], outputs)
         deciding = support.deciding(nodes, self._lacks)
         self._lacks.refuse()
-        return Network(nodes, self._constants, inputs, outputs, deciding, _contradicts_itself(light))
+        return Network(nodes, self._constants, inputs, outputs, deciding, inferred.contradicts_itself)
 
     def _check_names(self) -> None:
         """Protobuf hands over a string that is not UTF-8 as bytes."""
@@ -106,7 +110,7 @@ class _Reader:
 
     def _node(self, proto: onnx.NodeProto, position: int) -> Node | None:
         op, name = proto.op_type, self._names.claim(proto.name or f"{proto.op_type}_{position}")
-        if proto.domain not in _OWN_DOMAIN or self._opset is None:
+        if proto.domain not in OWN_DOMAIN or self._opset is None:
             self._lacks.add(f"the operator {proto.domain or 'ai.onnx'}.{op}", name)
             return None
         if op not in (*OPERATORS, "Constant") or not onnx.defs.has(op, self._opset):
@@ -119,7 +123,7 @@ class _Reader:
             return None
         given = {each.name: self._attribute(each, name) for each in proto.attribute}
         if op == "Constant":
-            self._constant(proto, name, given)
+            self._constant(proto, position, name, given)
             return None
         defaults = {
             key: self._attribute(each.default_value, name)
@@ -129,14 +133,13 @@ class _Reader:
         proto.domain = ""
         node = Node(name, op, schema.since_version, tuple(proto.input), tuple(proto.output), defaults | given, proto)
         if support.check_attributes(node, given, defaults, self._lacks):
-            self._check_form(proto)
+            self._check_form(position)
             return node
         return None
 
-    def _check_form(self, proto: onnx.NodeProto) -> None:
-        context = onnx.checker.C.CheckerContext()
-        context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": self._opset or 0}
-        onnx.checker.check_node(proto, context)
+    def _check_form(self, position: int) -> None:
+        if position in self._malformed:
+            raise refuse(self._malformed[position])
 
     def _attribute(self, attribute: onnx.AttributeProto, node: str) -> Any:
         try:
@@ -147,12 +150,12 @@ class _Reader:
             return self._array(value, node)
         return value.decode(errors="replace") if isinstance(value, bytes) else value
 
-    def _constant(self, proto: onnx.NodeProto, name: str, given: dict[str, Any]) -> None:
+    def _constant(self, proto: onnx.NodeProto, position: int, name: str, given: dict[str, Any]) -> None:
         if len(given) != 1 or len(proto.output) != 1 or proto.output[0] in self._constants:
             raise refuse(f"node {name!r}: a Constant needs one value, and one output of a name of its own")
         ((key, value),) = given.items()
         if key in _CONSTANT_DTYPES:
-            self._check_form(proto)
+            self._check_form(position)
             self._constants[proto.output[0]] = np.array(value, _CONSTANT_DTYPES[key])
         elif isinstance(value, np.ndarray):
             self._constants[proto.output[0]] = value
@@ -176,21 +179,6 @@ class _Reader:
         return onnx.helper.make_model(light, opset_imports=self._model.opset_import)
 
 
-def _inferred(model: onnx.ModelProto) -> dict[str, onnx.TypeProto.Tensor]:
-    """The types of the tensors. What ONNX cannot tell is judged when a request gives the shapes."""
-    graph = model.graph
-    with contextlib.suppress(*_INFERENCE_ERRORS):
-        graph = onnx.shape_inference.infer_shapes(model).graph
-    types = {each.name: each.type.tensor_type for each in (*graph.input, *graph.value_info)}
-    return types | {
-        each.name: onnx.helper.make_tensor_type_proto(each.data_type, each.dims).tensor_type
-        for each in graph.initializer
-    }
-
-
-def _contradicts_itself(model: onnx.ModelProto) -> bool:
-    try:
-        onnx.shape_inference.infer_shapes(model, strict_mode=True)
-    except _INFERENCE_ERRORS:
-        return True
-    return False
+def _as_proto(known: TensorType) -> onnx.TypeProto.Tensor:
+    shape = None if known.rank is None else [None] * known.rank
+    return onnx.helper.make_tensor_type_proto(known.element_type, shape).tensor_type

@@ -1,15 +1,23 @@
 """Files that are refused, and why. None of this needs a device."""
 
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
 import numpy as np
 import onnx
 import pytest
 from onnx import helper
 
+from app.models import reading
 from app.models.model import Model
+from app.settings import Settings
 from schemas.errors import Refusal
 from schemas.tensor import TensorSpec
 from tests.models.building import model, node
 from tests.models.test_engine import BLOCK
+from tests.server import children, wait_until
 
 X = {"x": ("float32", [1, 2, 3, 3])}
 W = {"w": np.ones((2, 2, 1, 1), np.float32)}
@@ -156,3 +164,46 @@ def test_an_output_that_is_declared_with_another_dtype_is_refused(load):
     assert "'y' is float32, but is declared int64" in str(
         refusal(load, model([node("Relu", "x", "y")], X, {"y": "int64"}))
     )
+
+
+def with_functions(depth):
+    """Each function calls the next twice, so that the last, which adds 1, runs 2 ** depth times."""
+    opsets = [helper.make_opsetid("", 17), helper.make_opsetid("local", 1)]
+
+    def call(level, source, result):
+        return helper.make_node(f"f{level}", [source], [result], domain="local")
+
+    bodies = [[call(level + 1, "x", "t"), call(level + 1, "t", "y")] for level in range(depth)]
+    bodies.append([node("Constant", "", "one", value_float=1.0), node("Add", "x one", "y")])
+    proto = model([call(0, "x", "y")], {"x": ("float32", [1])})
+    proto.opset_import.append(opsets[1])
+    for level, body in enumerate(bodies):
+        proto.functions.append(helper.make_function("local", f"f{level}", ["x"], ["y"], body, opsets))
+    return proto
+
+
+def test_a_models_own_functions_are_inlined(load, infer):
+    assert infer(load(with_functions(2)), {"x": np.ones(1, np.float32)}).outputs["y"].tolist() == [5]
+
+
+@pytest.mark.parametrize(
+    ("limits", "words"),
+    [({"max_worker_bytes": 2**27}, "FENCEPOST_MAX_WORKER_BYTES"), ({"build_timeout_s": 0.2}, "BUILD_TIMEOUT_S")],
+)
+def test_a_file_that_exhausts_onnx_is_refused_and_the_next_is_read(tmp_path, load, limits, words):
+    (path := tmp_path / "model.onnx").write_bytes(with_functions(40).SerializeToString())
+    with pytest.raises(Refusal, match=words) as refused:
+        reading.read(path, Settings(**limits))
+    assert refused.value.code == "limit_exceeded"
+    assert [port.name for port in load(with_functions(0)).outputs] == ["y"]
+
+
+@pytest.mark.skipif(not Path("/proc/self/stat").exists(), reason="processes are found in /proc")
+def test_a_crash_while_a_file_is_read_is_a_refusal(load):
+    load(with_functions(0))
+    (pid,) = (pid for pid in children(os.getpid()) if b"inspector" in Path(f"/proc/{pid}/cmdline").read_bytes())
+    with ThreadPoolExecutor(1) as thread:
+        refused = thread.submit(refusal, load, with_functions(40))
+        wait_until(lambda: any("memfd" in str(each.resolve()) for each in Path(f"/proc/{pid}/fd").iterdir()))
+        os.kill(pid, signal.SIGSEGV)
+    assert "crashed the process that was reading it (Segmentation fault)" in str(refused.result())

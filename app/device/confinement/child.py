@@ -33,17 +33,20 @@ def _home() -> list[Path]:
         return []
 
 
-def _tether(group: int, cleanup: contextlib.ExitStack) -> None:
-    """Has Linux kill a process group when this process ends, however it does.
+def _tether(group: int) -> contextlib.ExitStack:
+    """Has Linux kill a process group when the result is closed, or this process ends, however it does.
 
     Closing one end of a pipe signals the owner of the other, and both ends stay here, out of the group's reach.
     PR_SET_PDEATHSIG would fire when the starting thread ended, spare grandchildren, and be the child's to undo.
     """
-    for end in os.pipe():
-        cleanup.callback(os.close, end)
-        fcntl.fcntl(end, fcntl.F_SETOWN, -group)
-        fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    ends = contextlib.ExitStack()
+    for end in os.pipe() if sys.platform == "linux" else ():
+        ends.callback(os.close, end)
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(end, fcntl.F_SETOWN, -group)
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+    return ends
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
@@ -101,15 +104,17 @@ class Child:
                     start_new_session=True,
                 )
             cleanup.callback(_end, self._process)
-            if sys.platform == "linux":
-                with contextlib.suppress(OSError):
-                    _tether(self._process.pid, cleanup)
+            self._cut_tether = weakref.finalize(self, _tether(self._process.pid).close)
+            cleanup.callback(self._cut_tether)
             # It runs once, whichever threads ask, and at the latest when Python exits.
             self._finish = weakref.finalize(self, cleanup.pop_all().close)
 
     @property
     def alive(self) -> bool:
-        return self._process.poll() is None
+        """Once it is found to have ended, so does all that it started."""
+        if ended := self._process.poll() is not None:
+            self._cut_tether()
+        return not ended
 
     def watch(self, most_bytes: int) -> None:
         """Raises OutOfMemory if it holds more than this, files and shared memory apart, and EOFError if it ended."""
@@ -138,5 +143,5 @@ def require_confinement(settings: Settings) -> None:
             report = answer.read()
         if not report:
             raise Refusal.of("no_device", f"a process could not confine itself ({child.cause_of_death()})")
-    if shortfall := Confinement.model_validate_json(report).shortfall:
-        raise Refusal.of("no_device", shortfall)
+    if refusal := Confinement.model_validate_json(report).refusal():
+        raise refusal

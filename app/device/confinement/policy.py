@@ -5,6 +5,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from schemas.errors import Refusal
+
 Mode = Literal["required", "available", "off"]
 Protection = Literal["files", "network", "processes", "privileges", "memory"]
 
@@ -34,3 +36,7 @@ class Confinement(BaseModel, frozen=True):
         return (
             f"FENCEPOST_CONFINEMENT is {self.mode}, but workers lack confinement of {', '.join(self.missing)}: {causes}"
         )
+
+    def refusal(self) -> Refusal | None:
+        """Where the setting forbids going on like this."""
+        return Refusal.of("no_device", self.shortfall) if self.mode == "required" and self.shortfall else None

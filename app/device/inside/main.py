@@ -97,9 +97,7 @@ def _as_refusal(error: Exception) -> Refusal:
 
 
 def _serve(channel: Channel, device_index: int | None, confinement: Confinement) -> None:
-    runner, broken, arenas = None, None, _Arenas()
-    if confinement.mode == "required" and confinement.shortfall:
-        broken = Refusal.of("no_device", confinement.shortfall)
+    runner, broken, arenas = None, confinement.refusal(), _Arenas()
     try:
         runner = None if device_index is None else Runner(driver.Driver(device_index), channel.send)
     except (cl.Error, IndexError) as error:
