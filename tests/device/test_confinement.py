@@ -121,9 +121,11 @@ def test_a_servers_workers_have_no_secrets_and_say_what_is_in_force(has_landlock
         devices = server.client.get("/v1/devices", headers={"authorization": "Bearer a-secret"}).json()
         (report,) = (device["confinement"] for device in devices if device["default"])
         assert (report["mode"], report["in_force"], report["missing"]) == ("required", EVERYTHING, {})
-        assert (workers := children(server.process.pid))
+        workers = children(server.process.pid)
+        assert workers
         for worker in (Path("/proc", str(pid)) for pid in workers):
-            assert b"a-secret" not in (environment := (worker / "environ").read_bytes())
+            environment = (worker / "environ").read_bytes()
+            assert b"a-secret" not in environment
             assert b"OCL_ICD_DEBUG=0" in environment
             wait_until(lambda worker=worker: len(list(worker.glob("task/*"))) > 1)
             for status in map(Path.read_text, list(worker.glob("task/*/status"))):
