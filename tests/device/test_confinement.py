@@ -31,7 +31,7 @@ def has_landlock():
             return
     except OSError:
         pass
-    pytest.skip("this system has no Landlock under which PoCL works")
+    pytest.skip("this system has no Landlock, or only its first version")
 
 
 def plant(path):

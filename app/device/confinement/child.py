@@ -86,6 +86,7 @@ class Child:
                 mode=settings.confinement,
                 memory_bytes=settings.max_worker_bytes,
                 drivers=drivers is not None,
+                only_gpus=settings.device == "gpu",
                 writable=[scratch, cache] if cache else [scratch],
                 private=[settings.models, *_home(), folders.caches(settings.cache_dir), scratch.parent],
             )

@@ -40,8 +40,8 @@ def _set_limits(memory_bytes: int) -> None:
 
 def _close_files(policy: Policy) -> int:
     abi = landlock.version()
-    if abi == 1 and policy.drivers and paths.has_pocl():
-        raise OSError(errno.EXDEV, "before Linux 5.19 it forbids the renaming that PoCL needs")
+    if abi == 1 and policy.drivers and not policy.only_gpus and paths.has_old_pocl():
+        raise OSError(errno.EXDEV, "before Linux 5.19 it forbids the renaming that an older PoCL needs")
     landlock.restrict(abi, paths.grants(policy))
     return abi
 

@@ -3,6 +3,7 @@
 import contextlib
 import glob
 import os
+import re
 import site
 import sys
 import sysconfig
@@ -32,6 +33,7 @@ _DEVICES = (
     # NVIDIA's driver names its threads there.
     "/proc/self/task",
 )
+_POCL, _POCL_7_1 = re.compile(r"libpocl\.so(?:\.2\.(\d+))?"), 15
 
 
 def grants(policy: Policy) -> list[tuple[Path, Right]]:
@@ -53,8 +55,10 @@ def grants(policy: Policy) -> list[tuple[Path, Right]]:
     return opened + [(path, OWN) for path in policy.writable]
 
 
-def has_pocl() -> bool:
-    return any("pocl" in library for library in _libraries(_registries()))
+def has_old_pocl() -> bool:
+    """One that is not known to be 7.1 or later."""
+    found = (_POCL.search(library) for library in _libraries(_registries()))
+    return any(match and int(match[1] or 0) < _POCL_7_1 for match in found)
 
 
 def _real(path: Path) -> Path:

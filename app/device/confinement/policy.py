@@ -16,6 +16,7 @@ class Policy(BaseModel, frozen=True):
     memory_bytes: int
     # Whether it may load OpenCL drivers, and open their devices.
     drivers: bool
+    only_gpus: bool
     writable: list[Path]
     # Closed even where they lie inside a folder that is open.
     private: list[Path]
