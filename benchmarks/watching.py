@@ -1,0 +1,79 @@
+"""The soak's server, and what is measured of it from outside."""
+
+import contextlib
+import itertools
+import re
+import subprocess
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
+
+import psutil
+
+Sample = dict[str, float]
+# How much each may rise and still be called flat.
+SLACK = {"server, MiB": 8, "workers, MiB": 64, "processes": 1, "descriptors": 8, "threads": 8}
+
+
+@dataclass(frozen=True)
+class Server:
+    process: psutil.Popen
+    port: int
+    log: Path
+
+    def stop(self) -> list[str]:
+        """Returns what is wrong with how it ended, or with what it logged."""
+        workers = self.process.children()
+        self.process.terminate()
+        failures = [f"the server exited with {status}"] if (status := self.process.wait(120)) else []
+        failures += [f"worker {each.pid} outlived the server" for each in psutil.wait_procs(workers, 10)[1]]
+        with self.log.open() as lines:
+            return failures + [f"the server logged {line}" for line in lines if '"level": "error"' in line]
+
+
+@contextlib.contextmanager
+def serving(models: Path) -> Iterator[Server]:
+    """Always on a CPU device: a GPU must be spared endless kernels and wild writes."""
+    options = ["--host", "127.0.0.1", "--port", "0", "--device", "cpu", "--models", str(models)]
+    with (log := models / "log").open("w") as output:
+        command = [sys.executable, "-c", "from app.cli import main; main()", "serve", *options]
+        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+    try:
+        while not (port := re.search(r":(\d+)/docs\n", log.read_text())):
+            if process.poll() is not None:
+                sys.exit(f"the server did not start: {log.read_text()}")
+            time.sleep(0.1)
+        yield Server(process, int(port[1]), log)
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.kill()
+        process.wait()
+
+
+def sample(server: psutil.Process) -> Sample:
+    workers, resident = server.children(), 0
+    for worker in workers:
+        with contextlib.suppress(psutil.Error):
+            resident += worker.memory_info().rss
+    figures = (server.memory_info().rss / 2**20, resident / 2**20, len(workers), server.num_fds(), server.num_threads())
+    return dict(zip(SLACK, figures, strict=True))
+
+
+def probe(port: int, seconds: float) -> list[float]:
+    """Each time, in ms, includes a new connection, as an orchestrator's does."""
+    times, end = list[float](), time.monotonic() + seconds
+    probes = itertools.cycle([("live", {200}), ("ready", {200, 503})])
+    while (started := time.monotonic()) < end:
+        name, allowed = next(probes)
+        with contextlib.closing(HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            connection.request("GET", f"/v2/health/{name}")
+            response = connection.getresponse()
+            body = response.read()
+        times.append((time.monotonic() - started) * 1000)
+        if response.status not in allowed:
+            raise RuntimeError(f"the probe {name} got {response.status}: {body!r}")
+        time.sleep(0.05)
+    return times
