@@ -40,7 +40,8 @@ def serving(models: Path) -> Iterator[Server]:
     options = ["--host", "127.0.0.1", "--port", "0", "--device", "cpu", "--models", str(models)]
     with (log := models / "log").open("w") as output:
         command = [sys.executable, "-c", "from app.cli import main; main()", "serve", *options]
-        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+        # In a session of its own, as a service is, so that it does not share one slice of the processors with its load.
+        process = psutil.Popen(command, stdout=output, stderr=subprocess.STDOUT, start_new_session=True)
     try:
         while not (port := re.search(r":(\d+)/docs\n", log.read_text())):
             if process.poll() is not None:

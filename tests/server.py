@@ -1,15 +1,21 @@
 """Starts the real command in a process of its own, and watches processes."""
 
 import contextlib
+import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from dataclasses import dataclass
+from http.client import HTTPConnection
 from pathlib import Path
 
 import httpx
+import uvicorn
+from prometheus_client.parser import text_string_to_metric_families
 
 ROOT = Path(__file__).parents[1]
 # Only so that a broken test ends; nothing is judged by how long it takes.
@@ -48,6 +54,35 @@ class Server:
     process: subprocess.Popen
     client: httpx.Client
     printed: str
+    log: Path
+
+    def lines(self, **fields):
+        """Those of the log that have these values."""
+        whole = self.log.read_text().split("\n")[:-1]
+        lines = (json.loads(line) for line in whole if line.startswith("{"))
+        return [line for line in lines if fields.items() <= line.items()]
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.client.get("/metrics").raise_for_status().text)
+        samples = [each for family in families for each in family.samples if each.name == f"fencepost_{name}"]
+        return sum(each.value for each in samples if labels.items() <= each.labels.items())
+
+    def wait_for(self, name, value, **labels):
+        wait_until(lambda: self.metric(name, **labels) == value, pause_s=0.1)
+
+    def start_post(self, path, body, only=None):
+        """Sends a request, or `only` so many bytes of its body. Closing what is returned hangs up."""
+        connection = HTTPConnection(self.client.base_url.host, self.client.base_url.port, timeout=PATIENCE_S)
+        content = json.dumps(body).encode()
+        connection.request("POST", path, content[:only], {**self.client.headers, "content-length": str(len(content))})
+        return connection
+
+
+def reply_to(connection):
+    with contextlib.closing(connection):
+        response = connection.getresponse()
+        return httpx.Response(response.status, headers=response.getheaders(), content=response.read())
 
 
 @contextlib.contextmanager
@@ -68,11 +103,26 @@ def serving(*arguments, **variables):
             port = printed.partition("/docs\n")[0].rpartition(":")[2]
             address = f"http://127.0.0.1:{port}"
             with httpx.Client(base_url=address, timeout=PATIENCE_S, trust_env=False) as client:
-                yield Server(process, client, printed)
+                yield Server(process, client, printed, Path(log.name))
         finally:
             process.kill()
             process.wait()
             print(Path(log.name).read_text(errors="replace")[-20_000:])
+
+
+@contextlib.contextmanager
+def serving_here(app):
+    """In a thread, for a test that looks inside. Gives a client."""
+    server = uvicorn.Server(uvicorn.Config(app, port=0, log_config=None, access_log=False, ws="none"))
+    (thread := threading.Thread(target=server.run)).start()
+    try:
+        wait_until(lambda: server.started or not thread.is_alive())
+        address = f"http://127.0.0.1:{server.servers[0].sockets[0].getsockname()[1]}"
+        with httpx.Client(base_url=address, timeout=PATIENCE_S, trust_env=False) as client:
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 def wait_until(condition, pause_s=0.02):
@@ -111,3 +161,17 @@ def is_running(pid):
 def children(pid):
     everyone = (int(path.name) for path in Path("/proc").iterdir() if path.name.isdecimal())
     return [child for child in everyone if _status(child)[1:2] == [str(pid)] and is_running(child)]
+
+
+@contextlib.contextmanager
+def stopped_workers(server):
+    """A job that is sent to one stays there for as long as the test likes."""
+    workers = children(server.process.pid)
+    for pid in workers:
+        os.kill(pid, signal.SIGSTOP)
+    try:
+        yield workers
+    finally:
+        for pid in filter(is_running, workers):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
