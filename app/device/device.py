@@ -166,6 +166,8 @@ class Device:
             if refusal.code == "kernel_timeout" and job.checks != "off":
                 advice = "with checks on, a read outside a buffer yields 0, so a search that runs off one may never end"
                 raise Refusal([refusal.problems[0].model_copy(update={"message": f"{refusal}; {advice}"})]) from None
+            if refusal.code == "internal_error" and not built.contained:
+                raise Refusal.of("kernel_crashed", f"after a kernel that was not checked, {refusal}") from None
             raise
         finally:
             if not contained:
