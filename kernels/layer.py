@@ -13,6 +13,7 @@ from schemas.values import DType
 Given = Buffer | float | Sequence[int]
 _GROUPS = {"cpu": 64}
 _GROUP = 256
+_MOST_ENTRIES = 1024
 
 
 class Names:
@@ -61,7 +62,7 @@ class Layer:
         return self.own(Buffer.on_device(name, TensorSpec(dtype=dtype, shape=tuple(shape)), role))
 
     def constant(self, name: str, tensor: Tensor, role: Role = "input") -> Buffer:
-        return self.own(Buffer.holding(name, tensor, role).but(is_table=True))
+        return self.own(Buffer.holding(name, tensor, role).but(is_table=True, entries=_entries(tensor, role)))
 
     def launch(
         self,
@@ -91,6 +92,12 @@ class Layer:
                 clears=tuple(each.name for each in (updates or {}).values() if each.memory is not None),
             )
         )
+
+
+def _entries(tensor: Tensor, role: Role) -> tuple[int, ...]:
+    is_small = role == "input" and "int" in tensor.dtype and tensor.has_values and tensor.spec.size <= _MOST_ENTRIES
+    entries = tuple(tensor.array().ravel().tolist()) if is_small else ()
+    return entries if all(0 <= entry < 2 ** (8 * tensor.spec.nbytes // len(entries) - 1) for entry in entries) else ()
 
 
 def _argument(value: Given) -> Argument:

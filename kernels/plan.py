@@ -55,6 +55,7 @@ class Buffer(TensorSpec, frozen=True):
     replaces: str | None = Field(None, description="The buffer that this one overwrites in place.")
     resident: str | None = Field(None, description="For an input: the key under which the worker holds it already.")
     is_table: bool = Field(False, description="An op's own bookkeeping, which means nothing to its caller.")
+    entries: tuple[int, ...] = Field((), description="A small table's `values` again, for proofs to rely on.")
     tensor: str | None = Field(None, description="The name of its tensor in a graph, where that is not its own.")
 
     @classmethod

@@ -5,7 +5,7 @@ from enum import IntFlag
 
 from app.checker.builtins import Mode
 from app.checker.preprocessor.tokens import Location
-from app.checker.syntax import Space, Type
+from app.checker.syntax import Node, Space, Type
 
 NOTHING, ANYTHING, FIRST_OBJECT = 0, 1, 2
 
@@ -72,12 +72,16 @@ class MemoryObject:
 class SiteTable:
     sites: list[Site] = field(default_factory=list)
     objects: list[MemoryObject] = field(default_factory=list)
+    # The first site of each lvalue or call that accesses memory under a check.
+    accesses: dict[Node, int] = field(default_factory=dict)
     # These are for `full`: by site; and by id, where a private object's bits start among a work-item's words.
     watches: dict[int, Watch] = field(default_factory=dict)
     first_words: dict[int, int] = field(default_factory=dict)
     private_words: int = 0
 
-    def add_site(self, site: Site) -> int:
+    def add_site(self, site: Site, access: Node | None = None) -> int:
+        if access is not None:
+            self.accesses.setdefault(access, len(self.sites))
         self.sites.append(site)
         return len(self.sites) - 1
 

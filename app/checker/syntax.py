@@ -39,6 +39,7 @@ class Type:
     # Of a record: each member's offset in bytes, and its type.
     members: "tuple[tuple[int, Type], ...]" = ()
     is_union: bool = False
+    alignment: int = 1
 
     @property
     def is_image(self) -> bool:
@@ -111,6 +112,8 @@ class Variable:
     defined: bool = True
     # Its address is used as a value, so any pointer may reach it.
     addressed: bool = False
+    # Of an integer in constant memory.
+    value: int | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -124,6 +127,8 @@ class Node:
     word: str = ""
     variable: Variable | None = None
     function: "Function | None" = None
+    # Of a constant integer, where every driver must agree on it.
+    value: int | None = None
 
     def walk(self) -> Iterator["Node"]:
         pending = [self]

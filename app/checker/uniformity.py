@@ -163,7 +163,7 @@ class _Frame:
         split = self.run(node.children[0]) is Level.VARYING
         # A case inside a nested statement enters it sideways, as a goto would.
         body = node.children[1]
-        self._left |= any(_has_case(child) for child in body.children if child.kind is not Kind.LABEL)
+        self._left |= any(has_case(child) for child in body.children if child.kind is not Kind.LABEL)
         exit = _Exit(is_loop=False, entry=dict(self._state), split=split)
         self._exits.append(exit)
         self.run(body)
@@ -174,7 +174,7 @@ class _Frame:
     def _label(self, node: Node) -> None:
         if node.word in ("case", "default"):
             _merge(self._state, next(exit for exit in reversed(self._exits) if not exit.is_loop).entry)
-            self._left |= node.children[0].kind is not Kind.LABEL and _has_case(node.children[0])
+            self._left |= node.children[0].kind is not Kind.LABEL and has_case(node.children[0])
         self.run(node.children[0])
 
     def _jump(self, word: str) -> None:
@@ -252,7 +252,7 @@ def _is_goto(node: Node) -> bool:
     return node.kind is Kind.JUMP and node.word == "goto"
 
 
-def _has_case(node: Node) -> bool:
+def has_case(node: Node) -> bool:
     if node.kind is Kind.SWITCH:
         return False
-    return (node.kind is Kind.LABEL and node.word in ("case", "default")) or any(map(_has_case, node.children))
+    return (node.kind is Kind.LABEL and node.word in ("case", "default")) or any(map(has_case, node.children))

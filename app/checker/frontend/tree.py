@@ -12,7 +12,7 @@ from clang.cindex import CursorKind as C
 from clang.cindex import TypeKind
 
 from app.checker import builtins, hygiene
-from app.checker.frontend import libclang
+from app.checker.frontend import constants, libclang
 from app.checker.frontend.samplers import Samplers
 from app.checker.frontend.source import Source
 from app.checker.frontend.types import VOID, Types
@@ -115,6 +115,8 @@ class TreeBuilder:
                 automatic=not static and kind.space == "private",
                 defined=definition is not None or cursor.storage_class != cindex.StorageClass.EXTERN,
             )
+            if definition is not None and (kind.form, kind.space) == ("integer", "constant"):
+                self._variables[key].value = constants.of_variable(_initialiser(definition))
         return self._variables[key]
 
     def build(self, cursor: Any) -> Node:
@@ -122,6 +124,8 @@ class TreeBuilder:
         try:
             self._classify(node, cursor)
             self._check_ranges(node)
+            if node.kind is Kind.CONSTANT and node.type.form == "integer":
+                node.value = constants.of_expression(cursor, self._tokens[node.first : node.last + 1], self._types)
             if node.type.form == "array":
                 self._correct_decayed(node)
         except Uncheckable as obstacle:

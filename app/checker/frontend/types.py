@@ -46,6 +46,8 @@ class Types:
         if key in self._known:
             return self._known[key]
         converted = self._convert(canonical)
+        if converted.size:
+            converted = replace(converted, alignment=max(canonical.get_align(), 1))
         if not self._open_records:
             self._known[key] = converted
         return converted

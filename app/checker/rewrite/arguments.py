@@ -23,7 +23,7 @@ class Arguments:
         # A vector load or store may walk a whole tile; the others touch just the element that they are given.
         single = {effect.pointer: effect.mode for effect in effects if effect.offset is None}
         for position, argument in enumerate(node.children):
-            if position in single and (element := _subscripted(argument)):
+            if position in single and (element := subscripted(argument)):
                 name = self._point_at(evaluator, position, element, single[position])
             elif argument.type.form == "pointer":
                 name, self.origins[position], setup = capture(evaluator, argument)
@@ -49,9 +49,8 @@ class Arguments:
 
     def site(self, position: int, mode: Mode, is_vector: bool = False) -> int:
         target = self.node.children[position].type.target
-        return self.scope.table.add_site(
-            Site(self.scope.unit.at(self.node), mode, target.space, self.node.word, target.size, is_vector=is_vector)
-        )
+        site = Site(self.scope.unit.at(self.node), mode, target.space, self.node.word, target.size, is_vector=is_vector)
+        return self.scope.table.add_site(site, self.node)
 
     def offset(self, position: int) -> str:
         space = self.node.children[position].type.target.space
@@ -62,6 +61,8 @@ class Arguments:
 
     def check(self, effect: Effect, size: str | None = None, value: str | None = None, only_if: str = "1") -> str:
         """Adds the statements that check an access and report it, and gives their verdict."""
+        if self.node in self.scope.relief.proved:
+            return "1"
         origin, element = self.origins[effect.pointer], self.element(effect.pointer)
         offset, allowed, start = self.scope.name("a"), self.scope.name("k"), self.offset(effect.pointer)
         askew = f"__fp_askew({origin}, {start}, {element * effect.alignment})"
@@ -85,7 +86,7 @@ class Arguments:
         return f"{self.node.word}({', '.join(names or self.names)})"
 
 
-def _subscripted(pointer: Node) -> Node | None:
+def subscripted(pointer: Node) -> Node | None:
     """The element of a declared array, if the pointer is just its address, as in `&bins[row][column]`."""
     while pointer.kind in (Kind.PARENS, Kind.CAST):
         pointer = pointer.children[0]

@@ -2,10 +2,12 @@
 
 import itertools
 from collections.abc import Collection
+from dataclasses import replace
 
 from app.checker import hygiene
 from app.checker.rewrite import entry, images, unwritten
 from app.checker.rewrite.expressions import Expressions
+from app.checker.rewrite.lifting import Precheck
 from app.checker.rewrite.scope import NO_ORIGIN, Scope, block
 from app.checker.sites import Site
 from app.checker.syntax import Function, Kind, Node, Uncheckable, Variable
@@ -100,12 +102,12 @@ class FunctionRewriter:
 
     def _statement(self, node: Node) -> str:
         text = self._scope.text
+        if doubled := self._doubled(node):
+            return doubled
         if node.kind in _STATEMENTS:
             parts = [(child, self._statement(child)) for child in node.children if child.last >= 0]
             if node.kind is Kind.LOOP and (start := node.children[0]) in self._compound:
-                moved = f"{{ {parts[0][1]} {text.splice(node, [(start, ';'), *parts[1:]])}; }}"
-                # A statement's range leaves out the semicolon that may follow it.
-                return moved if self._scope.unit.tokens[node.last].text in (";", "}") else f"do {moved} while (0)"
+                return self._in_place_of(node, f"{{ {parts[0][1]} {text.splice(node, [(start, ';'), *parts[1:]])}; }}")
             return text.splice(node, parts)
         if node.kind is Kind.DECLARATIONS:
             return self._declarations(node)
@@ -114,6 +116,32 @@ class FunctionRewriter:
         if node.type.form == "array":
             return "(void)0"
         return self._expressions.value(node)
+
+    def _in_place_of(self, node: Node, compound: str) -> str:
+        """A statement's range leaves out the semicolon that may follow it."""
+        return compound if self._scope.unit.tokens[node.last].text in (";", "}") else f"do {compound} while (0)"
+
+    def _doubled(self, node: Node) -> str | None:
+        """A loop with lifted checks, with its hints. The copy that checks every turn runs if they fail."""
+        scope, loop, relief = self._scope, node, self._scope.relief
+        while loop.kind is Kind.LABEL and not loop.word:
+            loop = loop.children[0]
+        lift = relief.loops.get(loop)
+        if lift is None or not (lifted := [access for access in lift.accesses if access in relief.lifted]):
+            return None
+        start, *turn = loop.children
+        first = f"{self._statement(start)};" if start.last >= 0 else ""
+        emptied = [(start, ";" if start.kind is Kind.DECLARATIONS else "")]
+
+        def copy() -> str:
+            return scope.text.splice(node, [*emptied, *((part, self._statement(part)) for part in turn)])
+
+        checked, test = copy(), Precheck(scope, lift)
+        test.cover(lifted)
+        scope.relief = replace(relief, proved=relief.proved.union(lifted))
+        unchecked, scope.relief = copy(), relief
+        choice = f"if (__builtin_expect({test.verdict}, 1)) {{ {unchecked}; }} else {{ {checked}; }}"
+        return self._in_place_of(node, f"{{ {first} {' '.join(test.statements)} {choice} }}")
 
     def _return(self, node: Node) -> str:
         scope, leave = self._scope, self._leave()

@@ -43,7 +43,7 @@ def access(evaluator: Evaluator, node: Node) -> str | None:
     ]
     invocation = scope.text.splice(node, zip(rest, names, strict=True))
 
-    site = scope.table.add_site(Site(scope.unit.at(node), "write" if writes else "read", "global", node.word, 0))
+    site = scope.table.add_site(Site(scope.unit.at(node), "write" if writes else "read", "global", node.word, 0), node)
     if scope.full:
         scope.table.watches[site] = Watch(Access.WRITE if writes else Access.READ)
     handle, lane = scope.text.of(image), rest[0].type.target.name

@@ -178,8 +178,10 @@ def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
     dimensions = tuple(bound.dimension for bound in place.bounds)
     what = place.aligned_as or kind.name
     site = scope.table.add_site(
-        Site(scope.unit.at(node), mode, place.space, what, kind.size, dimensions, kind.form == "vector")
+        Site(scope.unit.at(node), mode, place.space, what, kind.size, dimensions, kind.form == "vector"), node
     )
+    if node in scope.relief.proved:
+        return Guard([], "1", ";", site)
     origin, offset, size, askew = place.origin, scope.name("a"), f"sizeof({place.span})", "0"
     start = f"(long)({scope.address(f'&{place.span}', place.space)} - {origin}.base)"
     conditions = [f"((ulong){bound.index} < {bound.dimension.extent})" for bound in place.bounds]

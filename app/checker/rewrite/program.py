@@ -11,7 +11,7 @@ from app.checker.preprocessor.tokens import Location
 from app.checker.rewrite.calls import HELPER_PARAMETERS
 from app.checker.rewrite.functions import FunctionRewriter
 from app.checker.rewrite.predication import PredicatedRewriter, synchronising_nodes
-from app.checker.rewrite.scope import Scope
+from app.checker.rewrite.scope import Relief, Scope
 from app.checker.rewrite.text import Text
 from app.checker.sites import SiteTable
 from app.checker.syntax import Declaration, Function, Kind, Uncheckable, Unit
@@ -69,11 +69,11 @@ def locate(unit: Unit, text: str, line: int) -> Location | None:
 
 
 def instrument(
-    unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool, full: bool, predicated: bool
+    unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool, full: bool, predicated: bool, relief: Relief | None = None
 ) -> Instrumented:
     """Raises Uncheckable, or if `predicated`, Unpredicable."""
     text = Text(unit)
-    scope = Scope(unit, dialect, text, predicated, full)
+    scope = Scope(unit, dialect, text, predicated, full, relief or Relief())
     if unit.has_copies:
         for index, token in enumerate(unit.tokens):
             if token.text == "event_t" and text.piece(index) == token.text:

@@ -1,10 +1,12 @@
 """What the parts of the rewriter share: the table of sites, fresh names, and origins."""
 
 import itertools
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from app.checker.dialect import Dialect
+from app.checker.lifts import Lift
 from app.checker.rewrite.text import Text
 from app.checker.sites import MemoryObject, Site, SiteTable, Watch
 from app.checker.syntax import Node, Space, Type, Unit, Variable
@@ -27,6 +29,15 @@ def block(*statements: str) -> str:
     return f"({{ {' '.join(statements)} }})"
 
 
+@dataclass(frozen=True)
+class Relief:
+    """The accesses that need no check, and those that are checked before their loop."""
+
+    proved: frozenset[Node] = frozenset()
+    lifted: frozenset[Node] = frozenset()
+    loops: Mapping[Node, Lift] = field(default_factory=dict)
+
+
 @dataclass
 class Scope:
     unit: Unit
@@ -34,6 +45,7 @@ class Scope:
     text: Text
     predicated: bool
     full: bool
+    relief: Relief
     table: SiteTable = field(default_factory=SiteTable)
     not_checked: list[NotChecked] = field(default_factory=list)
     # Whether pointers are kept in memory, so that the kernel needs a table of objects.

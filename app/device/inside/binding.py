@@ -2,11 +2,12 @@
 
 import base64
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from pydantic_core import PydanticCustomError
 
+from app.checker.proofs.launch import LaunchFacts, Memory
 from app.checker.syntax import Function, Type, Variable
 from kernels.plan import (
     Argument,
@@ -67,6 +68,21 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
             ]
         )
     return bound
+
+
+def facts(kernel: Function, launch: Launch, bound: Sequence[Bound], device: DeviceTraits) -> LaunchFacts:
+    """What proofs may rely on."""
+
+    def known(parameter: Variable, given: Bound) -> Memory | bytes | None:
+        if isinstance(given, Buffer):
+            read_only = launch.buffers[parameter.name].read_only
+            return Memory(given.nbytes, not read_only, np.dtype(given.dtype).itemsize, given.entries * read_only)
+        if isinstance(given, bytes):
+            return given if "int" in (parameter.type.dtype or "") else None
+        return Memory(given, writable=True) if isinstance(given, int) else None
+
+    arguments = tuple(map(known, kernel.parameters, bound))
+    return LaunchFacts(launch.global_size, launch.local_size, launch.global_offset, device.max_work_group_size, arguments)
 
 
 def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[str, Buffer]) -> Bound:

@@ -1,0 +1,72 @@
+"""The values of constant integers, where a driver's compiler cannot give another than clang does here."""
+
+import ctypes
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from clang import cindex
+from clang.cindex import CursorKind
+
+from app.checker.frontend import libclang
+from app.checker.frontend.types import Types
+from app.checker.preprocessor.tokens import Token
+
+# The other macros of the language, such as CLK_LOCAL_MEM_FENCE, are each driver's to choose.
+_STANDARD = re.compile(r"[0-9].*|'[ -\[\]-~]'|true|false|U?(?:S?CHAR|SHRT|INT|LONG)_(?:MIN|MAX)|CHAR_BIT")
+_NUMBER_TYPE = re.compile(r"(?:u?(?:char|short|int|long)|half|float|double)(?:2|3|4|8|16)?")
+_INTEGER_RESULT = 1
+
+# The Python bindings leave these out.
+for _name, _argument, _result in (
+    ("Cursor_Evaluate", cindex.Cursor, ctypes.c_void_p),
+    ("EvalResult_getKind", ctypes.c_void_p, ctypes.c_int),
+    ("EvalResult_getAsLongLong", ctypes.c_void_p, ctypes.c_longlong),
+    ("EvalResult_dispose", ctypes.c_void_p, None),
+):
+    _function = getattr(cindex.conf.lib, f"clang_{_name}")
+    _function.argtypes, _function.restype = [_argument], _result
+
+
+def _evaluate(cursor: Any) -> int | None:
+    """A ulong of 2^63 or more comes out negative, which is the same number modulo its size."""
+    lib = cindex.conf.lib
+    if not (result := lib.clang_Cursor_Evaluate(cursor)):
+        return None
+    is_integer = lib.clang_EvalResult_getKind(result) == _INTEGER_RESULT
+    value = int(lib.clang_EvalResult_getAsLongLong(result)) if is_integer else None
+    lib.clang_EvalResult_dispose(result)
+    return value
+
+
+def _is_portable(cursor: Any) -> bool:
+    """Whether a definition is made only of the caller's own literals and enumerators."""
+    for part in cursor.walk_preorder():
+        named = part.referenced if part.kind == CursorKind.DECL_REF_EXPR else None
+        if part.kind == CursorKind.CXX_UNARY_EXPR or (named is not None and not _is_own(named)):
+            return False
+    return not any(token.spelling.startswith("CLK_") for token in cursor.get_tokens())
+
+
+def _is_own(declaration: Any) -> bool:
+    file = declaration.location.file
+    return file is not None and file.name.startswith(libclang.ROOT)
+
+
+def of_variable(initialiser: Any) -> int | None:
+    return _evaluate(initialiser) if initialiser is not None and _is_portable(initialiser) else None
+
+
+def of_expression(cursor: Any, tokens: Sequence[Token], types: Types) -> int | None:
+    word = tokens[0].text
+    if cursor.kind == CursorKind.DECL_REF_EXPR:
+        known = _is_own(cursor.referenced) and _is_portable(cursor.referenced)
+    elif word == "sizeof":
+        # A pointer's size depends on the device and the address space.
+        operands = [types.convert(each.type) for each in cursor.get_children()]
+        spelled = len(tokens) == 4 and bool(_NUMBER_TYPE.fullmatch(tokens[2].text))
+        is_plain = len(operands) == 1 and not operands[0].holds_pointer and operands[0].innermost.form != "opaque"
+        known = spelled or (is_plain and all(token.text != "*" for token in tokens[3:]))
+    else:
+        known = len(tokens) == 1 and bool(_STANDARD.fullmatch(word))
+    return _evaluate(cursor) if known else None

@@ -1,0 +1,1 @@
+"""Range analysis: which accesses one launch cannot get wrong."""

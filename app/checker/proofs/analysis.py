@@ -1,0 +1,43 @@
+"""The front door of the range analysis."""
+
+from dataclasses import dataclass
+
+from app.checker.proofs.context import Context
+from app.checker.proofs.judge import Doubt
+from app.checker.proofs.knowledge import Exhausted
+from app.checker.proofs.launch import LaunchFacts, argument
+from app.checker.proofs.statements import Frame
+from app.checker.proofs.survey import Survey
+from app.checker.proofs.values import State
+from app.checker.syntax import Node
+
+
+@dataclass(frozen=True)
+class Proof:
+    safe: frozenset[Node]
+    doubts: dict[Node, Doubt]
+    # For an access that is in neither.
+    otherwise: Doubt = Doubt("images and async copies are always checked")
+
+    @classmethod
+    def of_nothing(cls, reason: str) -> "Proof":
+        return cls(frozenset(), {}, Doubt(reason))
+
+
+def analyse(survey: Survey, launch: LaunchFacts, explains: bool = False) -> Proof:
+    """It holds if each work-item runs as C says, with every other access checked, in which a bad read yields 0."""
+    try:
+        context = _follow(survey, launch, trusts_memory=True, explains=explains)
+        if context.has_leaked:
+            context = _follow(survey, launch, trusts_memory=False, explains=explains)
+    except Exhausted:
+        return Proof.of_nothing("the kernel is too large to analyse")
+    verdicts = context.verdicts
+    return Proof(frozenset(verdicts.met - verdicts.doubts.keys()), verdicts.doubts)
+
+
+def _follow(survey: Survey, launch: LaunchFacts, trusts_memory: bool, explains: bool) -> Context:
+    context, kernel = Context(survey, launch, trusts_memory, explains), survey.unit.kernel
+    arguments = [argument(parameter, given) for parameter, given in zip(kernel.parameters, launch.arguments, strict=True)]
+    Frame(context).call(kernel, arguments, State(context.start, {}))
+    return context

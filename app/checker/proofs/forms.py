@@ -1,0 +1,99 @@
+"""Sums of unknown integers, and the unknowns themselves. These are integers of mathematics, which never wrap."""
+
+import math
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
+
+Atom = int
+Box = tuple[int, int]
+
+
+class Form(NamedTuple):
+    """`constant`, plus each atom times its factor. The atoms are in order of age, and no factor is 0."""
+
+    terms: tuple[tuple[Atom, int], ...] = ()
+    constant: int = 0
+
+    @classmethod
+    def of(cls, factors: Mapping[Atom, int], constant: int) -> "Form":
+        return cls(tuple(sorted(term for term in factors.items() if term[1])), constant)
+
+    def plus(self, other: "Form", factor: int = 1) -> "Form":
+        constant = self.constant + factor * other.constant
+        if not other.terms:
+            return Form(self.terms, constant)
+        factors = dict(self.terms)
+        for atom, own in other.terms:
+            factors[atom] = factors.get(atom, 0) + factor * own
+        return Form.of(factors, constant)
+
+    def minus(self, other: "Form") -> "Form":
+        return self.plus(other, -1)
+
+    def shifted(self, by: int) -> "Form":
+        return Form(self.terms, self.constant + by)
+
+    def times(self, factor: int) -> "Form":
+        if factor in (0, 1):
+            return self if factor else ZERO
+        return Form(tuple([(atom, own * factor) for atom, own in self.terms]), self.constant * factor)
+
+    def over(self, divisor: int) -> "Form":
+        """Rounded down. `divisor` divides every factor."""
+        if divisor == 1:
+            return self
+        return Form(tuple([(atom, own // divisor) for atom, own in self.terms]), self.constant // divisor)
+
+    @property
+    def stride(self) -> int:
+        """Any two of its values differ by a multiple of this."""
+        return math.gcd(*[factor for _, factor in self.terms])
+
+    @property
+    def grain(self) -> int:
+        """Every value is a multiple of this."""
+        return math.gcd(self.stride, self.constant)
+
+
+ZERO = Form()
+
+
+def number(value: int) -> Form:
+    return Form((), value)
+
+
+def alone(atom: Atom) -> Form:
+    return Form(((atom, 1),))
+
+
+class Atoms:
+    """What is true of each unknown on every path. An atom is defined only by older ones."""
+
+    def __init__(self) -> None:
+        self.boxes: list[Box] = []
+        # Forms that are never above 0, under their youngest atom.
+        self.laws: list[tuple[Form, ...]] = []
+        self.meanings: dict[Atom, tuple[Hashable, ...]] = {}
+        self._named: dict[tuple[Hashable, ...], Atom] = {}
+
+    def fresh(self, low: int, high: int) -> Atom:
+        self.boxes.append((low, max(low, high)))
+        self.laws.append(())
+        return len(self.boxes) - 1
+
+    def named(self, meaning: tuple[Hashable, ...], low: int, high: int) -> Atom:
+        """A function of other atoms, which is the same unknown wherever it is computed."""
+        if meaning not in self._named:
+            self._named[meaning] = atom = self.fresh(low, high)
+            self.meanings[atom] = meaning
+        return self._named[meaning]
+
+    def box(self, form: Form, narrower: Mapping[Atom, Box] | None = None) -> Box:
+        low = high = form.constant
+        for atom, factor in form.terms:
+            least, most = (narrower and narrower.get(atom)) or self.boxes[atom]
+            if factor < 0:
+                least, most = most, least
+            low += factor * least
+            high += factor * most
+        return low, high

@@ -1,0 +1,97 @@
+"""Proofs for the launches of one checked kernel, and the kernel without the checks that they make needless."""
+
+from dataclasses import replace
+from functools import cached_property, lru_cache
+
+from app.checker import lifts
+from app.checker.prepare import Prepared
+from app.checker.proofs.analysis import Proof, analyse
+from app.checker.proofs.launch import LaunchFacts
+from app.checker.proofs.survey import Survey
+from app.checker.rewrite import program as rewrite
+from app.checker.rewrite.scope import Relief
+from app.checker.syntax import Node
+from schemas.proofs import SiteCounts, SiteVerdict
+
+_LAUNCHES_KEPT = 512
+# Beyond this, a driver may work out the ids in 32 bits.
+_LARGEST_RANGE = 2**31
+
+
+class Prover:
+    def __init__(self, checked: Prepared, read_only: frozenset[str]) -> None:
+        self._checked, self._read_only = checked, read_only
+        self._sites = checked.instrumented.table.accesses if checked.instrumented else {}
+        self._sets: dict[frozenset[Node], frozenset[Node]] = {}
+        self.proved = lru_cache(_LAUNCHES_KEPT)(self._proved)
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        instrumented = self._checked.instrumented
+        if instrumented is None or self._checked.not_checked:
+            return "part of the kernel cannot be checked, so nothing in it is proved"
+        if instrumented.full:
+            return "full skips no check"
+        return "a barrier may be divergent, which would void any proof" if instrumented.predicated else None
+
+    @cached_property
+    def _survey(self) -> Survey:
+        return Survey(self._checked.unit)
+
+    @cached_property
+    def _lifts(self) -> dict[Node, lifts.Lift]:
+        return {} if self._obstacle else lifts.find(self._checked.unit)
+
+    @cached_property
+    def _liftable(self) -> frozenset[Node]:
+        return frozenset(access for lift in self._lifts.values() for access in lift.accesses if access in self._sites)
+
+    def _proof(self, launch: LaunchFacts, explains: bool) -> Proof:
+        if self._obstacle:
+            return Proof.of_nothing(self._obstacle)
+        if max(launch.global_size) + max(launch.global_offset or [0]) > _LARGEST_RANGE:
+            return Proof.of_nothing("the range is too large for its ids to be relied on")
+        try:
+            return analyse(self._survey, launch, explains)
+        except RecursionError:
+            return Proof.of_nothing("the kernel is nested too deeply to analyse")
+
+    def _proved(self, launch: LaunchFacts) -> frozenset[Node]:
+        proved = self._proof(launch, explains=False).safe.intersection(self._sites) if self._sites else frozenset()
+        # Most launches prove the same, and can share one set.
+        return self._sets.setdefault(proved, proved) if len(self._sets) < _LAUNCHES_KEPT else proved
+
+    def counts(self, proved: frozenset[Node]) -> SiteCounts:
+        return SiteCounts(proved=len(proved), checked=len(self._sites) - len(proved), lifted=len(self._liftable - proved))
+
+    def relieved(self, proved: frozenset[Node]) -> Prepared:
+        """Only for launches that prove at least these."""
+        checked, relief = self._checked, Relief(proved, self._liftable - proved, self._lifts)
+        if not (proved or relief.lifted):
+            return checked
+        wipe = not checked.program.trusted
+        instrumented = rewrite.instrument(checked.unit, checked.dialect, self._read_only, wipe, False, False, relief)
+        return replace(checked, instrumented=instrumented)
+
+    def verdicts(self, launch: LaunchFacts) -> list[SiteVerdict]:
+        """In the order of the source."""
+        # Explaining takes steps of its own, which must not change what a run would prove.
+        proved, found = self.proved(launch), []
+        proof = self._proof(launch, explains=True) if len(proved) < len(self._sites) else Proof.of_nothing("")
+        for node, number in sorted(self._sites.items(), key=lambda item: item[0].first):
+            assert self._checked.instrumented is not None
+            site = self._checked.instrumented.table.sites[number]
+            doubt = None if node in proved else proof.doubts.get(node, proof.otherwise)
+            found.append(
+                SiteVerdict(
+                    verdict="proved" if doubt is None else "lifted" if node in self._liftable else "checked",
+                    access=site.mode,
+                    address_space=site.space,
+                    file=site.at.file,
+                    line=site.at.line,
+                    column=site.at.column,
+                    source_line=self._checked.source_line(site.at),
+                    **(vars(doubt) if doubt else {}),
+                )
+            )
+        return found
