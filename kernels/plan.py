@@ -155,6 +155,10 @@ class Launch(BaseModel, frozen=True):
     def buffers(self) -> dict[str, BufferArgument]:
         return {name: each for name, each in self.arguments.items() if isinstance(each, BufferArgument)}
 
+    @property
+    def read_only(self) -> frozenset[str]:
+        return frozenset(name for name, each in self.buffers.items() if each.read_only)
+
 
 class Stage(BaseModel, frozen=True):
     """One phase of one node of a graph."""

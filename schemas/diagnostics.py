@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from schemas.proofs import SiteCounts
+
 Checks = Literal["off", "bounds", "full"]
 Status = Literal["clean", "faults", "incomplete", "waived", "unchecked"]
 Kind = Literal[
@@ -129,6 +131,7 @@ class Diagnostics(BaseModel):
     checks: Checks
     findings: list[Finding]
     not_checked: list[NotChecked]
+    sites: SiteCounts | None = Field(None, description="The accesses in the source, summed over the launches.")
     buffers: list[Coverage] = []
     unreached: list[Unreached] | None = Field(None, description="With `full`: the lines whose accesses never ran.")
 

@@ -1,5 +1,6 @@
 """What range analysis says of a launch. A site is one access in the source, after macros have been expanded."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from pydantic import BaseModel, Field
@@ -10,10 +11,12 @@ class SiteCounts(BaseModel, frozen=True):
     checked: int = Field(0, description="The others, which are checked as the kernel runs.")
     lifted: int = Field(0, description="Those among `checked` that are checked once before their loop.")
 
-    def __add__(self, other: "SiteCounts") -> "SiteCounts":
-        return SiteCounts(
-            proved=self.proved + other.proved, checked=self.checked + other.checked, lifted=self.lifted + other.lifted
-        )
+    @classmethod
+    def of(cls, launches: Iterable["SiteCounts"]) -> "SiteCounts":
+        proved = checked = lifted = 0
+        for each in launches:
+            proved, checked, lifted = proved + each.proved, checked + each.checked, lifted + each.lifted
+        return cls(proved=proved, checked=checked, lifted=lifted)
 
 
 class SiteVerdict(BaseModel):
@@ -26,5 +29,5 @@ class SiteVerdict(BaseModel):
     source_line: str
     reason: str | None = Field(None, description="Why it is not proved. That does not make it a fault.")
     buffer: str | None = None
-    first_index: int | None = Field(None, description="It reaches no element below this, and may not reach this.")
+    first_index: int | None = Field(None, description="With `last_index`: bounds on where it may stray.")
     last_index: int | None = None

@@ -62,7 +62,9 @@ class Prover:
         return self._sets.setdefault(proved, proved) if len(self._sets) < _LAUNCHES_KEPT else proved
 
     def counts(self, proved: frozenset[Node]) -> SiteCounts:
-        return SiteCounts(proved=len(proved), checked=len(self._sites) - len(proved), lifted=len(self._liftable - proved))
+        return SiteCounts(
+            proved=len(proved), checked=len(self._sites) - len(proved), lifted=len(self._liftable - proved)
+        )
 
     def relieved(self, proved: frozenset[Node]) -> Prepared:
         """Only for launches that prove at least these."""

@@ -14,6 +14,7 @@ from app.device.confinement.policy import Confinement
 from kernels.plan import DeviceTraits, Plan, Program
 from schemas.diagnostics import Checks, Coverage, Finding, NotChecked, Unreached
 from schemas.errors import Problem
+from schemas.proofs import SiteCounts
 from schemas.reply import DeviceType
 from schemas.signature import Signature
 
@@ -113,6 +114,7 @@ class Done(BaseModel):
     not_checked: list[NotChecked] = []
     buffers: list[Coverage] = []
     unreached: list[Unreached] | None = None
+    sites: SiteCounts | None = None
     printed: str = ""
     dropped_bytes: int = 0
     kernel_ms: float = 0

@@ -47,7 +47,7 @@ def outcome_of(
 ) -> Outcome:
     report = result.report
     diagnostics = diagnose(options, [*report.findings, *findings], report.not_checked)
-    diagnostics.buffers, diagnostics.unreached = report.buffers, report.unreached
+    diagnostics.buffers, diagnostics.unreached, diagnostics.sites = report.buffers, report.unreached, report.sites
     kinds = tuple(finding.kind for finding in diagnostics.findings)
     tickets.current().run = tickets.Run(device.info.id, diagnostics.status, report.kernel_ms, kinds)
     return Outcome(

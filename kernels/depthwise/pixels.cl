@@ -9,8 +9,10 @@ kernel void depthwise_pixels(const divisor_t columns, WINDOW_PARAMETERS)
     index_t image = get_global_id(0);
     if (image >= size)
         return;
-    const index_t quad = take(&image, quads), ox = take(&image, columns), oy = ROWS * take(&image, bands);
-    const index_t filter = 4 * quad, channels = quotient(NUMBER(filters), multiplier);
+    TAKE(quad, image, quads);
+    TAKE(ox, image, columns);
+    TAKE(band, image, bands);
+    const index_t oy = ROWS * band, filter = 4 * quad, channels = quotient(NUMBER(filters), multiplier);
     const index4 channel = quotient4(min(filter + LANES, NUMBER(filters) - 1), multiplier);
     sums_t sums[ROWS];
     EACH(r, ROWS) sums[r] = 0;

@@ -29,7 +29,9 @@ kernel void depthwise_planes(WINDOW_PARAMETERS)
     index_t plane = get_global_id(0);
     if (plane >= size)
         return;
-    const index_t ox = 4 * take(&plane, quads), oy = ROWS * take(&plane, bands);
+    TAKE(quad, plane, quads);
+    TAKE(band, plane, bands);
+    const index_t ox = 4 * quad, oy = ROWS * band;
     const index_t filter = plane - quotient(plane, filters) * NUMBER(filters);
     const index_t plane_start = quotient(plane, multiplier) * extent.x * extent.y;
     sums_t sums[ROWS];

@@ -11,13 +11,15 @@ from app.checker.proofs.survey import Survey
 from app.checker.proofs.values import State
 from app.checker.syntax import Node
 
+_NEVER_PROVED = Doubt("images and async copies are always checked")
+
 
 @dataclass(frozen=True)
 class Proof:
     safe: frozenset[Node]
     doubts: dict[Node, Doubt]
     # For an access that is in neither.
-    otherwise: Doubt = Doubt("images and async copies are always checked")
+    otherwise: Doubt
 
     @classmethod
     def of_nothing(cls, reason: str) -> "Proof":
@@ -33,11 +35,13 @@ def analyse(survey: Survey, launch: LaunchFacts, explains: bool = False) -> Proo
     except Exhausted:
         return Proof.of_nothing("the kernel is too large to analyse")
     verdicts = context.verdicts
-    return Proof(frozenset(verdicts.met - verdicts.doubts.keys()), verdicts.doubts)
+    return Proof(frozenset(verdicts.met - verdicts.doubts.keys()), verdicts.doubts, _NEVER_PROVED)
 
 
 def _follow(survey: Survey, launch: LaunchFacts, trusts_memory: bool, explains: bool) -> Context:
     context, kernel = Context(survey, launch, trusts_memory, explains), survey.unit.kernel
-    arguments = [argument(parameter, given) for parameter, given in zip(kernel.parameters, launch.arguments, strict=True)]
+    arguments = [
+        argument(parameter, given) for parameter, given in zip(kernel.parameters, launch.arguments, strict=True)
+    ]
     Frame(context).call(kernel, arguments, State(context.start, {}))
     return context

@@ -89,10 +89,14 @@ class Verdicts:
         if not know.within(start.offset, 0, region.size - span.size):
             low, high = self._range(know, start.offset)
             reason = f"it may leave {region.name}, which has {region.size // region.element_bytes} elements"
-            return Doubt(reason, region.name, low // region.element_bytes, (high + span.size - 1) // region.element_bytes)
+            return Doubt(
+                reason, region.name, low // region.element_bytes, (high + span.size - 1) // region.element_bytes
+            )
         if writes and not region.writable:
             return Doubt(f"it writes to {region.name}, which is read-only", region.name)
-        if region.alignment % span.alignment or (span.pointer.offset != ZERO and span.pointer.offset.grain % span.alignment):
+        if region.alignment % span.alignment or (
+            span.pointer.offset != ZERO and span.pointer.offset.grain % span.alignment
+        ):
             return Doubt(f"its pointer may not be aligned to {span.alignment} bytes", region.name)
         return None
 

@@ -130,7 +130,9 @@ def _entry(know: Knowledge, address: Pointer, kind: Type) -> Value:
     low, high = (end // size for end in know.range(address.offset))
     if not (entries := region.entries[max(low, 0) : max(high + 1, 0)]):
         return None
-    return constant(entries[0]) if len(set(entries)) == 1 else Integer(alone(know.atoms.fresh(min(entries), max(entries))))
+    return (
+        constant(entries[0]) if len(set(entries)) == 1 else Integer(alone(know.atoms.fresh(min(entries), max(entries))))
+    )
 
 
 def _part(know: Knowledge, value: Value, path: list[Form | list[int] | None], kind: Type) -> Value:
@@ -162,7 +164,7 @@ def _replaced(whole: Value, kind: Type, path: list[Form | list[int] | None], val
     if not path:
         return value
     step, *rest = path
-    parts = list(whole) if isinstance(whole, list) else [None] * kind.length
+    parts: list[Value] = list(whole) if isinstance(whole, list) else [None] * kind.length
     if isinstance(step, list) and not rest and (len(value) if isinstance(value, list) else 1) == len(step):
         for lane, each in zip(step, value if isinstance(value, list) else [value], strict=True):
             parts[lane] = each

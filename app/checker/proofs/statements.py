@@ -76,7 +76,9 @@ class Frame:
                 return self._declare(node, state)
             case Kind.IF:
                 yes, no = self._expressions(state).branch(node.children[0])
-                return meet([self.run(node.children[1], yes), self.run(node.children[2], no) if node.children[2:] else no])
+                return meet(
+                    [self.run(node.children[1], yes), self.run(node.children[2], no) if node.children[2:] else no]
+                )
             case Kind.LOOP:
                 return self._loop(node, state)
             case Kind.SWITCH:

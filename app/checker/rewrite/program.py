@@ -69,7 +69,13 @@ def locate(unit: Unit, text: str, line: int) -> Location | None:
 
 
 def instrument(
-    unit: Unit, dialect: Dialect, read_only: Collection[str], wipe: bool, full: bool, predicated: bool, relief: Relief | None = None
+    unit: Unit,
+    dialect: Dialect,
+    read_only: Collection[str],
+    wipe: bool,
+    full: bool,
+    predicated: bool,
+    relief: Relief | None = None,
 ) -> Instrumented:
     """Raises Uncheckable, or if `predicated`, Unpredicable."""
     text = Text(unit)

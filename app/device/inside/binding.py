@@ -82,7 +82,9 @@ def facts(kernel: Function, launch: Launch, bound: Sequence[Bound], device: Devi
         return Memory(given, writable=True) if isinstance(given, int) else None
 
     arguments = tuple(map(known, kernel.parameters, bound))
-    return LaunchFacts(launch.global_size, launch.local_size, launch.global_offset, device.max_work_group_size, arguments)
+    return LaunchFacts(
+        launch.global_size, launch.local_size, launch.global_offset, device.max_work_group_size, arguments
+    )
 
 
 def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[str, Buffer]) -> Bound:

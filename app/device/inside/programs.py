@@ -11,7 +11,8 @@ import pyopencl as cl
 
 from app.checker import builtins, prepare
 from app.checker.prepare import Prepared, Variant
-from app.checker.syntax import Kind, Unit
+from app.checker.prover import Prover
+from app.checker.syntax import Kind, Node, Unit
 from app.device.inside.driver import BuildError, Driver
 from kernels.plan import Launch, Program
 from schemas.build_options import read_options
@@ -19,6 +20,7 @@ from schemas.diagnostics import Checks
 
 _CAPACITY = 256
 _SMALL_RANGE = 2**14
+_MOST_RELIEFS = 8
 
 
 @dataclass
@@ -26,6 +28,9 @@ class Compiled:
     prepared: Prepared
     # Whether its build would take far longer than its launch.
     mostly_build: bool
+    prover: Prover
+    # The same kernel without the checks of each of these sets of accesses.
+    reliefs: dict[frozenset[Node], "Compiled"] = field(default_factory=dict)
     # The options are those added for this device.
     variants: dict[tuple[Variant, tuple[str, ...]], cl.Kernel] = field(default_factory=dict)
     extra_options: tuple[str, ...] = ()
@@ -69,8 +74,8 @@ class ProgramCache:
         return spent * 1000
 
     def get(self, launch: Launch, checks: Checks, admit: Callable[[Prepared], object]) -> Compiled:
-        """`admit` may refuse a new kernel before a build is spent on it."""
-        read_only = frozenset(name for name, each in launch.buffers.items() if each.read_only)
+        """Checked, but not built yet. `admit` may refuse a new kernel before that is spent on it."""
+        read_only = launch.read_only
         quick = checks == "full" and self._driver.is_pocl and _is_mostly_build(launch)
         key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, quick))
         if key not in self._compiled:
@@ -78,17 +83,35 @@ class ProgramCache:
                 dialect = self._driver.dialect(read_options(launch.program.options))
                 plain = prepare.parse(launch.program, launch.kernel, dialect)
                 admit(plain)
-                compiled = Compiled(
-                    plain if checks == "off" else prepare.check(plain, read_only, checks == "full"), quick
-                )
-            self._build_or_fall_back(compiled, lambda: prepare.check(plain, read_only))
-            self._compiled[key] = compiled
+                prepared = plain if checks == "off" else prepare.check(plain, read_only, checks == "full")
+            self._compiled[key] = Compiled(prepared, quick, Prover(prepared, read_only))
             if len(self._compiled) > _CAPACITY:
                 self._compiled.popitem(last=False)
         self._compiled.move_to_end(key)
         return self._compiled[key]
 
-    def _build_or_fall_back(self, compiled: Compiled, with_bounds: Callable[[], Prepared]) -> None:
+    def first(self, compiled: Compiled, launch: Launch, proved: frozenset[Node], is_large: bool) -> Compiled:
+        """The build for a launch's first pass. Its checks include all that are not `proved`.
+
+        A large launch gets one with no others. A small one takes what is there: a build costs more than checks.
+        """
+        reliefs = compiled.reliefs
+        is_new = not (reliefs or compiled.variants or launch.program.trusted)
+        if proved not in reliefs and (is_large or is_new) and len(reliefs) < _MOST_RELIEFS:
+            with self.timed():
+                prepared = compiled.prover.relieved(proved)
+            if prepared is not compiled.prepared:
+                relief = Compiled(prepared, compiled.mostly_build, compiled.prover)
+                # If it fails, so will the whole, which is then explained.
+                with contextlib.suppress(BuildError):
+                    self.kernel(relief, Variant.FIRST)
+                    reliefs[proved] = relief
+        if fitting := [each for each in reliefs if each <= proved]:
+            return reliefs[max(fitting, key=len)]
+        self._build_or_fall_back(compiled, launch)
+        return compiled
+
+    def _build_or_fall_back(self, compiled: Compiled, launch: Launch) -> None:
         """If a checked text fails to build, the plain one tells whether the fault is the caller's or ours."""
         try:
             self.kernel(compiled, Variant.FIRST)
@@ -98,8 +121,13 @@ class ProgramCache:
                 raise failed.refusal(str(error)) from None
             cause = next((line for line in str(error).splitlines() if "error" in line), str(error))
             reason = f"the driver could not build the checked kernel ({cause[:200]})"
-            compiled.prepared = with_bounds().without_full(reason) if failed.is_full else failed.unchecked(reason)
-            self._build_or_fall_back(compiled, with_bounds)
+            if failed.is_full:
+                plain = prepare.parse(launch.program, launch.kernel, failed.dialect)
+                compiled.prepared = prepare.check(plain, launch.read_only).without_full(reason)
+            else:
+                compiled.prepared = failed.unchecked(reason)
+            compiled.prover, compiled.reliefs = Prover(compiled.prepared, launch.read_only), {}
+            self._build_or_fall_back(compiled, launch)
 
     def kernel(self, compiled: Compiled, variant: Variant) -> cl.Kernel:
         key, prepared = (variant, compiled.extra_options), compiled.prepared

@@ -17,6 +17,7 @@ from app.device.inside.workshop import Workshop
 from app.device.protocol import Done, Forget, Job, Phase, Replay
 from kernels.plan import Plan
 from schemas.diagnostics import Checks
+from schemas.proofs import SiteCounts
 from schemas.values import Array
 
 
@@ -50,6 +51,7 @@ class Runner:
             # A shadow that one launch passes by would mislead the others. That launch has its note.
             steps = self._steps(job, "bounds")
         done = Done(contained=all(step.contained for step in steps))
+        done.sites = None if job.checks == "off" else SiteCounts.of(step.sites for step in steps)
         if not job.build_only and (steps or job.settles):
             self._shop.announce(Phase(name="run"))
             self._shop.pool.make_room(job.plan.device_bytes)
@@ -75,7 +77,9 @@ class Runner:
         steps = []
         for launch, stage in job.plan.staged():
             with blaming(stage):
-                steps.append(Step(self.driver, self._programs, launch, stage, job.plan.named, checks))
+                steps.append(
+                    Step(self.driver, self._programs, launch, stage, job.plan.named, checks, job.routine is None)
+                )
         return steps
 
 

@@ -14,15 +14,17 @@ from app.checker.prepare import Prepared, Variant
 from app.checker.records import MARK_WORDS, Mark
 from app.checker.report.scene import Scene
 from app.checker.sites import SiteTable
+from app.checker.syntax import Node
 from app.device.inside import binding, images
 from app.device.inside.driver import THREAD_STACK_BYTES, BuildError, Driver, set_arguments
-from app.device.inside.programs import ProgramCache
+from app.device.inside.programs import Compiled, ProgramCache
 from kernels.plan import Buffer, Launch, Stage
 from schemas.diagnostics import Checks, NotChecked
 from schemas.errors import Refusal
 from schemas.image import Sampler
 
 _NVIDIA_REGISTERS = 65536
+_LARGE_BYTES = 2**18
 _POLL_S = 0.0005
 _MOST_RANGES = 64
 _POCL_SMALL_RANGE = 2**16 - 1
@@ -48,7 +50,9 @@ class Step:
         stage: Stage | None,
         buffers: Mapping[str, Buffer],
         checks: Checks,
+        always_proves: bool,
     ) -> None:
+        """Without `always_proves`, a small launch keeps all its checks, which take less time than a proof."""
         self._driver = driver
         self._programs = programs
         self.stage = stage
@@ -59,10 +63,22 @@ class Step:
             return binding.bind(prepared.unit.kernel, launch, buffers, driver.traits)
 
         self._compiled = programs.get(launch, checks, admit=bind)
+        self._bound = bind(self._compiled.prepared)
+        is_large = sum(buffer.nbytes for buffer in self.buffers.values()) >= _LARGE_BYTES
+        prover, proved = self._compiled.prover, frozenset[Node]()
+        if checks == "bounds" and (is_large or always_proves):
+            proved = prover.proved(
+                binding.facts(self._compiled.prepared.unit.kernel, launch, self._bound, driver.traits)
+            )
+        self._first = programs.first(self._compiled, launch, proved, is_large)
         self.prepared = self._compiled.prepared
-        self._bound = bind(self.prepared)
-        self.launch = self._with_required_size(launch, programs.kernel(self._compiled, Variant.FIRST))
+        self.sites = self._compiled.prover.counts(proved if prover is self._compiled.prover else frozenset())
+        self.launch = self._with_required_size(launch, programs.kernel(self._first, Variant.FIRST))
         self._check_memory()
+
+    def _build_of(self, variant: Variant) -> Compiled:
+        """The later passes check everything."""
+        return self._first if variant is Variant.FIRST else self._compiled
 
     def _with_required_size(self, launch: Launch, kernel: cl.Kernel) -> Launch:
         info = kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self._driver.device)
@@ -123,20 +139,20 @@ class Step:
     def build(self, variant: Variant) -> None:
         with blaming(self.stage):
             try:
-                self._programs.kernel(self._compiled, variant)
+                self._programs.kernel(self._build_of(variant), variant)
             except BuildError as error:
                 raise self.prepared.refusal(str(error)) from None
 
     def compiles_at_launch(self, variant: Variant) -> bool:
         """PoCL finishes a build only when it knows the range. That time is the build's, and not the kernel's."""
-        return self._driver.is_pocl and self._range not in self._compiled.launched.get(variant, ())
+        return self._driver.is_pocl and self._range not in self._build_of(variant).launched.get(variant, ())
 
     def await_start(self, event: cl.Event, variant: Variant) -> None:
         self._driver.queue.flush()
-        with contextlib.nullcontext() if variant in self._compiled.launched else self._programs.timed():
+        with contextlib.nullcontext() if variant in self._build_of(variant).launched else self._programs.timed():
             while event.command_execution_status > cl.command_execution_status.RUNNING:
                 time.sleep(_POLL_S)
-        ranges = self._compiled.launched.setdefault(variant, set())
+        ranges = self._build_of(variant).launched.setdefault(variant, set())
         if len(ranges) > _MOST_RANGES:
             ranges.clear()
         ranges.add(self._range)
@@ -176,7 +192,7 @@ class Step:
         if self.prepared.instrumented is not None:
             arguments += [checker[0], np.uint32(0), *checker[1:], *self._sizes]
         while True:
-            kernel = self._programs.kernel(self._compiled, variant)
+            kernel = self._programs.kernel(self._build_of(variant), variant)
             try:
                 set_arguments(kernel, arguments)
                 launch = self.launch
@@ -186,17 +202,17 @@ class Step:
             except cl.MemoryError:
                 raise
             except cl.Error as error:
-                if not self._limit_registers():
+                if not self._limit_registers(self._build_of(variant)):
                     message = f"the device refused to launch {self.prepared.name}: {error}"
                     raise binding.invalid_launch("local_size", message) from None
 
-    def _limit_registers(self) -> bool:
+    def _limit_registers(self, compiled: Compiled) -> bool:
         """Checks take registers, and on NVIDIA a large group may then not fit. Says whether to try again."""
-        if self._compiled.extra_options or "cl_nv_compiler_options" not in self._driver.extensions:
+        if compiled.extra_options or "cl_nv_compiler_options" not in self._driver.extensions:
             return False
         items = math.prod(self.launch.local_size or [self._driver.traits.max_work_group_size])
         each = _NVIDIA_REGISTERS // (1 << (items - 1).bit_length())
-        self._compiled.extra_options = (f"-cl-nv-maxrregcount={min(each, 255)}",)
+        compiled.extra_options = (f"-cl-nv-maxrregcount={min(each, 255)}",)
         return True
 
 
