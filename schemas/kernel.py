@@ -5,7 +5,7 @@ import re
 from base64 import b64encode
 from collections import Counter
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, Field, ModelWrapValidatorHandler, ValidationInfo, WithJsonSchema, model_validator
 
@@ -35,6 +35,8 @@ def _header_name(name: str) -> str:
 
 class Argument(Tensor):
     """A buffer or image (`role`), a scalar or vector (`value`), a struct (`base64`), or one of the other kinds."""
+
+    needs_values: ClassVar[bool] = True
 
     name: str = Field(description="The kernel parameter's name.")
     role: Role | None = Field(
@@ -129,7 +131,7 @@ class Argument(Tensor):
     def _check_role(self, sources: list[str]) -> None:
         if self.role == "output" and sources:
             raise reject(f"{self.name} is an output, which starts as zeros, but has {sources[0]}; use inout")
-        if self.role in ("input", "inout") and not self.has_values:
+        if self.role in ("input", "inout") and self.needs_values and not self.has_values:
             raise reject(f"{self.name} is an {self.role} with no values; give data, base64, fill or file")
 
     def _check_layout(self) -> None:
@@ -237,3 +239,13 @@ class KernelRequest(RunOptions, KernelLaunch):
     """Runs one kernel of the caller's OpenCL C."""
 
     checks: Checks = "full"
+
+
+class ArgumentOutline(Argument):
+    needs_values = False
+
+
+class KernelOutline(KernelRequest):
+    """Says which accesses are proved safe, and runs nothing. The body of a run, with the buffers' values optional."""
+
+    args: Many[list[ArgumentOutline]] = Field([], description="Matched by name.")  # type: ignore[assignment]

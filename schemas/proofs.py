@@ -21,6 +21,7 @@ class SiteCounts(BaseModel, frozen=True):
 
 class SiteVerdict(BaseModel):
     verdict: Literal["proved", "lifted", "checked"]
+    kernel: str
     access: Literal["read", "write", "update"]
     address_space: Literal["private", "global", "local", "constant", "generic"]
     file: str

@@ -6,6 +6,7 @@ from pydantic import BaseModel, Field
 
 from schemas.diagnostics import Diagnostics, Finding, NotChecked, Phase, Value
 from schemas.errors import Problem
+from schemas.proofs import SiteCounts, SiteVerdict
 from schemas.tensor import TensorSpec
 from schemas.values import DType
 
@@ -88,6 +89,8 @@ class Validation(BaseModel):
     device_bytes: int | None = Field(
         None, description="The memory for tensors and scratch, without that of the checks."
     )
+    sites: SiteCounts | None = Field(None, description="What `bounds` can prove of the launches, summed over them.")
+    verdicts: list[SiteVerdict] | None = Field(None, description="One for each site of each launch.")
     findings: list[Finding] = []
     not_checked: list[NotChecked] = []
     errors: list[Problem] = []

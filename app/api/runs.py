@@ -21,13 +21,19 @@ from kernels.op import Op
 from kernels.registry import OPS
 from schemas.base import Model, Strict, parse
 from schemas.errors import UnusableTensor, as_verdict
-from schemas.kernel import KernelRequest, KernelSource
+from schemas.kernel import KernelOutline, KernelRequest, KernelSource
 from schemas.options import RunOptions
 from schemas.reply import Reply, Validation
 from schemas.signature import SignatureRequest, Signatures
 
 NPZ = "application/x-npz"
-BODIES: list[type[Strict]] = [KernelRequest, SignatureRequest, GraphRequest, *(op.request for op in OPS.values())]
+BODIES: list[type[Strict]] = [
+    KernelRequest,
+    KernelOutline,
+    SignatureRequest,
+    GraphRequest,
+    *(op.request for op in OPS.values()),
+]
 _RUN_RESPONSES = {200: {"model": Reply, "content": {NPZ: {}}}, **openapi.ERRORS}
 
 
@@ -46,6 +52,9 @@ class RunRoutes:
         for op in OPS.values():
             self._add_op(op)
         self._add_run("/kernels/run", "run_kernel", "kernels", KernelRequest, EXAMPLES, service.run_kernel)
+        self._add_validate(
+            "/kernels/validate", "validate_kernel", "kernels", KernelOutline, EXAMPLES, service.validate_kernel
+        )
         self._add_signature()
         examples = {"a convolution and its gradients": EXAMPLE}
         self._add_run("/graphs/run", "run_graph", "graphs", GraphRequest, examples, service.run_graph)
@@ -146,7 +155,9 @@ class RunRoutes:
             name=name,
             operation_id=name,
             tags=[tag],
-            description="The same body, with values optional. Touches no device.",
+            description=model.__doc__
+            if model is KernelOutline
+            else "The same body, with values optional. Touches no device.",
             responses={200: {"model": Validation}, **openapi.ERRORS},
             openapi_extra=_documented(model, examples),
         )(route)

@@ -87,6 +87,7 @@ class Prover:
             found.append(
                 SiteVerdict(
                     verdict="proved" if doubt is None else "lifted" if node in self._liftable else "checked",
+                    kernel=self._checked.name,
                     access=site.mode,
                     address_space=site.space,
                     file=site.at.file,

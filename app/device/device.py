@@ -9,8 +9,8 @@ from app import tickets
 from app.device.cargo import Cargo, RoutineCargo
 from app.device.discovery import DeviceInfo
 from app.device.lane import Lane
-from app.device.process import Worker
-from app.device.protocol import Describe, Described, Done, Job, Replay
+from app.device.process import Expected, Worker
+from app.device.protocol import Describe, Described, Done, Job, Prove, Proved, Replay
 from app.device.residence import Routine
 from app.device.seat import Seat
 from app.settings import LONGEST_WAIT_S, Settings
@@ -107,9 +107,16 @@ class Device:
             self.ops.tidy()
 
     def describe(self, order: Describe) -> list[Signature]:
-        def ask(seat: Seat) -> list[Signature]:
+        return self._read(order, Described).kernels
+
+    def prove(self, order: Prove) -> Proved:
+        """For a caller's kernel, which may mean something else under each driver's macros."""
+        return self._read(order, Proved)
+
+    def _read(self, order: Describe | Prove, expected: type[Expected]) -> Expected:
+        def ask(seat: Seat) -> Expected:
             seat.worker.has_served = True
-            return seat.ask(order, Described, self._build_s, self._build_s).kernels
+            return seat.ask(order, expected, self._build_s, self._build_s)
 
         with self._shared.place_for_kernel():
             return self.kernels.serve(ask)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from app import tickets
 from app.device import pocl
+from app.device.analysts import Analysts
 from app.device.device import Device, Result, Shared
 from app.device.discovery import NO_DEVICE, discover, first_choice, none_answers
 from app.device.process import Worker
@@ -21,7 +22,7 @@ class Devices:
 
         `scouts` are for a command that soon ends: only its first choice is tested, and no worker starts unneeded.
         """
-        self._lock = threading.Lock()
+        self._lock, self.analysts = threading.Lock(), Analysts(settings)
         # Requests are counted from their choice on, since they are planned before they join a device's line.
         self._chosen: dict[Ticket, Device] = {}
         if choice := first_choice(settings.device, scouts):
@@ -80,5 +81,6 @@ class Devices:
         return frozenset(seat.residence for device in self.defaults for seat in device.ops if not seat.problem)
 
     def close(self) -> None:
+        self.analysts.close()
         for device in self.served:
             device.close()

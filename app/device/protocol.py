@@ -14,10 +14,12 @@ from app.device.confinement.policy import Confinement
 from kernels.plan import DeviceTraits, Plan, Program
 from schemas.diagnostics import Checks, Coverage, Finding, NotChecked, Unreached
 from schemas.errors import Problem
-from schemas.proofs import SiteCounts
+from schemas.proofs import SiteCounts, SiteVerdict
 from schemas.reply import DeviceType
 from schemas.signature import Signature
 
+# In place of a device's index: a worker that loads no driver.
+NO_INDEX = -1
 _LENGTH = struct.Struct("<Q")
 _MAX_MESSAGE_BYTES = 2**28
 _WATCH_EVERY_S = 0.05
@@ -45,6 +47,12 @@ class Describe(BaseModel):
     kind: Literal["describe"] = "describe"
     program: Program
     kernel: str | None
+
+
+class Prove(BaseModel):
+    kind: Literal["prove"] = "prove"
+    plan: Plan
+    device: DeviceTraits
 
 
 class Job(BaseModel):
@@ -96,6 +104,13 @@ class Described(BaseModel):
     kernels: list[Signature]
 
 
+class Proved(BaseModel):
+    kind: Literal["proved"] = "proved"
+    sites: SiteCounts = SiteCounts()
+    verdicts: list[SiteVerdict] = []
+    not_checked: list[NotChecked] = []
+
+
 class Phase(BaseModel):
     """Tells the server which of its two clocks to run."""
 
@@ -127,8 +142,8 @@ class Refused(BaseModel):
     problems: list[Problem] = Field(min_length=1)
 
 
-Order = ListDevices | SelfTest | Describe | Job | Replay | Forget
-Answer = Devices | Working | Described | Phase | Done | Refused
+Order = ListDevices | SelfTest | Describe | Prove | Job | Replay | Forget
+Answer = Devices | Working | Described | Proved | Phase | Done | Refused
 ORDER: TypeAdapter[Order] = TypeAdapter(Annotated[Order, Field(discriminator="kind")])
 ANSWER: TypeAdapter[Answer] = TypeAdapter(Annotated[Answer, Field(discriminator="kind")])
 

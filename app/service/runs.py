@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from app.device.pool import Device, Devices, Result
-from app.device.protocol import Describe, Job
+from app.device.protocol import Describe, Job, Prove, Proved
 from app.graph.request import GraphRequest
 from app.service import graphs, validation
 from app.service.expectations import mismatch
@@ -15,10 +15,10 @@ from app.service.outcome import Outcome, outcome_of
 from app.service.validation import TYPICAL_GPU, Target
 from app.service.verification import verify, worst
 from app.settings import Limits
-from kernels.caller import plan_kernel, returned_buffers
+from kernels.caller import returned_buffers
 from kernels.op import Op
 from kernels.plan import Plan, Program
-from schemas.errors import Loc, Refusal
+from schemas.errors import Refusal
 from schemas.kernel import KernelRequest
 from schemas.op import OpRequest
 from schemas.options import RunOptions
@@ -48,7 +48,7 @@ class Service:
         return outcome_of(device, request, result, outputs, findings + mismatches, worst(summaries))
 
     def validate_op(self, op: Op[Any], request: OpRequest) -> Validation:
-        return validation.explain_op(op, request, self.limits, self._target(request))
+        return validation.explain_op(op, request, self.limits, self._target(request), self.devices.analysts.prove)
 
     def run_graph(self, request: GraphRequest, as_lists: bool = False) -> Outcome:
         # The device is chosen first, since a graph is planned for the first that its request would accept.
@@ -79,9 +79,7 @@ class Service:
         return next((Target(device.info.name, device.traits) for device in served), TYPICAL_GPU)
 
     def run_kernel(self, request: KernelRequest, as_lists: bool = False) -> Outcome:
-        validation.limit_sources(self.limits, [request])
-        plan = plan_kernel(request)
-        validation.enforce_limits(self.limits, request, {each.loc: each for each in plan.buffers} | _expected(request))
+        plan = validation.plan_caller(request, self.limits)
         device = self.devices.pick(request.device)
         validation.require_room(self.limits, plan, device.traits)
         returned = returned_buffers(plan)
@@ -93,6 +91,15 @@ class Service:
             if each.expect
         )
         return outcome_of(device, request, result, outputs, [finding for finding in compared if finding], None)
+
+    def validate_kernel(self, request: KernelRequest) -> Validation:
+        device = self.devices.pick(request.device) if self.devices.served else None
+
+        def prove(order: Prove) -> Proved:
+            return (device or self.devices.analysts).prove(order.model_copy(update={"plan": self._bounded(order.plan)}))
+
+        target = Target(device.info.name, device.traits) if device else TYPICAL_GPU
+        return validation.explain_kernel(request, self.limits, target, prove)
 
     def describe(self, request: SignatureRequest) -> Signatures:
         validation.limit_sources(self.limits, [request])
@@ -129,7 +136,3 @@ class Service:
             self.limits.enforce("max_data_elements", elements, "the number of output elements", ("returns",), advice)
         job = Job(plan=self._bounded(plan), checks=options.checks, repeat=options.repeat, profile=bool(plan.stages))
         return device.run(job, options.timeout_s or self.limits.timeout_s)
-
-
-def _expected(request: KernelRequest) -> dict[Loc, TensorSpec]:
-    return {("args", index, "expect"): each.expect.spec for index, each in enumerate(request.args) if each.expect}

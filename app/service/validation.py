@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+from app.device.protocol import Prove, Proved
 from app.graph.graph import Graph, PlannedGraph
 from app.graph.request import GraphRequest
 from app.settings import Limits
+from kernels.caller import plan_kernel, returned_buffers
 from kernels.layer import Layer
 from kernels.op import Op
 from kernels.plan import DeviceTraits, Plan
@@ -21,6 +23,8 @@ from schemas.options import RunOptions
 from schemas.reply import PlannedLaunch, ReadRange, Validation
 from schemas.tensor import Tensor, TensorSpec, spell_shape
 from schemas.values import addressable
+
+Prover = Callable[[Prove], Proved]
 
 
 @dataclass(frozen=True)
@@ -123,6 +127,9 @@ def _collecting(verdict: Validation) -> Iterator[None]:
     try:
         yield
     except Refusal as refusal:
+        # These are no verdict on the request.
+        if refusal.code in ("overloaded", "not_ready", "no_device", "internal_error"):
+            raise
         verdict.errors += refusal.problems
     verdict.valid, verdict.errors = not verdict.errors, verdict.errors[:MOST_PROBLEMS]
 
@@ -164,14 +171,43 @@ def plan_op(op: Op[Any], request: OpRequest, limits: Limits, device: DeviceTrait
     return plan, layer
 
 
-def explain_op(op: Op[Any], request: OpRequest, limits: Limits, target: Target) -> Validation:
+def explain_op(op: Op[Any], request: OpRequest, limits: Limits, target: Target, prove: Prover) -> Validation:
     verdict = validate_op(request, limits)
     if verdict.valid:
         with _collecting(verdict):
             plan, _ = plan_op(op, request, limits, target.traits)
             _describe(verdict, plan, target)
             verdict.reads = _reads(op, request, plan)
+            if request.checks != "off":
+                _add_proofs(verdict, prove(Prove(plan=plan, device=target.traits)))
     return verdict
+
+
+def plan_caller(request: KernelRequest, limits: Limits) -> Plan:
+    limit_sources(limits, [request])
+    plan = plan_kernel(request)
+    expected: dict[Loc, TensorSpec] = {
+        ("args", index, "expect"): each.expect.spec for index, each in enumerate(request.args) if each.expect
+    }
+    enforce_limits(limits, request, {each.loc: each for each in plan.buffers} | expected)
+    return plan
+
+
+def explain_kernel(request: KernelRequest, limits: Limits, target: Target, prove: Prover) -> Validation:
+    verdict = Validation(valid=False)
+    with _collecting(verdict):
+        plan = plan_caller(request, limits)
+        require_room(limits, plan, target.traits)
+        _add_proofs(verdict, prove(Prove(plan=plan, device=target.traits)))
+        _describe(verdict, plan, target)
+        returned = returned_buffers(plan).items()
+        verdict.outputs = {name: TensorSpec(dtype=each.dtype, shape=each.shape) for name, each in returned}
+    return verdict
+
+
+def _add_proofs(verdict: Validation, proved: Proved) -> None:
+    verdict.sites, verdict.verdicts = proved.sites, proved.verdicts
+    verdict.not_checked += proved.not_checked
 
 
 def _reads(op: Op[Any], request: OpRequest, plan: Plan) -> dict[str, ReadRange]:

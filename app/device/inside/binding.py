@@ -8,7 +8,8 @@ import numpy as np
 from pydantic_core import PydanticCustomError
 
 from app.checker.proofs.launch import LaunchFacts, Memory
-from app.checker.syntax import Function, Type, Variable
+from app.checker.syntax import Function, Type, Unit, Variable
+from app.device.inside.driver import THREAD_STACK_BYTES
 from kernels.plan import (
     Argument,
     Buffer,
@@ -201,4 +202,21 @@ def check_range(launch: Launch, device: DeviceTraits) -> None:
             )
     if (items := math.prod(local)) > device.max_work_group_size:
         message = f"local_size {list(local)} has {items} work-items; the device allows {device.max_work_group_size}"
+        raise invalid_launch("local_size", message)
+
+
+def check_memory(unit: Unit, launch: Launch, bound: Sequence[Bound], device: DeviceTraits) -> None:
+    """PoCL crashes on a kernel that needs too much, so this is not left to the driver."""
+    name = unit.kernel.name
+    local = unit.declared_bytes["local"] + sum(each for each in bound if isinstance(each, int))
+    if local > device.local_memory_bytes:
+        message = f"{name} needs {local:,} bytes of local memory, but the device has {device.local_memory_bytes:,}"
+        raise invalid_launch("args", message)
+    private, room = unit.declared_bytes["private"], THREAD_STACK_BYTES // 2
+    items = math.prod(launch.local_size or [min(math.prod(launch.global_size), device.max_work_group_size)])
+    if device.type == "cpu" and private * items > room:
+        message = (
+            f"{name} has {private:,} bytes of private memory in each of up to {items} work-items, but on a CPU "
+            f"a group may have {room:,} in all; give a smaller local_size, or use smaller arrays"
+        )
         raise invalid_launch("local_size", message)

@@ -16,18 +16,21 @@ from app.checker import signature
 from app.device.arena import MOST_KEPT_BYTES, Arena
 from app.device.confinement import entry, folders
 from app.device.confinement.policy import Confinement, Policy
-from app.device.inside import driver
+from app.device.inside import driver, verdicts
 from app.device.inside.runner import Runner
 from app.device.protocol import (
+    NO_INDEX,
     ORDER,
     Answer,
     Channel,
     Describe,
     Described,
     Devices,
+    Done,
     Forget,
     Job,
     Order,
+    Prove,
     Refused,
     Replay,
     SelfTest,
@@ -72,8 +75,10 @@ def _self_test(runner: Runner, confinement: Confinement) -> Working:
 
 
 def _carry_out(order: Order, descriptor: int | None, runner: Runner | None, arenas: _Arenas) -> Answer:
+    if isinstance(order, Prove):
+        return verdicts.prove(order, runner.driver.dialect if runner else verdicts.typical_dialect)
     if runner is None:
-        return Devices(listings=driver.listings())
+        return Done(contained=True) if isinstance(order, Forget) else Devices(listings=driver.listings())
     if isinstance(order, Describe):
         dialect = runner.driver.dialect(read_options(order.program.options))
         return Described(kernels=signature.describe(order.program, order.kernel, dialect))
@@ -99,7 +104,8 @@ def _as_refusal(error: Exception) -> Refusal:
 def _serve(channel: Channel, device_index: int | None, confinement: Confinement) -> None:
     runner, broken, arenas = None, confinement.refusal(), _Arenas()
     try:
-        runner = None if device_index is None else Runner(driver.Driver(device_index), channel.send)
+        if device_index is not None and device_index != NO_INDEX:
+            runner = Runner(driver.Driver(device_index), channel.send)
     except (cl.Error, IndexError) as error:
         broken = Refusal.of("no_device", f"the device could not be opened: {error}")
     if device_index is None:

@@ -16,7 +16,7 @@ from app.checker.report.scene import Scene
 from app.checker.sites import SiteTable
 from app.checker.syntax import Node
 from app.device.inside import binding, images
-from app.device.inside.driver import THREAD_STACK_BYTES, BuildError, Driver, set_arguments
+from app.device.inside.driver import BuildError, Driver, set_arguments
 from app.device.inside.programs import Compiled, ProgramCache
 from kernels.plan import Buffer, Launch, Stage
 from schemas.diagnostics import Checks, NotChecked
@@ -74,7 +74,7 @@ class Step:
         self.prepared = self._compiled.prepared
         self.sites = self._compiled.prover.counts(proved if prover is self._compiled.prover else frozenset())
         self.launch = self._with_required_size(launch, programs.kernel(self._first, Variant.FIRST))
-        self._check_memory()
+        binding.check_memory(self.prepared.unit, self.launch, self._bound, driver.traits)
 
     def _build_of(self, variant: Variant) -> Compiled:
         """The later passes check everything."""
@@ -93,23 +93,6 @@ class Step:
         launch = launch.model_copy(update={"local_size": local})
         binding.check_range(launch, self._driver.traits)
         return launch
-
-    def _check_memory(self) -> None:
-        """PoCL crashes on a kernel that needs too much, so this is not left to the driver."""
-        name, traits, unit = self.prepared.name, self._driver.traits, self.prepared.unit
-        local = unit.declared_bytes["local"] + sum(bound for bound in self._bound if isinstance(bound, int))
-        if local > traits.local_memory_bytes:
-            message = f"{name} needs {local:,} bytes of local memory, but the device has {traits.local_memory_bytes:,}"
-            raise binding.invalid_launch("args", message)
-        private, room = unit.declared_bytes["private"], THREAD_STACK_BYTES // 2
-        largest = min(math.prod(self.launch.global_size), traits.max_work_group_size)
-        items = math.prod(self.launch.local_size or [largest])
-        if traits.type == "cpu" and private * items > room:
-            message = (
-                f"{name} has {private:,} bytes of private memory in each of up to {items} work-items, but on a CPU "
-                f"a group may have {room:,} in all; give a smaller local_size, or use smaller arrays"
-            )
-            raise binding.invalid_launch("local_size", message)
 
     @property
     def table(self) -> SiteTable:

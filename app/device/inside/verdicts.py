@@ -1,0 +1,43 @@
+"""What can be proved of a plan's launches, without building or running any."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+from app.checker import prepare
+from app.checker.dialect import Dialect
+from app.checker.prepare import Prepared
+from app.checker.prover import Prover
+from app.device.inside import binding
+from app.device.protocol import Prove, Proved
+from kernels.plan import Program
+from schemas.build_options import Options, read_options
+from schemas.proofs import SiteCounts
+
+_TYPICAL_MACROS = ("cl_khr_fp16", "cl_khr_fp64", "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics")
+
+
+def typical_dialect(options: Options) -> Dialect:
+    """For a worker with no device to ask."""
+    return Dialect(options.standard, options.flags, 64, tuple((name, "1") for name in _TYPICAL_MACROS))
+
+
+@lru_cache(maxsize=32)
+def _checked(program: Program, kernel: str | None, dialect: Dialect, inputs: frozenset[str]) -> tuple[Prepared, Prover]:
+    checked = prepare.check(prepare.parse(program, kernel, dialect), inputs)
+    return checked, Prover(checked, inputs)
+
+
+def prove(order: Prove, dialect_of: Callable[[Options], Dialect]) -> Proved:
+    answer, counts = Proved(), []
+    for launch in order.plan.launches:
+        binding.check_range(launch, order.device)
+        dialect = dialect_of(read_options(launch.program.options))
+        checked, prover = _checked(launch.program, launch.kernel, dialect, launch.read_only)
+        bound = binding.bind(checked.unit.kernel, launch, order.plan.named, order.device)
+        binding.check_memory(checked.unit, launch, bound, order.device)
+        facts = binding.facts(checked.unit.kernel, launch, bound, order.device)
+        counts.append(prover.counts(prover.proved(facts)))
+        answer.verdicts += prover.verdicts(facts)
+        answer.not_checked += checked.not_checked
+    answer.sites = SiteCounts.of(counts)
+    return answer
