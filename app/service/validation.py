@@ -1,7 +1,7 @@
 """Everything that can be said of a request without running it."""
 
 import contextlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -17,7 +17,7 @@ from kernels.plan import DeviceTraits, Plan
 from schemas.diagnostics import NotChecked
 from schemas.errors import MOST_PROBLEMS, Loc, Problem, Refusal, spell_loc
 from schemas.graph import KernelNode, OpNode
-from schemas.kernel import KernelLaunch, KernelSource
+from schemas.kernel import KernelLaunch, KernelRequest, KernelSource
 from schemas.op import OpBody, OpRequest, port
 from schemas.options import RunOptions
 from schemas.reply import PlannedLaunch, ReadRange, Validation
