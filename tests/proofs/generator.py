@@ -113,6 +113,7 @@ class Kernel:
         other = self._pick(f"(({kind}4)(({kind}){self._number(0)}))", *(f"convert_{kind}4({v})" for v in self._vectors))
         return self._pick(
             whole,
+            f"({kind}4)((bool){self._number(1)})",
             f"{whole} {self._pick('+', '-', '*', '&', '>>')} {other}.wzyx",
             f"{self._pick('min', 'max')}({whole}, {other})",
             f"{whole} < {other} ? {whole} : {other}",

@@ -86,7 +86,11 @@ class Expressions:
         operand = node.children[0]
         if operand.type.form == "array":
             return self._address(node) if node.type.form == "pointer" else self.opaque(node, [self.value(operand)])
-        return self.convert(self.value(operand), operand.type, node.type)
+        value = self.value(operand)
+        # A bool that is spread over a vector may become all ones, by way of what looks like any other cast.
+        if node.type.form == "vector" and operand.bare.written.type.dtype == "bool":
+            return None
+        return self.convert(value, operand.type, node.type)
 
     def convert(self, value: Value, source: Type, target: Type) -> Value:
         know, old, new = self.state.know, width_of(source), width_of(target)
@@ -97,8 +101,7 @@ class Expressions:
             return self.context.unknown(know, target) if new else None
         if source.form == target.form and source.length == target.length:
             return lanewise(lambda lane: integers.convert(know, lane, old, new), target, value)
-        # A bool that is spread over a vector becomes all ones.
-        if (source.form, target.form) == ("integer", "vector") and old is not BOOL:
+        if (source.form, target.form) == ("integer", "vector"):
             return [integers.convert(know, value, old, new)] * target.length
         return None
 

@@ -1,0 +1,134 @@
+"""Each body has its accesses to `a` on its last line. There are 64 work-items in groups of 16, and n is 50."""
+
+import pytest
+
+PRELUDE = """int twice(int x) { return 2 * x; }
+bool inside(int x, int n) { if (x < 0) return false; return x < n; }
+void bump(int *x) { *x += 100; }
+int *leak(void) { int gone[4] = {0}; return gone; }
+typedef struct { int x, y[2]; } pair;
+"""
+
+# The body, and the fewest elements with which it is safe.
+EXACT = {
+    "an id": ("a[i] = 0;", 64),
+    "a guard": ("if (i < n) a[i] = 0;", 50),
+    "an early return": ("if (i >= n) return;\na[i] = 0;", 50),
+    "a guard kept in a variable": ("bool ok = i > 0 && i < n;\nif (ok) a[i - 1] = 0;", 49),
+    "a guard in a helper": ("if (inside(i - 20, 30)) a[i - 20] = 0;", 30),
+    "one unsigned comparison": ("if ((uint)(i - 20) < 30u) a[i - 20] = 0;", 30),
+    "an unsigned value that wraps where it is not used": ("uint j = i - 1u;\nif (i) a[j] = 0;", 63),
+    "a narrow type that wraps": ("uchar j = 5 * i;\na[j] = 0;", 256),
+    "a shift by more than the width": ("a[i << 33] = 0;", 127),
+    "digits": ("int row = i / 10, column = i % 10;\nif (i < n) a[row * 10 + column] = 0;", 50),
+    "a clamp": ("a[clamp(i - 5, 0, n - 1)] = 0;", 50),
+    "division by multiplication": ("a[mul_hi((uint)i, 2863311531u) >> 1] = 0;", 22),
+    "a stride over the range": ("for (int k = i; k < 1000; k += get_global_size(0)) a[k] = 0;", 1000),
+    "a loop that counts down": ("for (int k = n - 1; k >= 0; k--) a[k] = 0;", 50),
+    "a loop that halves": ("for (uint k = 8; k; k /= 2) if (l < k) a[l + k] = 0;", 16),
+    "a pointer that advances": ("global int *p = a;\nfor (int k = 0; k < n; k++, p += 2) *p = 0;", 99),
+    "the counter after its loop": ("int k = 0;\nwhile (k < n) k++;\na[min(k, 50)] = 0;", 51),
+    "a vector store": ("if (4 * i < 48) vstore4((int4)0, i, a);", 48),
+    "lanes": ("int4 at = i + (int4)(0, 1, 2, 3), ok = at < n;\nif (ok.w) a[at.w] = 0;", 50),
+    "a small array": ("int by[3] = {0, 7, 3};\nfor (int k = 0; k < 3; k++) a[i + by[k]] = 0;", 71),
+    "a helper's result": ("a[twice(i)] = 0;", 127),
+    "a byte from memory": ("a[(uchar)data[i]] = 0;", 256),
+    "a guarded index from memory": ("int j = data[i];\nif (j >= 0 && j < n) a[j] = 0;", 50),
+    "an atomic": ("atomic_inc(a + l);", 16),
+    "a struct": ("((global pair *)a)[l].y[1] = 0;", 48),
+}
+NEVER = {
+    "an index from memory": "a[data[i]] = 0;",
+    "a guard that lets negative values by": "int j = data[i];\nif (j < n) a[j] = 0;",
+    "a signed overflow behind a guard": "int j = i * 100000000;\nif (j >= 0 && j < n) a[j] = 0;",
+    "an overflow that has been through memory": (
+        "pair s; s.x = i * 100000000; int j = s.x;\nif (j >= 0 && j < n) a[j] = 0;"
+    ),
+    "an unsigned value that wraps": "a[i - 1u] = 0;",
+    "a counter that wraps": "for (char k = 0; k < 127; k += 100) a[k] = 0;",
+    "a counter that its loop changes": "for (int k = 0; k < n; k++) { k -= data[k & 63];\na[k] = 0; }",
+    "a variable that a helper changes": "int j = 0; bump(&j);\na[j] = 0;",
+    "a change in an order that C leaves open": "int j = 0;\na[j] = (j = 1000000, 0);",
+    "a jump past the guard": "if (data[i]) goto on; if (i >= 0) return; on:\na[i - 1] = 0;",
+    "a case inside a guard": "switch (data[i]) { default: if (i > 0) { case 1:\na[i - 1] = 0; } }",
+    "a loop that a compiler may delete": "int j = i - 1; while (j < 0) {}\na[j] = 0;",
+    "a value that falls through a case": "int j = 0; switch (data[i]) { case 0: j = -1; case 1:\na[j] = 0; }",
+    "a misaligned pointer": "*(global int2 *)(a + l) = 0;",
+    "a type that asks for more alignment": (
+        "typedef int __attribute__((aligned(16))) wide;\n*(global wide *)(a + l) = 0;"
+    ),
+    "a subscript that leaves its row": "((global pair *)a)->y[l] = 0;",
+    "a variable that has ended": "int *p = leak();\n*p = 0;",
+    "a write to an input": "((global int *)data)[i] = 0;",
+    "true spread over a vector": "bool yes = n; int4 v = (int4)(yes);\na[v.x] = 0;",
+    "a constant that the driver chooses": "a[CLK_GLOBAL_MEM_FENCE - 2] = 0;",
+    "the size of a pointer": "a[sizeof(local int *) - 8] = 0;",
+    "a kernel with a divergent barrier": "if (l) barrier(CLK_LOCAL_MEM_FENCE);\na[0] = 0;",
+}
+
+
+@pytest.fixture(scope="module")
+def judge(validate_kernel):
+    def last_access(body, elements, **rest):
+        source = f"""{PRELUDE}kernel void k(global int *a, global const int *data, int n) {{
+        int i = get_global_id(0), l = get_local_id(0);\n{body} }}"""
+        a = {"name": "a", "role": "inout", "dtype": "int32", "shape": [elements]}
+        data = {"name": "data", "role": "input", "dtype": "int32", "shape": [64]}
+        verdict = validate_kernel(source, a, data, {"name": "n", "value": 50}, **rest)
+        assert verdict.valid, verdict.errors
+        (site,) = (each for each in verdict.verdicts if each.line == source.count("\n") + 1 and each.access != "read")
+        return site
+
+    return last_access
+
+
+@pytest.mark.parametrize("name", EXACT)
+def test_an_access_is_proved_with_just_enough_elements_and_not_with_one_fewer(judge, name):
+    body, elements = EXACT[name]
+    assert judge(body, elements).verdict == "proved"
+    short = judge(body, elements - 1)
+    assert (short.verdict != "proved", short.buffer, short.last_index) == (True, "a", elements - 1)
+
+
+@pytest.mark.parametrize("name", NEVER)
+def test_what_can_go_wrong_is_not_proved_however_large_the_buffer(judge, name):
+    site = judge(NEVER[name], 100_000)
+    assert site.verdict != "proved"
+    assert site.reason
+
+
+def test_a_group_size_that_the_driver_chooses_may_be_any(judge):
+    assert judge("a[l] = 0;", 63, local_size=None).verdict == "checked"
+    assert judge("a[l] = 0;", 64, local_size=None).verdict == "proved"
+    assert judge("a[get_group_id(0)] = 0;", 63, local_size=None).verdict == "checked"
+
+
+def test_the_offset_of_a_range_counts(judge):
+    assert judge("a[i] = 0;", 73, global_offset=[10]).verdict == "checked"
+    assert judge("a[i] = 0;", 74, global_offset=[10]).verdict == "proved"
+
+
+def test_a_helper_is_proved_only_if_every_call_is_safe(validate_kernel):
+    source = (
+        "void set(global int *p, int i) { p[i] = 0; }\nkernel void k(global int *a, int n) { set(a, 0); set(a, n); }"
+    )
+    a = {"name": "a", "role": "inout", "dtype": "int32", "shape": [8]}
+    verdicts = [validate_kernel(source, a, {"name": "n", "value": n}).verdicts[0].verdict for n in (7, 8)]
+    assert verdicts == ["proved", "checked"]
+
+
+def test_what_a_run_would_refuse_is_invalid_with_the_same_code(validate_kernel):
+    source, a = (
+        "kernel void k(global int *a) { a[0] = 1; }",
+        {"name": "a", "role": "output", "dtype": "int32", "shape": [1]},
+    )
+    verdicts = [
+        validate_kernel(source.replace("1;", "one;"), a),
+        validate_kernel(source),
+        validate_kernel(source, a, local_size=[7]),
+    ]
+    assert [(each.valid, each.errors[0].code) for each in verdicts] == [
+        (False, "build_failed"),
+        (False, "argument_mismatch"),
+        (False, "invalid_launch"),
+    ]
