@@ -42,6 +42,7 @@ def test_a_reply_has_outputs_diagnostics_timing_and_device(client):
     as_curl_sends_it = {"content-type": "application/x-www-form-urlencoded"}
     reply = client.post("/v1/ops/gemm", content=body, headers=as_curl_sends_it).json()
     assert reply["outputs"] == {"dst": {"dtype": "float32", "shape": [2, 1], "data": [17, 39]}}
+    assert set(reply["diagnostics"].pop("sites")) == {"proved", "checked", "lifted"}
     assert reply["diagnostics"] == {
         "status": "clean",
         "checks": "bounds",
