@@ -108,7 +108,6 @@ class Prepared:
         }
         sizes = {
             "IDS": table.next_id,
-            "OBJECTS": table.next_id if checked.needs_objects else 1,
             "SITES": len(table.sites) or 1,
             "PRIVATE_WORDS": table.private_words or 1,
         }

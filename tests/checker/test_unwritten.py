@@ -139,3 +139,21 @@ def test_a_copy_of_a_union_that_is_set_in_part_is_never_clean(run_kernel):
     out = {"name": "out", "role": "output", "dtype": "int32", "shape": [1]}
     diagnostics = run_kernel(source, out, checks="full").diagnostics
     assert (diagnostics.status, "union" in diagnostics.not_checked[0].reason) == ("incomplete", True)
+
+
+@pytest.mark.parametrize("options", [[], ["-O3"]])
+def test_each_work_item_keeps_its_own_record_across_a_barrier(run_kernel, options):
+    source = """kernel void k(global int *out, ulong writers, ulong readers) {
+        int held[2], i = get_local_id(0);
+        if (writers >> i & 1) held[i % 2] = i;
+        barrier(CLK_LOCAL_MEM_FENCE);
+        out[i] = readers >> i & 1 ? held[i % 2] : 0; }"""
+    out = {"name": "out", "role": "output", "dtype": "int32", "shape": [8]}
+
+    def unwritten(writers, readers):
+        masks = {"name": "writers", "value": writers}, {"name": "readers", "value": readers}
+        outcome = run_kernel(source, out, *masks, global_size=[8], local_size=[8], checks="full", options=options)
+        return [(finding.kind, finding.count) for finding in outcome.diagnostics.findings]
+
+    assert unwritten(0b00000011, 0b00000011) == []
+    assert unwritten(0b10000000, 0b10001010) == [("uninitialized_read", 2)]

@@ -24,8 +24,7 @@ def of_helper(scope: Scope, function: Function) -> list[str]:
 
 def _context(scope: Scope) -> list[str]:
     statements = [
-        "__fp_object __fp_objects[__fp_OBJECTS];",
-        "__fp_context __fp_state = {(__global __fp_record *)__fp_records, __fp_objects, __fp_zero, 0};",
+        "__fp_context __fp_state = {(__global __fp_record *)__fp_records, __fp_zero, 0};",
         "__private __fp_context *const __fp_c = &__fp_state;",
         "__fp_start(__fp_c);",
         "__fp_start_table(__fp_c);",
@@ -33,10 +32,7 @@ def _context(scope: Scope) -> list[str]:
     if scope.predicated or scope.unit.has_copies:
         statements += ["__local ulong __fp_tally;", "__fp_c->tally = &__fp_tally;"]
     if scope.full:
-        statements += [
-            "ulong __fp_written[__fp_PRIVATE_WORDS];",
-            "__fp_open(__fp_c, __fp_books, __fp_cells, __fp_rows, __fp_written);",
-        ]
+        statements.append("__fp_open(__fp_c, __fp_books, __fp_cells, __fp_rows);")
     return statements
 
 

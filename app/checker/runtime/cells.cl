@@ -104,13 +104,11 @@ INLINE ulong __fp_enter(CONTEXT, volatile __global ulong *cell, bool is_local, u
 
 INLINE uint __fp_bits_for(ulong count) { return 64 - clz(count - 1); }
 
-INLINE void __fp_open(CONTEXT, __global ulong *ledger, __global ulong *cells, __global ulong *rows,
-                      __private ulong *written)
+INLINE void __fp_open(CONTEXT, __global ulong *ledger, __global ulong *cells, __global ulong *rows)
 {
     c->ledger = (__global struct __fp_ledger *)ledger;
     c->cells = cells;
     c->rows = rows;
-    c->written = written;
     const ulong groups = (ulong)get_num_groups(0) * get_num_groups(1) * get_num_groups(2);
     const ulong group =
         get_group_id(0) + get_num_groups(0) * (get_group_id(1) + get_num_groups(1) * (ulong)get_group_id(2));

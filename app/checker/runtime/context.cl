@@ -49,9 +49,10 @@ typedef struct {
     uint state;
 } __fp_refusal;
 
+// Its arrays are members, since PoCL gives a whole group one copy of a variable that, after a barrier, is only reached
+// through a pointer in memory.
 typedef struct {
     __global __fp_record *records;
-    __private __fp_object *objects;
     // What a bad read yields. The compiler must not know that it is 0: it would take a division by it
     // as proof that the read cannot be bad, and drop the check.
     uint zero;
@@ -66,12 +67,15 @@ typedef struct {
 #if FULL
     __global struct __fp_ledger *ledger;
     volatile __global ulong *cells, *rows, *slot;
-    // A bit for each byte of private memory that starts unwritten.
-    __private ulong *written;
     // Who this is and when, for global memory and for local.
     ulong stamp[2];
     uint epoch_shift, group_shift, slot_number, copies;
     __fp_refusal refusal;
+    // A bit for each byte of private memory that starts unwritten.
+    ulong written[__fp_PRIVATE_WORDS];
+#endif
+#if OBJECTS
+    __fp_object objects[__fp_IDS];
 #endif
 } __fp_context;
 
