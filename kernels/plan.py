@@ -29,6 +29,8 @@ class DeviceTraits(BaseModel, frozen=True):
     max_buffer_bytes: int
     max_constant_bytes: int
     address_bits: int
+    # Whether it builds the instructions of `common/warps.cl`.
+    tensor_cores: bool = False
 
 
 class Program(BaseModel, frozen=True):

@@ -40,6 +40,15 @@ ASYNC_COPIES = ("async_work_group_copy", "async_work_group_strided_copy")
 WAIT = "wait_group_events"
 # They take a pointer, but touch nothing through it.
 NO_ACCESS = ("prefetch", "get_fence")
+# The functions of `kernels/common/warps.cl`, which only our own programs may name. A read is made only if the argument
+# after its pointer is true, and is refused by clearing that.
+INTRINSICS = {
+    "__fp_warp_load": [Effect(0, "read")],
+    "__fp_warp_multiply": [],
+    "__fp_stream_copy": [Effect(0, "write"), Effect(1, "read")],
+    "__fp_stream_commit": [],
+    "__fp_stream_wait": [],
+}
 
 _CONVERSION = re.compile(r"%[-+ #0-9.]*(?:v[0-9]+)?[hl]*(.)")
 _ESCAPED_PERCENT = re.compile(r"\\(?:x0*25|0?45)")
@@ -69,18 +78,18 @@ def effects(name: str) -> list[Effect] | None:
         return [Effect(0, "update", atomic=True), Effect(1, "update")]
     if name in SECOND_RESULT:
         return [Effect(SECOND_RESULT[name], "write")]
-    return None
+    return INTRINSICS.get(name)
 
 
 def is_collective(name: str) -> bool:
     """Whether every work-item of a group, or of a sub-group, has to reach the call."""
-    grouped = name.startswith(("work_group_", "sub_group_", "intel_sub_group_"))
+    grouped = name.startswith(("work_group_", "sub_group_", "intel_sub_group_", "__fp_warp_"))
     return grouped or name in ("barrier", WAIT, *ASYNC_COPIES)
 
 
 def is_same_in_group(name: str) -> bool:
     """Whether equal arguments give every work-item of a group the same result."""
-    return bool(_SAME_IN_GROUP.fullmatch(name)) or not _OWN_TO_ITEM.fullmatch(name)
+    return bool(_SAME_IN_GROUP.fullmatch(name)) or not (_OWN_TO_ITEM.fullmatch(name) or name in INTRINSICS)
 
 
 def prints_safely(template: str, literals: Sequence[bool]) -> bool:

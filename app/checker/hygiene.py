@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from app.checker.builtins import INTRINSICS
 from app.checker.preprocessor.directives import KNOWN_PRAGMAS, begins_with
 from app.checker.preprocessor.tokens import Token, build_failed, lex, outline
 
@@ -90,7 +91,7 @@ def screen_tokens(tokens: Sequence[Token], trusted: bool) -> None:
             quoted = token.text[0] in "\"'"
             message = "a quotation is never closed" if quoted else f"stray {token.text!r} outside a directive"
             raise build_failed(message, token.at)
-        if token.text.startswith(PREFIX):
+        if token.text.startswith(PREFIX) and not (trusted and token.text in INTRINSICS):
             raise build_failed(f"names that begin with {PREFIX} are reserved for the checker", token.at)
         if trusted:
             continue

@@ -8,6 +8,7 @@ It shares no code and no tree with the rewriter. Outside the run-time library's 
   the same address and size, for a write if it is one, and with that pointer's alignment. An element of an async copy
   has `__fp_allows_copy` and an index below the count. Addresses are compared as polynomials over variables that are
   never assigned and whose address is never taken, so nothing can change between the check and the access.
+- So does each copy by a tensor-core intrinsic. Its reads may instead be given the check's verdict as `wanted`.
 - Each image access runs only if a pixel check has passed for the same coordinates and that image's own extent.
 - At `full`, each access through a pointer, to global or local memory, or with a computed subscript, also runs only if
   `__fp_touch` has passed for the same bytes of the same object.
@@ -208,6 +209,10 @@ class _Checks:
         name, terms = call.name, [term for term, _ in call.arguments]
         if name == f"{OWN}wait":
             return self._lacked_by_wait(*call.arguments[2:])
+        if name == f"{OWN}warp_load":
+            return self._lacked_by_chunk(terms[0], False, terms[1])
+        if name == f"{OWN}stream_copy":
+            return self._lacked_by_chunk(terms[0], True) or self._lacked_by_chunk(terms[1], False, terms[2])
         if name.startswith(OWN) or name in self._excused.built_ins or _HARMLESS.fullmatch(name):
             return None
         pointers = [(term, kind.element) for term, kind in call.arguments if kind.is_pointer or kind.is_array]
@@ -230,6 +235,11 @@ class _Checks:
         subscripted = is_a(spelled, "element") and spelled[2].is_subscripted
         lacks = self._lacked_by_bounds(spelled[2].bounds) if subscripted else None
         return lacks or self._lacked_by_span(_Span(pointer, pointer, element.size, element.size, writes))
+
+    def _lacked_by_chunk(self, pointer, writes, *wanted):
+        """An intrinsic moves 16 aligned bytes, and reads them only if it is told that they are wanted."""
+        checks = _Checks(self._values, (*self._conditions, *wanted), self._full, self._excused)
+        return checks._lacked_by_span(_Span(pointer, pointer, 16, 16, writes))
 
     def _lacked_by_wait(self, counted, listed):
         """The library reads the list of events, and is given a count of 0 where it may not."""

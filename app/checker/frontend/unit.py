@@ -4,7 +4,7 @@ from typing import Any
 
 from clang.cindex import CursorKind
 
-from app.checker import hygiene
+from app.checker import builtins, hygiene
 from app.checker.frontend.source import Source
 from app.checker.frontend.tree import TreeBuilder, identity
 from app.checker.frontend.types import Types
@@ -28,7 +28,8 @@ class _UnitBuilder:
         self._bodies: dict[Function, Any] = {}
         self._calling: list[Function] = []
         for cursor in source.cursors:
-            if cursor.kind == CursorKind.FUNCTION_DECL:
+            # An intrinsic counts as a built-in, so its definition goes to the driver as it is.
+            if cursor.kind == CursorKind.FUNCTION_DECL and cursor.spelling not in builtins.INTRINSICS:
                 self._declare(cursor)
 
     def select(self, name: str | None) -> Unit:
@@ -93,7 +94,7 @@ class _UnitBuilder:
         """Clang declares a built-in where it is first used, with no text of its own, or in its header."""
         name = cursor.spelling
         if name.startswith("__"):
-            return name in hygiene.HARMLESS_BUILTINS
+            return name in hygiene.HARMLESS_BUILTINS or name in builtins.INTRINSICS
         first, last = self._trees.span(cursor)
         return first == last or not cursor.location.file.name.startswith("/request/")
 

@@ -36,6 +36,8 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
     if name in builtins.CONVERTS_SPACE and len(node.children) == 1:
         traced = evaluator.traced(node.children[0])
         return Traced(scope.text.splice(node, [(node.children[0], traced.text)]), traced.origin)
+    if name in builtins.INTRINSICS:
+        return Traced(_intrinsic(evaluator, node, builtins.INTRINSICS[name]))
     effects = builtins.effects(name)
     if effects and pointers == [node.children[effect.pointer] for effect in effects]:
         return Traced(_guarded(evaluator, node, effects))
@@ -133,6 +135,20 @@ def _guarded(evaluator: Evaluator, node: Node, effects: list[Effect]) -> str:
         refused = f"{node.children[-1].type.target.name} {spare}; {value} = {diverted};"
     choice = f"if ({allowed}) {value} = {arguments.invocation()}; else {{ {refused} }}"
     return block(*arguments.setup, f"{type_name} {value};", choice, f"{value};")
+
+
+def _intrinsic(evaluator: Evaluator, node: Node, effects: list[Effect]) -> str:
+    """Only a refused write leaves the call out, and none that writes is collective."""
+    arguments = Arguments(evaluator, node, effects)
+    names, conditions = list(arguments.names), []
+    for effect in effects:
+        if effect.mode == "read":
+            wanted = names[effect.pointer + 1]
+            names[effect.pointer + 1] = f"{wanted} && {arguments.check(effect, only_if=wanted)}"
+        else:
+            conditions.append(f"if ({arguments.check(effect)})")
+    invocation = f"{arguments.invocation(names)};"
+    return block(*arguments.setup, *conditions, invocation, *["(void)0;"] * bool(conditions))
 
 
 def _stored(arguments: Arguments) -> str | None:

@@ -12,6 +12,7 @@ import pyopencl as cl
 from app.checker.dialect import Dialect
 from app.checker.frontend.libclang import predefined
 from app.device.protocol import Listing, Working
+from kernels import sources
 from kernels.plan import DeviceTraits
 from schemas.build_options import Options
 from schemas.errors import Refusal
@@ -179,7 +180,19 @@ class Driver:
             raise Refusal.of("no_device", f"it does not build: {str(error)[:500]}") from None
         if result[0] != (expected := sum(item * item for item in range(items))):
             raise Refusal.of("no_device", f"it gave {result[0]} in place of {expected}")
-        return Working(traits=self.traits, extensions=self.extensions)
+        traits = self.traits.model_copy(update={"tensor_cores": self._has_tensor_cores()})
+        return Working(traits=traits, extensions=self.extensions)
+
+    def _has_tensor_cores(self) -> bool:
+        """Only NVIDIA's compiler is asked, since another may abort at assembly that it does not know."""
+        if "cl_nv_compiler_options" not in self.extensions:
+            return False
+        text = sources.read("common/warps.cl") + _source("tensor_cores.cl")
+        try:
+            self.build(text, "tensor_cores", [*Options().for_compiler, "-DNATIVE=1"])
+        except BuildError:
+            return False
+        return True
 
     def dialect(self, options: Options) -> Dialect:
         key = tuple(options.for_compiler)
