@@ -7,6 +7,7 @@
 //   given_t   the indices' type: int, uint or long
 //   index_t   uint, or ulong where a tensor has 2^31 units or nearly so
 //   UNROLL    units for each work-item
+//   REPORTS   the copy also does the work of `find_bad_indices`
 //
 // An index is valid in [lowest, extent), where `lowest` is 0, or -extent for the policy `wrap`.
 #include "gather/report.cl"
@@ -15,7 +16,11 @@
 
 kernel void gather(const global unit_t *restrict x, const global given_t *restrict indices,
                    global unit_t *restrict dst, const long lowest, const long extent, const index_t count,
-                   const index_t rows, const index_t row_units, const index_t pieces, const uint lane_bits)
+                   const index_t rows, const index_t row_units, const index_t pieces, const uint lane_bits
+#if REPORTS
+                   , volatile global uint *report
+#endif
+)
 {
     const index_t piece = get_global_id(0) >> lane_bits;
     const index_t lane = get_global_id(0) & ((1u << lane_bits) - 1);
@@ -40,6 +45,10 @@ kernel void gather(const global unit_t *restrict x, const global given_t *restri
         if (column < row_units)
             dst[row * row_units + column] = moved[u];
     }
+#if REPORTS
+    if (!valid && !outer && !first)
+        report_bad_index(report, row);
+#endif
 }
 
 kernel void find_bad_indices(const global given_t *restrict indices, volatile global uint *report,

@@ -1,4 +1,4 @@
-"""The plan of `gather`: a launch that copies, and one that reports the indices outside the axis."""
+"""The plan of `gather`: a launch that copies, and reports the indices outside the axis."""
 
 import math
 from collections.abc import Mapping
@@ -16,15 +16,17 @@ from schemas.tensor import Tensor, ceil_div
 from schemas.values import C_NAMES, Array
 
 INDEX_TYPES = {dtype: name for dtype, name in C_NAMES.items() if dtype in INDEX_DTYPES}
-_GROUP = 256
-_UNROLL = 4
+_GROUP = 128
+_CPU_UNROLL, _GPU_UNROLL = 4, 2
 _NARROW_UNITS = 2**31
 
 
 def forward(body: Gather, layer: Layer) -> None:
     x, indices = layer["x"], layer["indices"]
     report = open_report(layer, indices)
-    program = take(layer, layer["dst"], x, indices, body.position, body.lowest_index)
+    program = take(layer, layer["dst"], x, indices, body.position, body.lowest_index, report)
+    if layer["dst"].size:
+        return
     bounds = bounds_of(indices, body.lowest_index, body.extent)
     group = min(_GROUP, layer.device.max_work_group_size)
     layer.launch(program, "find_bad_indices", indices.size, bounds, {}, updates={"report": report}, group=group)
@@ -48,12 +50,15 @@ def bounds_of(indices: Buffer, lowest: int, extent: int) -> dict[str, Given]:
     return {"indices": indices, "lowest": lowest, "extent": extent, "count": indices.size}
 
 
-def take(layer: Layer, dst: Buffer, x: Buffer, indices: Buffer, axis: int, lowest: int = 0) -> Program:
-    """Only the copy. It gives the program that it launched, which also has `find_bad_indices`."""
+def take(
+    layer: Layer, dst: Buffer, x: Buffer, indices: Buffer, axis: int, lowest: int = 0, report: Buffer | None = None
+) -> Program:
+    """It gives the program that it launched, whose `find_bad_indices` fills a report where nothing is copied."""
     row_bytes = math.prod(x.shape[axis + 1 :]) * x.itemsize
     unit = next(width for width in UNITS if row_bytes % width == 0)
     row_units = row_bytes // unit
-    unroll = _UNROLL if row_units >= _UNROLL else 1
+    most = _CPU_UNROLL if layer.device.type == "cpu" else _GPU_UNROLL
+    unroll = most if row_units >= most else 1
     group = min(_GROUP, layer.device.max_work_group_size)
     # On a CPU a work-item's units are adjacent; on a GPU, neighbouring work-items' are.
     lanes = 1 if layer.device.type == "cpu" else min(_GROUP, max(1, row_units // unroll))
@@ -68,14 +73,14 @@ def take(layer: Layer, dst: Buffer, x: Buffer, indices: Buffer, axis: int, lowes
             "given_t": INDEX_TYPES[indices.dtype],
             "index_t": "ulong" if max(x.nbytes // unit, dst.nbytes // unit, indices.size) >= _NARROW_UNITS else "uint",
             "UNROLL": unroll,
+            "REPORTS": report is not None,
             "LISTED": LISTED_INDICES,
         },
     )
     bounds = bounds_of(indices, lowest, x.shape[axis])
     geometry: dict[str, Given] = {"rows": rows, "row_units": row_units, "pieces": pieces, "lane_bits": lane_bits}
-    layer.launch(
-        program, "gather", rows * pieces << lane_bits, {"x": x, **bounds, **geometry}, {"dst": dst}, group=group
-    )
+    given, updates = {"x": x, **bounds, **geometry}, {"report": report} if report else None
+    layer.launch(program, "gather", rows * pieces << lane_bits, given, {"dst": dst}, updates=updates, group=group)
     return program
 
 

@@ -122,8 +122,9 @@ def test_gather_without_its_index_guard_reads_past_x(run_op, edit_kernel):
 
 
 def test_find_bad_indices_without_its_range_guard_reads_past_indices(run_op, edit_kernel):
+    """It runs only where there is nothing to copy."""
     edit_kernel("gather/gather.cl", "if (position >= count)", "if (position > count)")
-    outcome = run_op("gather", x={"data": [1, 2, 3]}, indices={"data": [0, 1, 2]})
+    outcome = run_op("gather", x={"shape": [3, 0]}, indices={"data": [0, 1, 2]})
     (finding,) = outcome.diagnostics.findings
     assert outcome.diagnostics.status == "faults"
     assert (finding.kind, finding.kernel) == ("out_of_bounds_read", "find_bad_indices")
