@@ -56,6 +56,10 @@ class Epilogue:
         """Whether its code is worth repeating for each block of a tile."""
         return len(self._expressions) <= _MOST_SHORT_STEPS and not self._has_long_step
 
+    @property
+    def has_loads(self) -> bool:
+        return any(isinstance(each, Buffer) for each in self._operands.values())
+
     def launch(self, layer: Layer, kernel: Kernel) -> None:
         if not self.dst.size:
             return

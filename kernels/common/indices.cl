@@ -31,6 +31,17 @@ INLINE int4 quotient4(int4 n, divisor_t d)
 #define NUMBER(divisor) ((index_t)(divisor).x)
 #define LANES ((index4)(0, 1, 2, 3))
 
+// Takes a digit off a work-item's number. A function would need its address, and hide it from the proofs.
+#define TAKE(digit, number, base)                                           \
+    const index_t digit = number - quotient(number, base) * NUMBER(base); \
+    number = quotient(number, base)
+
+INLINE index_t flat(index4 at, index4 strides)
+{
+    at *= strides;
+    return at.x + at.y + at.z + at.w;
+}
+
 // Where a broadcast operand holds the value for a result's flat index. Its row of `layout` has a number of runs of
 // axes along which it varies, and for each of them the result's stride and the run's length.
 #define LAYOUT_PITCH 33

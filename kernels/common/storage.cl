@@ -21,11 +21,20 @@
 #define STORE_float(p, i, v) ((p)[i] = (v))
 #define STORE4_float(p, i, v) (*(global float4 *)((p) + (i)) = (v))
 
+// NVIDIA makes four accesses of vloada_half4 and vstorea_half4, so the vector moves as bits.
+INLINE float4 from_halves(ushort4 bits) { return vload_half4(0, (const half *)&bits); }
+INLINE ushort4 to_halves(float4 v)
+{
+    ushort4 bits;
+    vstore_half4(v, 0, (half *)&bits);
+    return bits;
+}
+
 #define LOAD_half(p, i) vload_half(0, (p) + (i))
-#define LOAD4_half(p, i) vloada_half4(0, (p) + (i))
+#define LOAD4_half(p, i) from_halves(*(const global ushort4 *)((p) + (i)))
 #define LOAD_RUN_half(width, p, i) vload_half##width(0, (p) + (i))
 #define STORE_half(p, i, v) vstore_half(v, 0, (p) + (i))
-#define STORE4_half(p, i, v) vstorea_half4(v, 0, (p) + (i))
+#define STORE4_half(p, i, v) (*(global ushort4 *)((p) + (i)) = to_halves(v))
 
 #define LOAD_uchar(p, i) (float)(p)[i]
 #define LOAD4_uchar(p, i) convert_float4(*(const global uchar4 *)((p) + (i)))

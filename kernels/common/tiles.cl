@@ -12,7 +12,18 @@
 // Each sum is cut into PARTS of SHARE terms, a multiple of TILE_K. Part p is stored at the offset p * PITCH.
 #define TILE_PARAMETERS \
     const index_t M, const index_t N, const index_t K, const index_t PARTS, const index_t SHARE, const index_t PITCH
-#ifdef ITEM_M
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+// On a GPU, tiles are dealt out in bands of BAND rows, which share operands in the cache.
+#define FIND_TILE                                                                                        \
+    const index_t tiles_m = (M + TILE_M - 1) / TILE_M, tiles_n = (N + TILE_N - 1) / TILE_N;              \
+    const index_t group = get_group_id(0), tile = group % (tiles_m * tiles_n);                           \
+    const index_t band_start = tile / (BAND * tiles_n) * BAND, in_band = tile % (BAND * tiles_n);        \
+    const index_t band_rows = min(tiles_m - band_start, (index_t)BAND);                                  \
+    const index_t m0 = (band_start + in_band % band_rows) * TILE_M, n0 = in_band / band_rows * TILE_N;   \
+    const index_t batch = group / (tiles_m * tiles_n) / PARTS, part = group / (tiles_m * tiles_n) % PARTS;
+#ifdef WARP_M
+#include "common/tiles_tensor.cl"
+#elif defined(ITEM_M)
 #include "common/tiles_gpu.cl"
 #else
 #include "common/tiles_cpu.cl"

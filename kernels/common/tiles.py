@@ -1,28 +1,28 @@
 """Launches a kernel that is built on `tiles.cl`."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from kernels.common import tuning
 from kernels.common.epilogue import Epilogue, Kernel
-from kernels.common.tuning import Product
+from kernels.common.tilings import GpuTiling, Product, TensorTiling, Tiling
 from kernels.layer import Given, Layer
 from schemas.tensor import ceil_div
 
 
-def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, product: Product) -> None:
+def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, product: Product, tiling: Tiling) -> None:
     """The kernel's `items` and `group` are for this to fill in."""
     m, n, k, size = product.m, product.n, product.k, epilogue.dst.size
-    tiling = tuning.choose(layer.device, product)
     share = tuning.share(layer.device, product, tiling)
     parts = ceil_div(k, share) or 1
     first = epilogue if parts == 1 else Epilogue(layer.scratch("parts", (parts, size)))
-    macros = {**kernel.macros, **{name.upper(): value for name, value in asdict(tiling).items()}}
-    group = 1
-    if isinstance(tiling, tuning.GpuTiling):
-        group, macros["UNROLL_EPILOGUE"] = tiling.items, kernel.whole and first.is_short
+    macros = {**kernel.macros, **tiling.macros}
+    if isinstance(tiling, GpuTiling | TensorTiling):
+        macros["UNROLL_EPILOGUE"] = (kernel.whole and first.is_short) * (1 + first.has_loads)
+    if isinstance(tiling, TensorTiling):
+        macros["NATIVE"] = layer.device.tensor_cores
     given: dict[str, Given] = {"M": m, "N": n, "K": k, "PARTS": parts, "SHARE": share, "PITCH": size, **kernel.given}
-    items = product.batches * parts * tiling.tiles(m, n) * group
-    first.launch(layer, replace(kernel, macros=macros, given=given, items=items, group=group))
+    items = product.batches * parts * tiling.tiles(m, n) * tiling.items
+    first.launch(layer, replace(kernel, macros=macros, given=given, items=items, group=tiling.items))
     if parts > 1:
         given = {"size": size, "parts": parts, "sums": first.dst}
         epilogue.launch(

@@ -1,102 +1,108 @@
-"""Tile shapes, as data, and the choice among them. The kernels' headers say what each number means."""
+"""Tile shapes with their measured costs, as data. `candidates` lists the ways to make a product, and `choose` picks."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
+from functools import lru_cache
 
+from kernels.common.tilings import GpuTiling, Method, Product, TensorTiling, Tiling, Winograd
 from kernels.plan import DeviceTraits
 from schemas.tensor import ceil_div
 
 
 @dataclass(frozen=True)
-class Tiling:
-    tile_m: int
-    tile_n: int
-    tile_k: int
+class Cost:
+    """In nanoseconds, fitted to an H100's times. `edge` is what a tile's start and end take."""
 
-    def tiles(self, m: int, n: int) -> int:
-        return ceil_div(m, self.tile_m) * ceil_div(n, self.tile_n)
-
-
-@dataclass(frozen=True)
-class GpuTiling(Tiling):
-    item_m: int
-    item_n: int
-    lanes_m: int = 4
-    band: int = 8
-
-    @property
-    def items(self) -> int:
-        return (self.tile_m // self.item_m) * (self.tile_n // self.item_n)
-
-    def fits(self, device: DeviceTraits) -> bool:
-        local_bytes = 2 * self.tile_k * (self.tile_m + self.tile_n + 8) * 4
-        return self.items <= device.max_work_group_size and local_bytes <= device.local_memory_bytes
+    # What a work-group adds to the time of a busy compute unit.
+    step: float
+    edge: float
+    # What it takes by itself, with no other to hide its waits.
+    lone_step: float
+    lone_edge: float
+    # How many times as long a step takes if it gathers patches.
+    gathering: float
 
 
 CPU = Tiling(tile_m=132, tile_n=128, tile_k=128)
 # The same kernel for a device whose groups are too small for the other. A GPU reserves a work-item's
 # private arrays for every work-item that it can hold, so they must be small.
 FRUGAL = Tiling(tile_m=12, tile_n=16, tile_k=16)
-
-# Each with the products that a busy compute unit of an H100 makes with it in a nanosecond: of matrices, and of patches.
-_RATES = {
-    GpuTiling(tile_m=128, tile_n=128, tile_k=8, item_m=16, item_n=8): (175, 125),
-    GpuTiling(tile_m=128, tile_n=64, tile_k=8, item_m=8, item_n=8): (155, 155),
-    GpuTiling(tile_m=64, tile_n=128, tile_k=8, item_m=8, item_n=8): (135, 132),
-    GpuTiling(tile_m=64, tile_n=64, tile_k=16, item_m=8, item_n=4): (127, 127),
-    GpuTiling(tile_m=32, tile_n=32, tile_k=16, item_m=4, item_n=4): (65, 65),
+_COSTS: dict[Tiling, Cost] = {
+    TensorTiling(128, 128, 32, warp_m=64, warp_n=64, stages=3): Cost(320, 4400, 152, 6500, 1.3),
+    TensorTiling(128, 64, 32, warp_m=64, warp_n=32, stages=4): Cost(232, 2170, 76, 6360, 1.4),
+    TensorTiling(64, 64, 64, warp_m=32, warp_n=32, stages=3): Cost(280, 1310, 58, 6570, 1.9),
+    TensorTiling(16, 64, 64, warp_m=16, warp_n=32, stages=4): Cost(202, 418, 92, 7360, 2.5),
+    TensorTiling(32, 32, 64, warp_m=16, warp_n=16, stages=4): Cost(269, 339, 37, 6570, 1.1),
+    GpuTiling(128, 128, 8, item_m=16, item_n=8, lanes_m=8): Cost(690, 6000, 1200, 7560, 1.3),
+    GpuTiling(128, 64, 8, item_m=8, item_n=8): Cost(389, 1200, 375, 6210, 1.1),
+    GpuTiling(64, 128, 8, item_m=8, item_n=8, unroll=2): Cost(385, 1300, 379, 5340, 1.22),
+    GpuTiling(64, 64, 16, item_m=8, item_n=4): Cost(475, 733, 584, 5330, 1.03),
+    GpuTiling(16, 128, 16, item_m=4, item_n=4): Cost(367, 321, 641, 4730, 1.28),
+    GpuTiling(32, 32, 64, item_m=4, item_n=4, slices=4): Cost(677, 670, 762, 4630, 1.25),
+    GpuTiling(16, 32, 64, item_m=4, item_n=4, slices=8): Cost(442, 505, 477, 4710, 1.23),
+    GpuTiling(32, 4, 64, item_m=4, item_n=4, lanes_m=8, slices=16): Cost(287, 163, 365, 4700, 1),
+    GpuTiling(16, 16, 16, item_m=4, item_n=4, slices=2): Cost(54, 98, 461, 4390, 1.2),
+    GpuTiling(32, 32, 16, item_m=4, item_n=4): Cost(169, 167, 595, 4270, 1.15),
 }
-GPU = tuple(_RATES)
-# A compute unit needs so many work-items to hide its waits, and with very few keeps this share of its rate.
-_BUSY_ITEMS, _IDLE_SHARE = 256, 0.45
-# What a tile's start and end cost in steps of k. Then in nanoseconds: a launch, and storing and fetching one part.
-_TILE_STEPS, _LAUNCH_NS, _PART_NS = 32, 3000, 0.003
+GPU = tuple(each for each in _COSTS if isinstance(each, GpuTiling))
+TENSOR = tuple(each for each in _COSTS if isinstance(each, TensorTiling))
+
+# In nanoseconds: one more launch, with the gap before it, and a pass's time for each byte.
+_LAUNCH_NS, _BYTE_NS = 6000, 0.0004
+# What a tile's start and end cost a CPU, in terms of its sums.
+_CPU_EDGE = 32
 # No part of a sum is shorter. Cutting is for results too small to fill the device, so all the parts stay small.
-LEAST_SHARES = {"cpu": 1024, "gpu": 64}
-_COUNTS, _MOST_PART_ELEMENTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256), 2**24
-
-
-@dataclass(frozen=True)
-class Product:
-    batches: int
-    m: int
-    n: int
-    k: int
-    of_patches: bool = False
-
-    @property
-    def size(self) -> int:
-        return self.batches * self.m * self.n
-
-
-def _shares(device: DeviceTraits, product: Product, tiling: Tiling) -> list[int]:
-    """The lengths into which the sums may be cut, longest first."""
-    least = LEAST_SHARES["cpu" if device.type == "cpu" else "gpu"]
-    most = min(product.k // least, _MOST_PART_ELEMENTS // product.size)
-    counts = [1, *(count for count in _COUNTS if count <= most)]
-    return [ceil_div(max(product.k, 1), count * tiling.tile_k) * tiling.tile_k for count in counts]
-
-
-def _time(device: DeviceTraits, product: Product, tiling: Tiling, share: int) -> float:
-    """A larger tile does more arithmetic for each byte, but may hang over the result, or leave units idle."""
-    parts = ceil_div(product.k, share) or 1
-    each_unit = ceil_div(product.batches * parts * tiling.tiles(product.m, product.n), device.compute_units)
-    if not isinstance(tiling, GpuTiling):
-        return each_unit * (share + _TILE_STEPS)
-    busy = min(1, _IDLE_SHARE + (1 - _IDLE_SHARE) * each_unit * tiling.items / _BUSY_ITEMS)
-    adding = _LAUNCH_NS + parts * product.size * _PART_NS if parts > 1 else 0
-    return (
-        each_unit * tiling.tile_m * tiling.tile_n * (share + _TILE_STEPS) / (_RATES[tiling][product.of_patches] * busy)
-        + adding
-    )
+_LEAST_SHARES = {"cpu": 1024, "gpu": 32}
+_PARTS, _MOST_PART_ELEMENTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256), 2**24
+# For a copy of an operand or a result, which is not worth a request's running out of room.
+_MOST_SCRATCH_BYTES = 2**28
 
 
 def share(device: DeviceTraits, product: Product, tiling: Tiling) -> int:
     """How much of each sum one work-group makes."""
-    return min(_shares(device, product, tiling), key=lambda length: _time(device, product, tiling, length))
+    return ceil_div(max(product.k, 1), tiling.parts * tiling.tile_k) * tiling.tile_k
 
 
-def choose(device: DeviceTraits, product: Product) -> Tiling:
-    if device.type == "cpu":
-        return CPU
-    usable: list[Tiling] = [tiling for tiling in GPU if tiling.fits(device)]
-    return min(usable, key=lambda each: _time(device, product, each, share(device, product, each)), default=FRUGAL)
+def candidates(device: DeviceTraits, product: Product) -> list[Method]:
+    """Each of them gives the right result on this device."""
+    on_cpu, room = device.type == "cpu", min(_MOST_SCRATCH_BYTES, device.max_buffer_bytes)
+    shapes: list[Tiling] = [CPU] if on_cpu else [each for each in GPU if each.fits(device)] or [FRUGAL]
+    if device.tensor_cores and product.k and product.repacked is not None and 2 * product.repacked <= room:
+        shapes += [each for each in TENSOR if each.fits(device)]
+    most = min(product.k // _LEAST_SHARES["cpu" if on_cpu else "gpu"], _MOST_PART_ELEMENTS // product.size)
+    found: list[Method] = [*shapes, *(replace(each, parts=n) for each in shapes for n in _PARTS if n <= most)]
+    if (inner := product.transformed) and shapes[0] in GPU and 4 * _largest(inner) <= room:
+        found.append(Winograd())
+    return found
+
+
+@lru_cache(maxsize=4096)
+def choose(device: DeviceTraits, product: Product) -> Method:
+    return min(candidates(device, product), key=lambda method: _time(device, product, method))
+
+
+def _largest(product: Product) -> int:
+    """The elements of the largest of its three tensors."""
+    return product.batches * max(product.m * product.k, product.k * product.n, product.m * product.n)
+
+
+def _time(device: DeviceTraits, product: Product, method: Method) -> float:
+    """A larger tile does more arithmetic for each byte, but may hang over the result, or leave units idle."""
+    if isinstance(method, Winograd):
+        inner = product.transformed
+        assert inner is not None
+        # Each pass moves a transformed tensor, and the one of a quarter of its size that it stands for.
+        moved = 5 * inner.batches * inner.n * (inner.k + inner.m)
+        return 2 * _LAUNCH_NS + moved * _BYTE_NS + _time(device, inner, choose(device, inner))
+    length = share(device, product, method)
+    parts, steps = ceil_div(product.k, length) or 1, length // method.tile_k
+    each_unit = ceil_div(product.batches * parts * method.tiles(product.m, product.n), device.compute_units)
+    if (cost := _COSTS.get(replace(method, parts=1))) is None:
+        return each_unit * (length + _CPU_EDGE)
+    slowed = steps * (cost.gathering if product.of_patches else 1)
+    time = math.hypot(each_unit * (slowed * cost.step + cost.edge), slowed * cost.lone_step + cost.lone_edge)
+    if parts > 1:
+        time += _LAUNCH_NS + 4 * parts * product.size * _BYTE_NS
+    if isinstance(method, TensorTiling) and product.repacked:
+        time += _LAUNCH_NS + 4 * product.repacked * _BYTE_NS
+    return time

@@ -12,6 +12,9 @@
 //   FILTERS_LAST   dst is [pixel][filter], and not [slab][filter][pixel]
 //   BY_CHANNEL     x has its channels last, and a group's are a multiple of 4
 //   SPREAD         x is read as if its rows and columns were `spread` apart, with zeros between
+//   POINTWISE      a slab's patches are its image's own pixels. 2 says that they take aligned vector loads
+//
+// For tensor cores, a channel is a chunk of 8, in which `strides` count too, and the weights are [group][filter][k].
 #include "common/epilogue.cl"
 
 #define SHAPE_PARAMETERS                                                                                     \
@@ -36,6 +39,41 @@ INLINE index2 unravel(index_t k, SHAPE_PARAMETERS)
 #endif
 }
 
+#if SPREAD
+#define PLACE_TAPS                                                                                                  \
+    const index4 row = quotient4(max(top + down, 0), spread_y), column = quotient4(max(left + across, 0), spread_x); \
+    const index4 inside = (row * NUMBER(spread_y) == top + down) & (column * NUMBER(spread_x) == left + across) &   \
+                          (row < extent.x) & (column < extent.y);                                                   \
+    const index4 at = image * strides.x + tap.x * strides.y + row * strides.z + column * strides.w;
+#else
+// The first sum does not depend on k, and so is made once.
+#define PLACE_TAPS                                                                                                  \
+    const index4 inside = BELOW4(top + down, extent.x) & BELOW4(left + across, extent.y);                           \
+    const index4 at = (image * strides.x + top * strides.z + left * strides.w) +                                    \
+                      (tap.x * strides.y + down * strides.z + across * strides.w);
+#endif
+
+// Declares `at`, where x has k for four pixels, and `inside`, whether it does. A struct would hide them from the proofs.
+#define FIND_TAPS(line, k)                                                                                          \
+    const index_t slab = FILTERS_LAST ? 0 : quotient(line, padded_run);                                             \
+    const index4 pixel = min(slab * run + min((line) - slab * NUMBER(padded_run) + LANES, run - 1), pixels - 1);    \
+    const index4 image = quotient4(pixel, plane), in_plane = pixel - image * NUMBER(plane);                         \
+    const index4 oy = quotient4(in_plane, plane_columns), ox = in_plane - oy * NUMBER(plane_columns);               \
+    const index4 top = oy * stride.x - before.x, left = ox * stride.y - before.y;                                   \
+    const index2 tap = unravel(k, SHAPE_ARGUMENTS);                                                                 \
+    const index_t ky = quotient(tap.y, tap_columns), kx = tap.y - ky * NUMBER(tap_columns);                         \
+    const index_t down = ky * dilation.x, across = kx * dilation.y;                                                 \
+    PLACE_TAPS
+
+#ifdef WARP_M
+#define GROUP_WEIGHTS (filters * (K >> 3))
+#define TAKE_FILTERS(to, line, k, wanted) STREAM_COPY(to, weights + ((line) * (K >> 3) + ((k) >> 3)), wanted)
+#define TAKE_PATCHES(to, line, k, wanted)                                                   \
+    do {                                                                                    \
+        FIND_TAPS(line, (k) >> 3)                                                           \
+        STREAM_COPY(to, x + at.x, (wanted) && inside.x);                                    \
+    } while (0)
+#else
 INLINE float4 fetch_filters(const global W_T *restrict weights, index_t filter, index_t k, index_t filters, index_t K,
                             SHAPE_PARAMETERS)
 {
@@ -48,32 +86,27 @@ INLINE float4 fetch_filters(const global W_T *restrict weights, index_t filter, 
 // Four pixels, or with BY_CHANNEL four channels of one.
 INLINE float4 fetch_patches(const global X_T *restrict x, index_t line, index_t k, SHAPE_PARAMETERS, PATCH_PARAMETERS)
 {
-    const index_t slab = FILTERS_LAST ? 0 : quotient(line, padded_run);
-    const index4 pixel = min(slab * run + min(line - slab * NUMBER(padded_run) + LANES, run - 1), pixels - 1);
-    const index4 image = quotient4(pixel, plane), in_plane = pixel - image * NUMBER(plane);
-    const index4 oy = quotient4(in_plane, plane_columns), ox = in_plane - oy * NUMBER(plane_columns);
-    const index4 top = oy * stride.x - before.x, left = ox * stride.y - before.y;
-
-    const index2 tap = unravel(k, SHAPE_ARGUMENTS);
-    const index_t ky = quotient(tap.y, tap_columns), kx = tap.y - ky * NUMBER(tap_columns);
-    const index_t down = ky * dilation.x, across = kx * dilation.y;
-#if SPREAD
-    const index4 row = quotient4(max(top + down, 0), spread_y), column = quotient4(max(left + across, 0), spread_x);
-    const index4 inside = (row * NUMBER(spread_y) == top + down) & (column * NUMBER(spread_x) == left + across) &
-                          (row < extent.x) & (column < extent.y);
-    const index4 at = image * strides.x + tap.x * strides.y + row * strides.z + column * strides.w;
+#if POINTWISE
+    const index_t slab = quotient(line, padded_run), pixel = line - slab * NUMBER(padded_run);
+    const index_t start = min(slab, quotient(pixels - 1, plane)) * strides.x;
+    const index4 at = (start + min(pixel + LANES, run - 1)) + k * strides.y;
+    return POINTWISE > 1 ? LOAD4(X_T, x, at.x) : LOAD_EACH(X_T, x, at, (index4)(1), 0.0f);
 #else
-    const index4 inside = BELOW4(top + down, extent.x) & BELOW4(left + across, extent.y);
-    // The first sum does not depend on k, and so is made once.
-    const index4 at = (image * strides.x + top * strides.z + left * strides.w) +
-                      (tap.x * strides.y + down * strides.z + across * strides.w);
-#endif
+    FIND_TAPS(line, k)
 #if BY_CHANNEL
     return inside.x ? LOAD4(X_T, x, at.x) : 0.0f;
 #else
     return LOAD_EACH(X_T, x, at, inside, 0.0f);
 #endif
+#endif
 }
+
+#define GROUP_WEIGHTS (((filters + FACTOR - 1) & -FACTOR) * K)
+#define TAKE_FILTERS(line, k, ragged) \
+    ((ragged) && (k) >= K ? 0.0f : fetch_filters(weights, line, k, filters, K, SHAPE_ARGUMENTS))
+#define TAKE_PATCHES(line, k, ragged) \
+    ((ragged) && (k) >= K ? 0.0f : fetch_patches(x, line, k, SHAPE_ARGUMENTS, PATCH_ARGUMENTS))
+#endif
 
 #define KERNEL conv2d
 #define PARAMETERS                                                                                           \
@@ -82,27 +115,28 @@ INLINE float4 fetch_patches(const global X_T *restrict x, index_t line, index_t 
 #define OPEN                                      \
     const index_t first_filter = batch * filters; \
     x += batch * group_stride;                    \
-    weights += batch * ((filters + FACTOR - 1) & -FACTOR) * K;
+    weights += batch * GROUP_WEIGHTS;
 
-#define FETCH_FILTERS(line, k, ragged) \
-    ((ragged) && (k) >= K ? 0.0f : fetch_filters(weights, line, k, filters, K, SHAPE_ARGUMENTS))
-#define FETCH_PATCHES(line, k, ragged) \
-    ((ragged) && (k) >= K ? 0.0f : fetch_patches(x, line, k, SHAPE_ARGUMENTS, PATCH_ARGUMENTS))
-
-#define B_ALONG_K 0
-#if FILTERS_LAST
+#ifdef WARP_M
+#define A_ALONG_K 1
+#define B_ALONG_K 1
+#define COPY_A FETCH_A
+#define COPY_B FETCH_B
+#else
 #define A_ALONG_K BY_CHANNEL
+#define B_ALONG_K 0
+#endif
+#if FILTERS_LAST
 #define B_BY_LINES 0
-#define FETCH_A FETCH_PATCHES
-#define FETCH_B FETCH_FILTERS
+#define FETCH_A TAKE_PATCHES
+#define FETCH_B TAKE_FILTERS
 #define FINISH(r, m, n, offset)                                                                      \
     finish(r, (offset) + (m) * groups * filters + first_filter + (n), first_filter + (n), filters - (n), \
            EPILOGUE_ARGUMENTS)
 #else
-#define A_ALONG_K 0
 #define B_BY_LINES 1
-#define FETCH_A FETCH_FILTERS
-#define FETCH_B FETCH_PATCHES
+#define FETCH_A TAKE_FILTERS
+#define FETCH_B TAKE_PATCHES
 #define FINISH(r, m, n, offset)                                                                              \
     do {                                                                                                     \
         const index_t slab = quotient(n, padded_run), pixel = (n) - slab * NUMBER(padded_run);               \

@@ -1,68 +1,57 @@
-"""Launches `conv2d.cl`, which also makes both gradients, since each is a convolution of other operands."""
+"""Launches a convolution as a tiled product, in `conv2d.cl`, or hands it to `winograd`."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import replace
 
-from kernels.common import copies, tiles
-from kernels.common.copies import Strided
+from kernels.common import chunks, copies, tiles, tuning
 from kernels.common.epilogue import STORAGE, Epilogue, Kernel
 from kernels.common.indices import Indices
-from kernels.common.tuning import Product
+from kernels.common.tilings import Product, TensorTiling, Winograd
+from kernels.conv2d import winograd
+from kernels.conv2d.task import Convolution
 from kernels.layer import Given, Layer
 from schemas.tensor import ceil_div
 
+__all__ = ["Convolution", "convolve"]
+
 FACTOR = 16
-Pair = tuple[int, int]
 
 
-@dataclass(frozen=True)
-class Convolution:
-    """Pairs are (rows, columns)."""
-
-    x: Strided
-    weights: Strided
-    groups: int
-    outputs: Pair
-    stride: Pair
-    dilation: Pair
-    before: Pair
-    # A bound on the index of any tap.
-    reach: int
-    # How many pixels lie side by side in dst for each filter. None has the filters side by side.
-    run: int | None
-    spread: Pair = (1, 1)
-    channel_axis: int | None = None
-
-    @property
-    def depth(self) -> int:
-        return math.prod(self.weights.extents[1:])
-
-    @property
-    def pixels(self) -> int:
-        return self.x.extents[0] * math.prod(self.outputs)
-
-    @property
-    def by_channel(self) -> bool:
-        x = self.x
-        aligned = all(stride % 4 == 0 for stride in (x.group_stride, x.strides[0], *x.strides[2:], x.extents[1]))
-        return self.run is None and x.strides[1] == 1 and aligned
+def _product(task: Convolution) -> Product:
+    filters, operands = task.weights.extents[0], (task.x, task.weights)
+    m, n = (task.pixels, filters) if task.run is None else (filters, task.lines)
+    halves = all(each.buffer.dtype == "float16" for each in operands)
+    repacked = sum(chunks.repacked(each, task.groups) for each in operands) if halves else None
+    return Product(task.groups, m, n, task.depth, not task.is_pointwise, repacked, winograd.product(task))
 
 
 def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
     if not epilogue.dst.size:
         return
+    product = _product(task)
+    method = tuning.choose(layer.device, product)
+    if isinstance(method, Winograd):
+        winograd.convolve(layer, task, epilogue)
+        return
     filters, channels, tap_rows, tap_columns = task.weights.extents
-    shape = (task.groups * ceil_div(filters, FACTOR), channels, tap_rows, tap_columns, FACTOR)
-    packed = copies.swizzle(layer, layer.scratch("swizzled", shape, task.weights.buffer.dtype), task.weights)
-    run = task.run or task.pixels
-    padded_run = ceil_div(run, 4) * 4
-    lines = task.pixels // run * padded_run
-    indices = Indices.reaching(task.reach, task.x.buffer.size, packed.size, epilogue.dst.size, lines)
+    macros: dict[str, object] = {"FILTERS_LAST": task.run is None, "SPREAD": task.spread != (1, 1)}
+    if isinstance(method, TensorTiling):
+        x, channels = chunks.of_channels(layer, task.x, task.groups), ceil_div(channels, chunks.HALVES)
+        weights = chunks.of_filters(layer, task.weights, task.groups)
+        product = replace(product, k=tap_rows * tap_columns * channels * chunks.HALVES)
+        macros |= {"X_T": "uint4", "W_T": "uint4", "BY_CHANNEL": True}
+    else:
+        x, shape = task.x, (task.groups * ceil_div(filters, FACTOR), channels, tap_rows, tap_columns, FACTOR)
+        weights = copies.swizzle(layer, layer.scratch("swizzled", shape, task.weights.buffer.dtype), task.weights)
+        is_aligned = all(each % 4 == 0 for each in (task.run or 0, x.group_stride, *x.strides[:2]))
+        macros |= {"X_T": STORAGE[x.buffer.dtype], "W_T": STORAGE[weights.dtype], "FACTOR": FACTOR}
+        macros |= {"BY_CHANNEL": task.by_channel, "POINTWISE": task.is_pointwise * (1 + is_aligned)}
+    indices = Indices.reaching(task.reach, x.buffer.size, weights.size, epilogue.dst.size, task.lines)
     divisors = {
         "channels": channels,
         "taps": tap_rows * tap_columns,
         "tap_columns": tap_columns,
-        "padded_run": padded_run,
+        "padded_run": task.padded_run,
         "plane": math.prod(task.outputs),
         "plane_columns": task.outputs[1],
         "spread_y": task.spread[0],
@@ -70,18 +59,9 @@ def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
     }
     given: dict[str, Given] = {name: indices.divisor(number) for name, number in divisors.items()}
     given |= {"groups": task.groups, "filters": filters}
-    given |= {"x": task.x.buffer, "extent": task.x.extents[2:], "strides": task.x.strides, "weights": packed}
-    given |= {"group_stride": task.x.group_stride, "pixels": task.pixels, "run": run}
+    given |= {"x": x.buffer, "extent": x.extents[2:], "strides": x.strides, "weights": weights}
+    given |= {"group_stride": x.group_stride, "pixels": task.pixels, "run": task.run or task.pixels}
     given |= {"stride": task.stride, "dilation": task.dilation, "before": task.before}
-    macros = {
-        "X_T": STORAGE[task.x.buffer.dtype],
-        "W_T": STORAGE[packed.dtype],
-        "FACTOR": FACTOR,
-        "FILTERS_LAST": task.run is None,
-        "BY_CHANNEL": task.by_channel,
-        "SPREAD": task.spread != (1, 1),
-    }
     whole = (task.run or filters) % 4 == 0
     kernel = Kernel("conv2d/conv2d.cl", "conv2d", macros, indices, given, 0, whole, task.channel_axis)
-    m, n = (task.pixels, filters) if task.run is None else (filters, lines)
-    tiles.launch(layer, epilogue, kernel, Product(task.groups, m, n, task.depth, of_patches=True))
+    tiles.launch(layer, epilogue, kernel, product, method)

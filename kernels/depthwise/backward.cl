@@ -9,12 +9,6 @@
         const index4 g_strides, const index2 taps, const index2 stride, const index2 dilation,                \
         const index2 before, const global G_T *restrict g
 
-INLINE index_t flat(index4 at, index4 strides)
-{
-    at *= strides;
-    return at.x + at.y + at.z + at.w;
-}
-
 // A work-item makes one element.
 kernel void depthwise_derivative(SHAPE_PARAMETERS, const global T *restrict weights, global T *restrict dst)
 {

@@ -46,11 +46,7 @@ INLINE float4 requantise(long4 sums, int4 rescale)
         const index2 stride, const index2 dilation, const index2 before, const global T *restrict x,          \
         const global T *restrict weights, RESULT_PARAMETERS
 
-// Takes a digit off a work-item's number. A function would need its address, and hide it from the proofs.
-#define TAKE(digit, number, base)                                           \
-    const index_t digit = number - quotient(number, base) * NUMBER(base); \
-    number = quotient(number, base)
-
+// `four_channels` says that the lanes are channels, and not pixels.
 INLINE void conclude(sums_t sums, index_t at, index_t channel, index_t count, bool four_channels, RESULT_PARAMETERS)
 {
 #if QUANTISED

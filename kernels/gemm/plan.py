@@ -4,10 +4,10 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernels.common import copies, post_ops, tiles
+from kernels.common import chunks, copies, post_ops, tiles, tuning
 from kernels.common.epilogue import STORAGE, Epilogue, Kernel
 from kernels.common.indices import Indices, runs
-from kernels.common.tuning import Product
+from kernels.common.tilings import Product, TensorTiling, Tiling
 from kernels.layer import Given, Layer
 from kernels.plan import Buffer
 from schemas.blocks import Blocks
@@ -55,16 +55,22 @@ def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
         # One matrix serves the whole batch, whose rows are then those of one taller matrix.
         a = Operand(a.buffer.shaped(math.prod(a.buffer.shape[:-1]), a.k), k_last=True)
     *batch, m, n = product_shape(a, b)
-    indices, macros = Indices.reaching(a.buffer.size, b.buffer.size, dst.size), dict[str, object]()
-    for side, (buffer, k_last) in (("A", (a.buffer, a.k_last)), ("B", (b.buffer, b.k_last))):
-        macros |= {
-            f"{side}_T": STORAGE[buffer.dtype],
-            f"{side}_ALONG_K": k_last,
-            f"WHOLE_{side}": buffer.shape[-1] % 4 == 0,
-        }
-    given: dict[str, Given] = {"a": a.buffer, "b": b.buffer, "batches": _batches(layer, a, b, batch, indices)}
+    halves = a.buffer.dtype == b.buffer.dtype == "float16"
+    unaligned = sum(each.buffer.size for each in (a, b) if each.buffer.shape[-1] % chunks.HALVES)
+    product = Product(math.prod(batch), m, n, a.k, repacked=unaligned if halves else None)
+    tiling = tuning.choose(layer.device, product)
+    assert isinstance(tiling, Tiling)
+    macros, buffers = dict[str, object](), dict[str, Buffer]()
+    for side, operand in (("A", a), ("B", b)):
+        buffer = operand.buffer
+        macros |= {f"{side}_T": STORAGE[buffer.dtype], f"{side}_ALONG_K": operand.k_last}
+        if isinstance(tiling, TensorTiling):
+            buffer, macros[f"{side}_T"] = chunks.padded(layer, buffer), "uint4"
+        buffers[side.lower()], macros[f"WHOLE_{side}"] = buffer, buffer.shape[-1] % 4 == 0
+    indices = Indices.reaching(dst.size, *(each.size for each in buffers.values()))
+    given: dict[str, Given] = {**buffers, "batches": _batches(layer, a, b, batch, indices)}
     kernel = Kernel("gemm/gemm.cl", "gemm", macros, indices, given, 0, n % 4 == 0, len(dst.shape) - 1)
-    tiles.launch(layer, epilogue, kernel, Product(math.prod(batch), m, n, a.k))
+    tiles.launch(layer, epilogue, kernel, product, tiling)
 
 
 def _multiply_blocks(layer: Layer, a: Operand, b: Operand, lhs: Blocks, rhs: Blocks, epilogue: Epilogue) -> None:

@@ -20,6 +20,7 @@ FLOATS = ["float32", "float16"]
 BOTH = [False, True]
 SMALL = [1, 2, 3, 4, 5, 7, 8, 9, 13]
 TILINGS = {"cpu": tuning.CPU, **{f"gpu{position}": tiling for position, tiling in enumerate(tuning.GPU)}}
+TENSOR_TILINGS = {f"tensor{position}": tiling for position, tiling in enumerate(tuning.TENSOR)}
 
 
 def builds(usual, legal=lambda *_: True, **choices):

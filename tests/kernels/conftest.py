@@ -23,7 +23,7 @@ def use_tiling(monkeypatch, service):
     def use(tiling):
         if tiling is tuning.CPU and service.devices.pick(None).info.type != "cpu":
             tiling = tuning.FRUGAL
-        if isinstance(tiling, tuning.GpuTiling) and not tiling.fits(service.devices.pick(None).traits):
+        if not tiling.fits(service.devices.pick(None).traits):
             pytest.skip("the device's work-groups are too small for this tiling")
         monkeypatch.setattr(tuning, "choose", lambda *_: tiling)
 

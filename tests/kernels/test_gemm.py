@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from kernels.common import indices, tuning
 from tests.kernels import oracle
+from tests.kernels.cases import BOTH, builds
 
 PRIMES = [1, 2, 3, 5, 7, 13, 31, 67, 151]
 seeds = st.integers(0, 2**32)
@@ -107,15 +108,14 @@ def test_prelu_scales_whichever_operand_comes_first(run_op):
     assert outcome.outputs["dst"].tolist() == [[7, -14, 7, 70]]
 
 
-@pytest.mark.parametrize("position", range(len(tuning.GPU)))
-@pytest.mark.parametrize("whole", [True, False], ids=["vectors", "lanes"])
+@builds([(each, each % 2 == 0) for each in range(len(tuning.GPU))], position=range(len(tuning.GPU)), whole=BOTH)
 @settings(max_examples=8)
 @given(data=st.data(), seed=seeds)
 def test_each_gpu_tiling_matches_numpy(run_op, use_tiling, position, whole, data, seed):
     tiling, generator = tuning.GPU[position], np.random.default_rng(seed)
     use_tiling(tiling)
     m, n, k = (data.draw(extents(tile, whole)) for tile in (tiling.tile_m, tiling.tile_n, tiling.tile_k))
-    # Three tilings, with vectors and without, take each operand both ways round and in both dtypes.
+    # Six tilings, with vectors and without, take each operand both ways round and in both dtypes.
     dtype = "float16" if position % 3 == 1 + whole else "float32"
     body = operands(generator, m, n, k, dtype, position % 3 == 1, position % 3 > 0, ((2,), ()))
     steps = [{"op": "add", "arg": uniform(generator, (m, 1))}, {"op": "activation", "function": "relu"}]

@@ -1,0 +1,100 @@
+"""A product, and the ways in which it can be made. The kernels' headers say what each number means."""
+
+from dataclasses import asdict, dataclass, field
+
+from kernels.plan import DeviceTraits
+from schemas.tensor import ceil_div
+
+
+@dataclass(frozen=True)
+class Product:
+    batches: int
+    m: int
+    n: int
+    k: int
+    of_patches: bool = False
+    # If both operands are float16: how many halves must be copied before tensor cores can read them.
+    repacked: int | None = None
+    # What Winograd's transform would turn it into, where that applies.
+    transformed: "Product | None" = None
+
+    @property
+    def size(self) -> int:
+        return self.batches * self.m * self.n
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """For `tiles_cpu.cl`, and what the others have in common."""
+
+    tile_m: int
+    tile_n: int
+    tile_k: int
+    # Each sum is cut into at most so many, which another launch adds up. It takes no new build.
+    parts: int = field(default=1, kw_only=True)
+
+    @property
+    def items(self) -> int:
+        return 1
+
+    @property
+    def local_bytes(self) -> int:
+        return 0
+
+    @property
+    def macros(self) -> dict[str, object]:
+        return {name.upper(): value for name, value in asdict(self).items() if name != "parts"}
+
+    def tiles(self, m: int, n: int) -> int:
+        return ceil_div(m, self.tile_m) * ceil_div(n, self.tile_n)
+
+    def fits(self, device: DeviceTraits) -> bool:
+        return self.items <= device.max_work_group_size and self.local_bytes <= device.local_memory_bytes
+
+
+@dataclass(frozen=True)
+class GpuTiling(Tiling):
+    """For `tiles_gpu.cl`."""
+
+    item_m: int
+    item_n: int
+    lanes_m: int = 4
+    slices: int = 1
+    unroll: int = 1
+    band: int = 8
+
+    @property
+    def items(self) -> int:
+        return (self.tile_m // self.item_m) * (self.tile_n // self.item_n) * self.slices
+
+    @property
+    def local_bytes(self) -> int:
+        sums = self.tile_m * self.tile_n * self.slices if self.slices > 1 else 0
+        return 4 * max(2 * self.tile_k * (self.tile_m + self.tile_n + 8), sums)
+
+
+@dataclass(frozen=True)
+class TensorTiling(Tiling):
+    """For `tiles_tensor.cl`."""
+
+    warp_m: int
+    warp_n: int
+    stages: int
+    unroll: int = 1
+    band: int = 8
+
+    @property
+    def items(self) -> int:
+        return (self.tile_m // self.warp_m) * (self.tile_n // self.warp_n) * 32
+
+    @property
+    def local_bytes(self) -> int:
+        return max(2 * self.stages * self.tile_k * (self.tile_m + self.tile_n), 2 * self.items * (self.warp_n + 8))
+
+
+@dataclass(frozen=True)
+class Winograd:
+    """A convolution's `transformed` product, which has a choice of its own, between three passes."""
+
+
+Method = Tiling | Winograd
