@@ -1,5 +1,6 @@
 """Whole models: their answers beside ONNX Runtime's, and their times beside tinygrad's on the same OpenCL device."""
 
+import contextlib
 import importlib.util
 import os
 import statistics
@@ -7,7 +8,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -24,37 +26,64 @@ _TOLERANCE = 1e-3
 _LEVELS: tuple[Checks, ...] = ("off", "bounds")
 
 
-def _error(who: str, result: Array, expected: Array) -> float:
-    if not (error := float(np.abs(result - expected).max() / np.abs(expected).max())) <= _TOLERANCE:
-        sys.exit(f"{who} is wrong: its error is {error} of the output's scale, and {_TOLERANCE} is allowed")
-    return error
+def error(who: str, result: Array, expected: Array) -> float:
+    if not (found := float(np.abs(result - expected).max() / np.abs(expected).max())) <= _TOLERANCE:
+        sys.exit(f"{who} is wrong: its error is {found} of the output's scale, and {_TOLERANCE} is allowed")
+    return found
 
 
-def _fencepost(
-    service: Service, model: Model, inputs: Mapping[str, Array], checks: Checks, repeat: int
-) -> tuple[Array, float, float]:
-    """Its result, the time of its kernels, and that of a whole call, from an array to an array."""
-    kernel_ms, call_ms = [], []
-    for _ in range(repeat + 1):
-        started = time.perf_counter()
-        outcome = service.engine.infer(model, inputs, (), InferOptions(checks=checks))
-        call_ms.append((time.perf_counter() - started) * 1000)
-        kernel_ms.append(outcome.kernel_ms)
-        if outcome.diagnostics.status != ("unchecked" if checks == "off" else "clean"):
-            sys.exit(f"Fencepost is not clean: {outcome.diagnostics}")
-    return outcome.outputs["y"], statistics.median(kernel_ms[1:]), statistics.median(call_ms[1:])
+def images(batch: int) -> dict[str, Array]:
+    return {"x": np.random.default_rng(batch).standard_normal((batch, 3, 224, 224), np.float32)}
 
 
-def _tinygrad(service: Service, folder: Path, x: Array, repeat: int) -> tuple[Array, float, float] | None:
-    if importlib.util.find_spec("tinygrad") is None:
-        return None
-    np.save(folder / "x.npy", x)
-    environment = {**os.environ, **service.devices.pick(None).info.environment, "DEV": "CL"}
-    command = [sys.executable, "-m", "benchmarks.in_tinygrad", str(folder), str(repeat)]
-    on_device, whole = map(
-        float, subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout.split()
-    )
-    return np.load(folder / "y.npy"), on_device, whole
+@dataclass(frozen=True)
+class Timing:
+    device_ms: float
+    # From an array to an array.
+    call_ms: float
+    error: float
+
+
+class Trial:
+    """A model, in Fencepost and in ONNX Runtime."""
+
+    def __init__(self, service: Service, proto: onnx.ModelProto, folder: Path) -> None:
+        import onnxruntime
+
+        self.service, self.proto, self.folder = service, proto, folder
+        (path := folder / "model.onnx").write_bytes(proto.SerializeToString())
+        self.model, self._session = Model(path), onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+
+    def expected(self, inputs: Mapping[str, Array]) -> Array:
+        return np.asarray(self._session.run(None, inputs)[0])
+
+    def run(self, inputs: Mapping[str, Array], expected: Array, checks: Checks, repeat: int) -> Timing:
+        kernel_ms, call_ms = [], []
+        for _ in range(repeat + 1):
+            started = time.perf_counter()
+            outcome = self.service.engine.infer(self.model, inputs, (), InferOptions(checks=checks))
+            call_ms.append((time.perf_counter() - started) * 1000)
+            kernel_ms.append(outcome.kernel_ms)
+            if outcome.diagnostics.status != ("unchecked" if checks == "off" else "clean"):
+                sys.exit(f"Fencepost is not clean: {outcome.diagnostics}")
+        found = error("Fencepost", outcome.outputs["y"], expected)
+        return Timing(statistics.median(kernel_ms[1:]), statistics.median(call_ms[1:]), found)
+
+    def in_tinygrad(self, x: Array, expected: Array, repeat: int) -> Timing:
+        np.save(self.folder / "x.npy", x)
+        environment = {**os.environ, **self.service.devices.pick(None).info.environment, "DEV": "CL"}
+        command = [sys.executable, "-m", "benchmarks.in_tinygrad", str(self.folder), str(repeat)]
+        on_device, whole = map(
+            float, subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout.split()
+        )
+        return Timing(on_device, whole, error("tinygrad", np.load(self.folder / "y.npy"), expected))
+
+
+@contextlib.contextmanager
+def loaded(service: Service, proto: onnx.ModelProto) -> Iterator[Trial]:
+    with tempfile.TemporaryDirectory() as name:
+        yield (trial := Trial(service, proto, Path(name)))
+        service.engine.release(trial.model)
 
 
 def _measure(
@@ -65,36 +94,28 @@ def _measure(
     repeat: int,
     peer: bool = False,
 ) -> None:
-    import onnxruntime
-
-    with tempfile.TemporaryDirectory() as name:
-        (path := Path(name) / "model.onnx").write_bytes(proto.SerializeToString())
-        model, session = Model(path), onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    with loaded(service, proto) as trial:
         for inputs in batches:
             print(f"\n{f'{title}, {list(next(iter(inputs.values())).shape)}':<36}device, ms  call, ms     error")
-            (expected,) = session.run(None, inputs)
-            rows = {f"Fencepost, {checks}": _fencepost(service, model, inputs, checks, repeat) for checks in _LEVELS}
-            if peer and (measured := _tinygrad(service, path.parent, inputs["x"], repeat)):
-                rows["tinygrad, OpenCL"] = measured
+            expected = trial.expected(inputs)
+            rows = {f"Fencepost, {checks}": trial.run(inputs, expected, checks, repeat) for checks in _LEVELS}
+            if peer and importlib.util.find_spec("tinygrad"):
+                rows["tinygrad, OpenCL"] = trial.in_tinygrad(inputs["x"], expected, repeat)
             elif peer:
                 print("  tinygrad is not measured: it is not installed")
-            _, kernels, call = rows["Fencepost, off"]
-            for who, (result, device_ms, call_ms) in rows.items():
-                error, ratios = _error(who, result, expected), f"{device_ms / kernels:.2f}x, {call_ms / call:.2f}x"
-                print(f"  {who:<34}{device_ms:>10.2f}{call_ms:>10.2f}{error:>10.0e}  {ratios}", flush=True)
-        service.engine.release(model)
+            off = rows["Fencepost, off"]
+            for who, row in rows.items():
+                ratios = f"{row.device_ms / off.device_ms:.2f}x, {row.call_ms / off.call_ms:.2f}x"
+                print(f"  {who:<34}{row.device_ms:>10.2f}{row.call_ms:>10.2f}{row.error:>10.0e}  {ratios}", flush=True)
 
 
 def measure(service: Service, on_cpu: bool, repeat: int) -> None:
     if importlib.util.find_spec("onnxruntime") is None:
         print("\nModels are not measured: ONNX Runtime, which judges their answers, is not installed")
         return
-    generator, sizes = np.random.default_rng(0), [1] if on_cpu else [1, 32]
-    images: list[dict[str, Array]] = [
-        {"x": generator.standard_normal((size, 3, 224, 224), np.float32)} for size in sizes
-    ]
-    _measure(service, "ResNet-50", networks.resnet50(), images, repeat, peer=True)
-    _measure(service, "MobileNetV2", networks.mobilenet_v2(), images, repeat)
+    generator, batches = np.random.default_rng(0), [images(size) for size in ([1] if on_cpu else [1, 32])]
+    _measure(service, "ResNet-50", networks.resnet50(), batches, repeat, peer=True)
+    _measure(service, "MobileNetV2", networks.mobilenet_v2(), batches, repeat)
     shapes = [(1, 17)] if on_cpu else [(1, 17), (1, 128), (32, 128)]
     texts = [
         {"ids": generator.integers(30522, size=shape), "mask": (generator.random(shape) < 0.9).astype(np.int64)}

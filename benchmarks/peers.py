@@ -14,7 +14,7 @@ from app.device.discovery import DeviceInfo
 from schemas.values import Array
 
 Measured = tuple[Array, float]
-_WARM_UPS = 2
+_WARM_UPS, _IN_A_ROW = 2, 20
 _ROW_MAJOR, _NO_TRANSPOSE = 101, 111
 
 
@@ -40,12 +40,6 @@ def numpy_gemm(a: Array, b: Array, repeat: int) -> Measured:
     return dst, _by_wall_clock(lambda: np.matmul(a, b, out=dst), repeat)
 
 
-def numpy_gather(x: Array, indices: Array, repeat: int) -> Measured:
-    dst = np.empty((indices.size, x.shape[1]), x.dtype)
-    # In its default mode, `take` goes through a temporary copy.
-    return dst, _by_wall_clock(lambda: np.take(x, indices, 0, out=dst, mode="clip"), repeat)
-
-
 @cache
 def _queue(index: int, environment: tuple[tuple[str, str], ...]) -> Any:
     os.environ.update(environment)
@@ -55,7 +49,7 @@ def _queue(index: int, environment: tuple[tuple[str, str], ...]) -> Any:
 
 
 def clblast_gemm(device: DeviceInfo, a: Array, b: Array, repeat: int) -> Measured:
-    """Times the whole call, since CLBlast's event covers only the last of its kernels."""
+    """CLBlast's event covers only its last kernel. So calls are timed in a row, which hides the host's share."""
     queue = _queue(device.index, tuple(device.environment.items()))
     import pyopencl as cl
 
@@ -80,11 +74,13 @@ def clblast_gemm(device: DeviceInfo, a: Array, b: Array, repeat: int) -> Measure
 
     def call() -> None:
         operands = (ctypes.c_float(1), *left, *right, ctypes.c_float(0), *result)
-        if status := library.CLBlastSgemmWithTempBuffer(*shape, *operands, queue_handle, None, handle(scratch.int_ptr)):
-            raise Absent(f"CLBlastSgemm returned {status}")
+        arguments = (*shape, *operands, queue_handle, None, handle(scratch.int_ptr))
+        for _ in range(_IN_A_ROW):
+            if status := library.CLBlastSgemmWithTempBuffer(*arguments):
+                raise Absent(f"CLBlastSgemm returned {status}")
         queue.finish()
 
-    elapsed = _by_wall_clock(call, repeat)
+    elapsed = _by_wall_clock(call, repeat) / _IN_A_ROW
     cl.enqueue_copy(queue, dst, buffers[2])
     return dst, elapsed
 
@@ -113,4 +109,5 @@ def with_torch(device: DeviceInfo, operation: Callable[..., Any], inputs: list[A
         end.synchronize()
         return float(start.elapsed_time(end))
 
-    return operation(torch, *tensors).cpu().numpy(), _median(once, repeat)
+    with torch.inference_mode():
+        return operation(torch, *tensors).cpu().numpy(), _median(once, repeat)

@@ -1,18 +1,22 @@
-"""What is measured, and what each result must be."""
+"""The ops that are measured, what each result must be, and how the peers make it."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from app.device.discovery import DeviceInfo
-from benchmarks import peers
+from app.service.runs import Service
+from benchmarks.peers import Measured
 from kernels.registry import OPS
 from schemas.base import parse
 from schemas.tensor import Tensor
 from schemas.values import Array
+
+_RELU = {"op": "activation", "function": "relu"}
+# Of the result's largest magnitude. Rounding to float16 alone takes half of that type's, and torch rounds thrice.
+_TOLERANCES = {"float32": 1e-4, "float16": 2e-3}
 
 
 @dataclass(frozen=True)
@@ -20,97 +24,74 @@ class Work:
     title: str
     op: str
     body: dict[str, Any]
+    arrays: list[Array]
     expected: Array
     tolerance: float
-    # The rate is `amount` for each millisecond, in `unit`.
-    amount: float
-    unit: str
-    peers: dict[str, Callable[[], peers.Measured]]
+    # It is given the module, and a tensor for each of `arrays`.
+    in_torch: Callable[..., Any]
+
+    def checked(self, who: str, measured: Measured) -> float:
+        """The time, once the result has been found right."""
+        result, elapsed = measured
+        allowed = self.tolerance * np.abs(self.expected).max()
+        if not (error := np.abs(result - self.expected).max()) <= allowed:
+            sys.exit(f"{who} is wrong on {self.title}: its error is {error}, and {allowed} is allowed")
+        return elapsed
+
+    def time(self, service: Service, checks: str, repeat: int) -> float:
+        op = OPS[self.op]
+        outcome = service.run_op(op, parse(op.request, {**self.body, "checks": checks, "repeat": repeat}))
+        if outcome.diagnostics.status != ("unchecked" if checks == "off" else "clean"):
+            sys.exit(f"Fencepost is not clean on {self.title}: {outcome.diagnostics}")
+        return self.checked("Fencepost", (outcome.outputs["dst"], outcome.kernel_ms))
 
 
-def _random(shape: list[int], seed: int, **more: Any) -> dict[str, Any]:
-    return {"dtype": more.pop("dtype", "float32"), "shape": shape, "fill": {"kind": "random", "seed": seed, **more}}
+def _random(shape: list[int], seed: int, dtype: str = "float32", **more: Any) -> dict[str, Any]:
+    return {"dtype": dtype, "shape": shape, "fill": {"kind": "random", "seed": seed, **more}}
 
 
-def gemm(device: DeviceInfo, m: int, n: int, k: int, repeat: int) -> Work:
-    body = {"a": _random([m, k], 1), "b": _random([k, n], 2)}
-    a, b = (Tensor.model_validate(tensor).array() for tensor in body.values())
-    expected = a.astype(np.float64) @ b.astype(np.float64)
-    return Work(
-        title=f"GEMM float32 {m}x{n}x{k}",
-        op="gemm",
-        body=body,
-        expected=expected,
-        tolerance=1e-4 * np.abs(expected).max(),
-        amount=2 * m * n * k / 1e6,
-        unit="GFLOPS",
-        peers={
-            "cuBLAS": partial(peers.with_torch, device, lambda torch, a, b: torch.mm(a, b), [a, b], repeat),
-            "CLBlast": partial(peers.clblast_gemm, device, a, b, repeat),
-            "NumPy (CPU)": partial(peers.numpy_gemm, a, b, repeat),
-        },
-    )
+def _arrays(*tensors: dict[str, Any]) -> list[Array]:
+    return [Tensor.model_validate(tensor).array() for tensor in tensors]
 
 
-def gather(device: DeviceInfo, rows: int, width: int, repeat: int) -> Work:
+def gemm(m: int, n: int, k: int, dtype: str = "float32") -> Work:
+    body = {"a": _random([m, k], 1, dtype), "b": _random([k, n], 2, dtype)}
+    a, b = arrays = _arrays(*body.values())
+    expected, title = a.astype(np.float64) @ b.astype(np.float64), f"GEMM {dtype} {m}x{n}x{k}"
+    return Work(title, "gemm", body, arrays, expected, _TOLERANCES[dtype], lambda torch, a, b: torch.mm(a, b))
+
+
+def fused_gemm(m: int, n: int, k: int, dtype: str) -> Work:
+    plain, bias, addend = gemm(m, n, k, dtype), _random([n], 3, dtype), _random([m, n], 4, dtype)
+    body = plain.body | {"post_ops": [{"op": "add", "arg": bias}, _RELU, {"op": "add", "arg": addend}, _RELU]}
+    arrays = [*plain.arrays, *_arrays(bias, addend)]
+    expected = np.maximum(np.maximum(plain.expected + arrays[2], 0) + arrays[3], 0)
+
+    def in_torch(torch: Any, a: Any, b: Any, bias: Any, addend: Any) -> Any:
+        return torch.addmm(bias, a, b).relu_().add_(addend).relu_()
+
+    return Work(f"{plain.title}, bias, relu, add, relu", "gemm", body, arrays, expected, plain.tolerance, in_torch)
+
+
+def gather(rows: int, width: int) -> Work:
     """The table has as many rows as are gathered, which is far more than a cache holds."""
-    body = {"x": _random([rows, width], 1), "indices": _random([rows], 2, dtype="int64", low=0, high=rows)}
-    x, indices = (Tensor.model_validate(tensor).array() for tensor in body.values())
-    return Work(
-        title=f"Gather {rows:,} rows of {width:,} floats",
-        op="gather",
-        body=body,
-        expected=x[indices],
-        tolerance=0,
-        amount=2 * rows * width * x.itemsize / 1e6,
-        unit="GB/s",
-        peers={
-            "torch": partial(
-                peers.with_torch, device, lambda torch, x, i: torch.index_select(x, 0, i), [x, indices], repeat
-            ),
-            "NumPy (CPU)": partial(peers.numpy_gather, x, indices, repeat),
-        },
-    )
+    body = {"x": _random([rows, width], 1), "indices": _random([rows], 2, "int64", low=0, high=rows)}
+    x, indices = arrays = _arrays(*body.values())
+    title = f"Gather {rows:,} rows of {width:,} floats"
+    return Work(title, "gather", body, arrays, x[indices], 0, lambda torch, x, i: torch.index_select(x, 0, i))
 
 
-def _convolution(op: str, x: list[int], weights: list[int]) -> tuple[dict[str, Any], list[Array], Array]:
-    """3x3 with a padding of 1: the body, its tensors, and the result in float64."""
-    body = {"x": _random(x, 1), "weights": _random(weights, 2), "padding": 1}
-    request: Any = parse(OPS[op].request, body)
-    return body, [request.x.array(), request.weights.array()], OPS[op].reference(request)["dst"]
-
-
-def conv2d(device: DeviceInfo, images: int, channels: int, side: int, repeat: int) -> Work:
-    body, arrays, expected = _convolution("conv2d", [images, channels, side, side], [channels, channels, 3, 3])
+def convolution(images: int, channels: int, side: int, depthwise: bool = False) -> Work:
+    """3x3 with a padding of 1, and as many filters as channels."""
+    op, name = ("depthwise_conv2d", "Depthwise") if depthwise else ("conv2d", "Convolution")
+    x = _random([images, channels, side, side], 1)
+    weights = _random([channels, 3, 3] if depthwise else [channels, channels, 3, 3], 2)
+    body = {"x": x, "weights": weights, "padding": 1}
+    expected = OPS[op].reference(parse(OPS[op].request, body))["dst"]
 
     def in_torch(torch: Any, x: Any, weights: Any) -> Any:
-        return torch.nn.functional.conv2d(x, weights, padding=1)
+        groups = channels if depthwise else 1
+        return torch.nn.functional.conv2d(x, weights.view(channels, -1, 3, 3), padding=1, groups=groups)
 
-    return Work(
-        title=f"Convolution 3x3 float32 {images}x{channels}x{side}x{side}, {channels} filters",
-        op="conv2d",
-        body=body,
-        expected=expected,
-        tolerance=1e-4 * np.abs(expected).max(),
-        amount=2 * expected.size * channels * 9 / 1e6,
-        unit="GFLOPS",
-        peers={"cuDNN": partial(peers.with_torch, device, in_torch, arrays, repeat)},
-    )
-
-
-def depthwise(device: DeviceInfo, images: int, channels: int, side: int, repeat: int) -> Work:
-    body, arrays, expected = _convolution("depthwise_conv2d", [images, channels, side, side], [channels, 3, 3])
-
-    def in_torch(torch: Any, x: Any, weights: Any) -> Any:
-        return torch.nn.functional.conv2d(x, weights[:, None], padding=1, groups=channels)
-
-    return Work(
-        title=f"Depthwise 3x3 float32 {images}x{channels}x{side}x{side}",
-        op="depthwise_conv2d",
-        body=body,
-        expected=expected,
-        tolerance=1e-4 * np.abs(expected).max(),
-        amount=2 * arrays[0].nbytes / 1e6,
-        unit="GB/s",
-        peers={"torch": partial(peers.with_torch, device, in_torch, arrays, repeat)},
-    )
+    title = f"{name} 3x3 float32 {images}x{channels}x{side}x{side}"
+    return Work(title, op, body, _arrays(x, weights), expected, _TOLERANCES["float32"], in_torch)
