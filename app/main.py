@@ -15,25 +15,14 @@ from app.api.guard import Guard
 from app.api.metrics import Metrics
 from app.api.readiness import Readiness
 from app.device.pool import Devices
-from app.graph.request import GraphRequest
-from app.service.outcome import Outcome
 from app.service.runs import Service
 from app.service.serving import Models
 from app.settings import Settings
-from schemas.errors import Refusal
-
-
-class _Service(Service):
-    def run_graph(self, request: GraphRequest, as_lists: bool = False) -> Outcome:
-        """The device is chosen first, since a graph is planned for the first that its request would accept."""
-        with contextlib.suppress(Refusal):
-            request = request.model_copy(update={"device": str(self.devices.pick(request.device).info.id)})
-        return super().run_graph(request, as_lists)
 
 
 def create_app(settings: Settings, devices: Devices) -> FastAPI:
     """`app.state.require_ready()` raises a Refusal while the server should not be sent work."""
-    service = _Service(devices, settings)
+    service = Service(devices, settings)
     models, admission = Models(service, settings), Admission(settings)
     readiness, metrics = Readiness(devices, models, admission), Metrics(devices, admission)
 

@@ -11,6 +11,7 @@ import sys
 from collections.abc import Iterator
 from types import FrameType
 
+import anyio.to_thread
 import uvicorn
 
 from app.api.admission import Admission
@@ -53,6 +54,8 @@ class HttpServer(uvicorn.Server):
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
+        # The first use imports its back end, which would hold up the event loop.
+        await anyio.to_thread.run_sync(int)
         # A full collection stops every thread, for longer than a probe may take if it must visit all that was imported.
         gc.freeze()
         await super().startup(sockets)

@@ -60,6 +60,10 @@ class Soak:
         with self._lock:
             self.counts[what, how] += 1
 
+    def _pause_s(self, make: Maker, random: np.random.Generator) -> float:
+        """Each of the others costs a worker and its builds, so with no pause few good kernels would have a turn."""
+        return 0 if make in traffic.GOOD else random.uniform(0, min(20, self._seconds / 4))
+
     def _judge(self, connection: HTTPConnection, name: str, order: Order) -> str:
         try:
             connection.request("POST", order.path, orjson.dumps(order.body))
@@ -81,7 +85,7 @@ class Soak:
         with self._connect() as connection:
             for make in itertools.cycle(makers):
                 self._count(make.__name__, how := self._judge(connection, make.__name__, make(random)))
-                if self._over.wait(0 if how == "right" else 0.2):
+                if self._over.wait(self._pause_s(make, random) + (how != "right")):
                     return
 
     def _drop(self, seed: int, makers: Sequence[Maker]) -> None:
@@ -93,17 +97,17 @@ class Soak:
             with self._connect() as connection:
                 headers = {"Content-Length": str(len(body))}
                 connection.request("POST", order.path, body if whole else body[: len(body) // 2], headers)
-                self._over.wait(random.uniform(0, 0.05 if len(makers) > 1 or not whole else 10))
+                self._over.wait(random.uniform(0, 0.05 if make in traffic.GOOD or not whole else 15))
             self._count("dropped connection", "sent")
-            if self._over.wait(0.05):
+            if self._over.wait(self._pause_s(make, random) + 0.1):
                 return
 
     def _kill(self) -> None:
-        """In the second half only the youngest, so that a worker for ops lives long enough to show a leak."""
+        """In the second half the oldest is spared, so that a worker for ops lives long enough to show a leak."""
         random, halfway = np.random.default_rng(0), time.monotonic() + self._seconds / 2
-        while not self._over.wait(random.uniform(0, 2 * min(_KILL_EVERY_S, self._seconds / 8))):
+        while not self._over.wait(random.uniform(0.2, 1.8) * min(_KILL_EVERY_S, self._seconds / 4)):
             with contextlib.suppress(psutil.Error):
-                workers = sorted(self._server.process.children(), key=lambda each: each.create_time())
+                workers = self._server.workers()
                 if candidates := workers if time.monotonic() < halfway else workers[1:]:
                     candidates[random.integers(len(candidates))].kill()
                     self._count("killed worker", "sent")

@@ -24,6 +24,11 @@ class Server:
     port: int
     log: Path
 
+    def workers(self) -> list[psutil.Process]:
+        """The oldest first."""
+        workers = (each for each in self.process.children() if "app.device.inside.main" in each.cmdline())
+        return sorted(workers, key=psutil.Process.create_time)
+
     def stop(self) -> list[str]:
         """Returns what is wrong with how it ended, or with what it logged."""
         workers = self.process.children()

@@ -1,8 +1,8 @@
 """Gives each request a ticket and an id, and when it ends, a line in the log and its share of the metrics."""
 
 import logging
+import random
 import re
-import secrets
 import time
 from dataclasses import dataclass
 from http import HTTPMethod
@@ -80,7 +80,8 @@ class Recorder:
                 offered: str = value.decode()
                 if not any(secret in offered for secret in self._secrets):
                     return offered
-        return secrets.token_hex(8)
+        # It is no secret, and a system call would hand the interpreter to another thread.
+        return random.randbytes(8).hex()
 
     def _record(self, scope: Scope, reply: _Reply, seconds: float, ticket: Ticket) -> None:
         method, route = scope["method"] if scope["method"] in _METHODS else "other", _route(scope)

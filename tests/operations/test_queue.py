@@ -27,7 +27,9 @@ def row(token):
 
 
 def arenas(server):
-    return Path(f"/proc/{server.process.pid}/maps").read_text().count("memfd:fencepost")
+    """By their inodes. A job has one from when it is built."""
+    lines = Path(f"/proc/{server.process.pid}/maps").read_text().splitlines()
+    return {line.split()[4] for line in lines if "memfd:fencepost" in line}
 
 
 def test_a_run_is_logged_and_counted_with_its_verdict(server):
@@ -94,7 +96,7 @@ def test_a_short_time_out_does_not_cost_the_worker_that_holds_the_models(server)
 def test_endless_kernels_leave_a_place_for_ops_and_end_with_their_callers(server, cpu_only):
     assert values(post(server, KERNEL)) == [42]
     idle, running = arenas(server), server.start_post(*ENDLESS)
-    server.wait_for("workers_busy", 1, lane="kernels")
+    wait_until(lambda: arenas(server) - idle, pause_s=0.1)
     waiting = [server.start_post(*ENDLESS) for _ in range(2)]
     server.wait_for("queue_depth", 2, lane="kernels")
     assert "3 kernels" in refusal(post(server, ENDLESS), 503, "overloaded")["error"]
@@ -102,7 +104,6 @@ def test_endless_kernels_leave_a_place_for_ops_and_end_with_their_callers(server
     for connection in waiting:
         connection.close()
     server.wait_for("queue_depth", 0)
-    wait_until(lambda: arenas(server) > idle, pause_s=0.1)
     running.close()
     assert values(post(server, KERNEL)) == [42]
     assert server.metric("worker_restarts_total") == server.metric("worker_restarts_total", cause="hung_up") == 1
