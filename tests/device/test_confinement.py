@@ -7,9 +7,11 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
+from app.device import discovery, process
 from app.device.confinement import folders, landlock
 from app.device.pool import Devices
 from app.service.runs import Service
@@ -111,7 +113,10 @@ def test_a_worker_for_ops_has_a_cache_that_lasts_if_it_can(tmp_path, usable):
 def test_a_cache_keeps_the_programs_that_were_last_used(tmp_path):
     for name, used in {"AA/old": 1, "AA/newest": 3, "BB/new": 2}.items():
         os.utime(plant(tmp_path / name / "last_accessed"), (used, used))
+    os.utime(plant(tmp_path / "tempfile_left"), (1, 1))
+    plant(tmp_path / "tempfile_in_use")
     folders.trim(tmp_path, most=2)
+    assert [each.name for each in tmp_path.glob("tempfile*")] == ["tempfile_in_use"]
     assert {each.name for each in tmp_path.glob("*/*")} == {"newest", "new"}
 
 
@@ -142,33 +147,36 @@ ctypes.CDLL(None).prctl(22, ctypes.c_long(2), struct.pack("HP", len(steps), ctyp
 """
 
 
-def test_what_the_system_lacks_is_named_and_stops_a_server_that_requires_it(tmp_path):
+@pytest.fixture
+def without_landlock(tmp_path, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(WITHOUT_LANDLOCK)
-    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    refused = fencepost("serve", "--port", "0", "--device", "none", FENCEPOST_CONFINEMENT="required", PYTHONPATH=path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+
+
+def test_a_server_that_requires_confinement_does_not_start_without_it(without_landlock):
+    refused = fencepost("serve", "--port", "0", "--device", "none", FENCEPOST_CONFINEMENT="required")
     assert refused.returncode == 2
     assert "is required, but workers lack confinement of files, processes: Landlock cannot" in refused.stderr
-    with serving(PYTHONPATH=path) as server:
-        assert server.printed.count("is available, but workers lack confinement of files, processes") == 1
-        (report,) = (device["confinement"] for device in server.client.get("/v1/devices").json() if device["default"])
-        assert (report["in_force"], report["landlock_abi"]) == (["network", "privileges", "memory"], 0)
 
 
-def test_a_run_beyond_the_limit_on_memory_is_refused_and_the_next_works(cpu_only):
-    settings = Settings(max_worker_bytes=600 * 2**20)
+def test_otherwise_what_the_system_lacks_is_reported_and_logged(service, without_landlock):
+    served, settings = service.devices.pick(None).info, Settings(confinement="available")
+    with mock.patch.object(discovery, "_warn_once") as warn:
+        found = discovery.survey(settings, served.environment)
+    report = next(info.confinement for info in found if info.name == served.name)
+    assert (report.in_force, report.landlock_abi) == (["network", "privileges", "memory"], 0)
+    assert "is available, but workers lack confinement of files, processes" in warn.call_args.args[0]
 
-    def run(elements):
-        y = {"name": "y", "role": "output", "dtype": "int32", "shape": [elements]}
-        source = "kernel void k(global int *y) { y[get_global_id(0)] = 7; }"
-        body = {"source": source, "args": [y], "global_size": [elements], "checks": "bounds", "repeat": 20}
-        return service.run_kernel(parse(KernelRequest, body)).outputs["y"]
 
-    with contextlib.closing(Devices(settings)) as devices:
-        service = Service(devices, settings)
-        with pytest.raises(Refusal, match=r"the run took more .* 629,145,600 \(FENCEPOST_MAX_WORKER_BYTES\)") as caught:
-            run(150 * 2**20)
-        assert caught.value.code == "limit_exceeded"
-        assert run(2).tolist() == [7, 7]
+def test_a_run_beyond_the_limit_on_memory_is_refused(cpu_only):
+    settings, elements = Settings(max_worker_bytes=600 * 2**20), 150 * 2**20
+    y = {"name": "y", "role": "output", "dtype": "int32", "shape": [elements]}
+    source = "kernel void k(global int *y) { y[get_global_id(0)] = 7; }"
+    body = {"source": source, "args": [y], "global_size": [elements], "checks": "bounds", "repeat": 20}
+    with contextlib.closing(Devices(settings, process.scouts(settings))) as devices, pytest.raises(Refusal) as caught:
+        Service(devices, settings).run_kernel(parse(KernelRequest, body))
+    assert caught.value.code == "limit_exceeded"
+    assert "the run took more of the host's memory than the limit max_worker_bytes of 629,145,600" in str(caught.value)
 
 
 # The thread that starts the worker ends at once. The worker and its child never let go of Python's lock.

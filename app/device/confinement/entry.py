@@ -20,8 +20,8 @@ _ALL: tuple[Protection, ...] = get_args(Protection)
 
 
 def _lower(limit: int, value: int) -> None:
-    _, hard = resource.getrlimit(limit)
-    value = min(value, sys.maxsize if hard == resource.RLIM_INFINITY else hard)
+    given, _ = resource.getrlimit(limit)
+    value = min(value, sys.maxsize if given == resource.RLIM_INFINITY else given)
     resource.setrlimit(limit, (value, value))
 
 

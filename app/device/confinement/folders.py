@@ -5,11 +5,13 @@ import fcntl
 import os
 import shutil
 import tempfile
+import time
 from functools import cache
 from pathlib import Path
 
 _PREFIX = "fencepost-scratch-"
 _MOST_PROGRAMS = 4096
+_DAY_S = 86_400
 
 
 def _can_load_from(folder: Path) -> bool:
@@ -37,6 +39,10 @@ def trim(pocl_cache: Path, most: int = _MOST_PROGRAMS) -> None:
         stamps = sorted(pocl_cache.glob("*/*/last_accessed"), key=lambda stamp: stamp.stat().st_mtime)
         for stamp in stamps[:-most]:
             shutil.rmtree(stamp.parent)
+        # Each process that loads PoCL leaves one.
+        for file in pocl_cache.glob("tempfile*"):
+            if file.stat().st_mtime < time.time() - _DAY_S:
+                file.unlink()
 
 
 def _remove(folder: Path) -> None:

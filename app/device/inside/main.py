@@ -44,7 +44,7 @@ from schemas.values import Array
 _RECURSION_LIMIT = 20_000
 # A job that is already on its way may need no build, and should not wait behind a warm-up.
 _IDLE_S = 0.2
-_TRIM_EVERY_S = 300
+_FIRST_TRIM_S, _TRIM_EVERY_S = 3, 300
 
 
 class _Arenas:
@@ -150,9 +150,11 @@ def main() -> None:
             os._exit(1)
 
     threading.Thread(target=serve, daemon=True).start()
+    pause_s = _FIRST_TRIM_S
     # This ends when the server is gone, even in the middle of a kernel that never does.
-    while not select.select([sys.stdin], [], [], _TRIM_EVERY_S)[0]:
+    while not select.select([sys.stdin], [], [], pause_s)[0]:
         folders.trim(Path(os.environ["POCL_CACHE_DIR"]))
+        pause_s = _TRIM_EVERY_S
     os._exit(0)
 
 
