@@ -85,7 +85,10 @@ class Soak:
         with self._connect() as connection:
             for make in itertools.cycle(makers):
                 self._count(make.__name__, how := self._judge(connection, make.__name__, make(random)))
-                if self._over.wait(self._pause_s(make, random) + (how != "right")):
+                if pause_s := self._pause_s(make, random) + (how != "right"):
+                    # The server closes a connection that has been idle for long.
+                    connection.close()
+                if self._over.wait(pause_s):
                     return
 
     def _drop(self, seed: int, makers: Sequence[Maker]) -> None:
