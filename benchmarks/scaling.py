@@ -1,0 +1,203 @@
+"""Shows that at ten times the usual size, a request's time and memory grow no faster than its job.
+
+Each job gets a new server, and is sent at a tiny size, at the usual one and at ten times that. The tiny one's cost is
+the fixed cost, and is taken off the others. Run it as `python -m benchmarks.scaling`.
+"""
+
+import base64
+import io
+import secrets
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import httpx
+import numpy as np
+import orjson
+import psutil
+import typer
+from onnx import TensorProto, helper, numpy_helper
+
+from benchmarks.endurance import _server
+from schemas.values import Array
+
+_GROWTH = 10
+# Caches and the allocator's steps account for some excess. Anything quadratic gives up to 100.
+_MOST_GROWTH = 2 * _GROWTH
+# A cost below these is mostly noise, and is taken to be this much.
+_LEAST_S, _LEAST_MB = 0.02, 4
+_WIDTH = 128
+_JSON_LENGTH = "Inference-Header-Content-Length"
+
+
+def _answered(response: httpx.Response) -> httpx.Response:
+    if response.status_code != 200:
+        sys.exit(f"{response.url.path} answered {response.status_code}: {response.text[:500]}")
+    return response
+
+
+def _post(client: httpx.Client, path: str, body: dict[str, Any]) -> Any:
+    content = orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)
+    return orjson.loads(_answered(client.post(path, content=content)).content)
+
+
+def _require(result: Any, expected: Any) -> None:
+    if not np.array_equal(np.asarray(result, np.float32).reshape(-1), np.reshape(expected, -1)):
+        sys.exit("a result is wrong")
+
+
+def _random(size: int) -> Array:
+    return np.random.default_rng(0).standard_normal(size, np.float32)
+
+
+def _as_json(client: httpx.Client, size: int) -> None:
+    x = _random(size)
+    _require(_post(client, "/v1/ops/pow", {"x": {"data": x}, "exponent": 1})["outputs"]["dst"]["data"], x)
+
+
+def _as_base64(client: httpx.Client, size: int) -> None:
+    x = _random(size)
+    body = {"x": {"shape": [size], "base64": base64.b64encode(x.data).decode()}, "exponent": 1, "returns": "base64"}
+    _require(np.frombuffer(base64.b64decode(_post(client, "/v1/ops/pow", body)["outputs"]["dst"]["base64"]), "f4"), x)
+
+
+def _as_npy(client: httpx.Client, size: int) -> None:
+    np.save(stream := io.BytesIO(), x := _random(size))
+    files = {"request": b'{"x": {"file": "x"}, "exponent": 1}', "x": stream.getvalue()}
+    response = _answered(client.post("/v1/ops/pow", files=files, headers={"accept": "application/x-npz"}))
+    _require(np.load(io.BytesIO(response.content))["dst"], x)
+
+
+def _infer(client: httpx.Client, nodes: list[Any], weights: list[Any], x: Array) -> Array:
+    """Uploads a model from `t0` to `y`, runs it with binary tensors, and deletes it."""
+    ports = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape)] for name in ("t0", "y"))
+    graph = helper.make_graph(nodes, "scaled", next(ports), next(ports), weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    _answered(client.put("/v1/models/scaled", content=model.SerializeToString()))
+    tensor = {"name": "t0", "datatype": "FP32", "shape": x.shape, "parameters": {"binary_data_size": x.nbytes}}
+    text, length = orjson.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}), _JSON_LENGTH
+    response = client.post("/v2/models/scaled/infer", content=text + x.tobytes(), headers={length: str(len(text))})
+    _answered(client.delete("/v1/models/scaled"))
+    return np.frombuffer(_answered(response).content[int(response.headers[length]) :], np.float32)
+
+
+def _as_binary(client: httpx.Client, size: int) -> None:
+    x = _random(size)
+    _require(_infer(client, [helper.make_node("Neg", ["t0"], ["y"])], [], x), -x)
+
+
+def _source(client: httpx.Client, lines: int) -> None:
+    """Five lines make a helper and its call. Its name is new each time, so that no cache has the build."""
+    name, count = f"add_{secrets.token_hex(4)}", lines // 5
+    helpers = "".join(
+        f"float {name}{n}(global const float *x, int i, float sum) {{\n"
+        f"    float term = x[AT(i + {n})];\n    return sum + term;\n}}\n"
+        for n in range(count)
+    )
+    calls = "".join(f"    sum = {name}{n}(x, i, sum);\n" for n in range(count))
+    source = (
+        f"#define AT(i) ((i) % 64)\n{helpers}kernel void {name}(global const float *x, global float *y) {{\n"
+        f"    int i = get_global_id(0);\n    float sum = 0;\n{calls}    y[i] = sum;\n}}\n"
+    )
+    args = [{"name": "x", "role": "input", "data": [1] * 64}, {"name": "y", "role": "output", "shape": [64]}]
+    reply = _post(client, "/v1/kernels/run", {"source": source, "global_size": [64], "args": args})
+    _require(reply["outputs"]["y"]["data"], np.full(64, count))
+
+
+def _graph(client: httpx.Client, count: int) -> None:
+    """A chain of products with the identity, forward and backward."""
+    x, identity = np.round(_random(64)).reshape(8, 8), {"data": np.eye(8, dtype=np.int32)}
+    nodes = [
+        {"name": f"n{i}", "op": "gemm", "a": f"t{i}", "b": "w", "outputs": {"dst": f"t{i + 1}"}} for i in range(count)
+    ]
+    backward = {"output_grads": {f"t{count}": {"data": x}}, "wrt": ["t0", "w"]}
+    body = {"tensors": {"t0": {"data": x}, "w": identity}, "nodes": nodes, "outputs": [], "backward": backward}
+    _require(_post(client, "/v1/graphs/run", body)["gradients"]["t0"]["data"], x)
+
+
+def _model(client: httpx.Client, count: int) -> None:
+    """Each node has 64 KiB of weights of its own."""
+    names = [*(f"t{i}" for i in range(count)), "y"]
+    nodes = [helper.make_node("MatMul", [names[i], f"w{i}"], [names[i + 1]]) for i in range(count)]
+    weights = [numpy_helper.from_array(np.eye(_WIDTH, dtype=np.float32), f"w{i}") for i in range(count)]
+    x = _random(_WIDTH).reshape(1, -1)
+    _require(_infer(client, nodes, weights, x), x)
+
+
+@dataclass(frozen=True)
+class _Job:
+    send: Callable[[httpx.Client, int], None]
+    unit: str
+    tiny: int
+    usual: int
+
+
+_JOBS = {
+    "json": _Job(_as_json, "floats", 1000, 2_000_000),
+    "base64": _Job(_as_base64, "floats", 1000, 2_000_000),
+    "npy": _Job(_as_npy, "floats", 1000, 2_000_000),
+    "binary": _Job(_as_binary, "floats", 1000, 2_000_000),
+    "source": _Job(_source, "lines", 5, 300),
+    "graph": _Job(_graph, "nodes", 3, 400),
+    "model": _Job(_model, "nodes", 3, 300),
+}
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    return [server := psutil.Process(pid), *server.children(recursive=True)]
+
+
+def _cpu_s(pid: int) -> float:
+    return float(sum(sum(each.cpu_times()[:4]) for each in _family(pid)))
+
+
+def _peak_mb(pid: int) -> float:
+    statuses = (Path(f"/proc/{each.pid}/status").read_text() for each in _family(pid))
+    return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses if "VmHWM:" in status) / 1024
+
+
+def _measure(job: _Job, device: str | None, repeat: int) -> list[tuple[float, float]]:
+    """Seconds and megabytes at the usual size and at the larger, less the fixed cost."""
+    costs = []
+    with _server(device) as (pid, client):
+        job.send(client, job.tiny)
+        for size in (job.tiny, job.usual, _GROWTH * job.usual):
+            times = []
+            for _ in range(repeat):
+                before = _cpu_s(pid)
+                job.send(client, size)
+                times.append(_cpu_s(pid) - before)
+            costs.append((min(times), _peak_mb(pid)))
+    fixed_s, fixed_mb = costs[0]
+    return [(seconds - fixed_s, megabytes - fixed_mb) for seconds, megabytes in costs[1:]]
+
+
+def main(
+    only: Annotated[list[str] | None, typer.Argument(help=f"Some of {', '.join(_JOBS)}.")] = None,
+    device: Annotated[str | None, typer.Option(help="As for `fencepost serve`.")] = None,
+    repeat: Annotated[int, typer.Option(help="Each time is the least of this many.", min=1)] = 3,
+) -> None:
+    if unknown := set(only or ()) - set(_JOBS):
+        raise typer.BadParameter(f"there is no job named {unknown.pop()!r}")
+    failed = []
+    print(
+        f"{'job':<8}{'usual size':>18}{'CPU s':>8}{'at 10x':>8}{'growth':>8}{'peak MB':>10}{'at 10x':>8}{'growth':>8}"
+    )
+    for name in only or _JOBS:
+        job = _JOBS[name]
+        (usual_s, usual_mb), (large_s, large_mb) = _measure(job, device, repeat)
+        slower, larger = large_s / max(usual_s, _LEAST_S), large_mb / max(usual_mb, _LEAST_MB)
+        print(
+            f"{name:<8}{f'{job.usual:,} {job.unit}':>18}{usual_s:>8.2f}{large_s:>8.2f}{slower:>7.1f}x"
+            f"{usual_mb:>10.0f}{large_mb:>8.0f}{larger:>7.1f}x",
+            flush=True,
+        )
+        failed += [name] if max(slower, larger) > _MOST_GROWTH else []
+    if failed:
+        sys.exit(f"more than {_MOST_GROWTH} times the cost for {_GROWTH} times the job: {', '.join(failed)}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
