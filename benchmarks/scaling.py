@@ -6,6 +6,7 @@ the fixed cost, and is taken off the others. Run it as `python -m benchmarks.sca
 
 import base64
 import io
+import os
 import secrets
 import sys
 from collections.abc import Callable
@@ -181,6 +182,8 @@ def main(
 ) -> None:
     if unknown := set(only or ()) - set(_JOBS):
         raise typer.BadParameter(f"there is no job named {unknown.pop()!r}")
+    # On a busy machine the largest source may need longer than a server allows by default.
+    os.environ.setdefault("FENCEPOST_BUILD_TIMEOUT_S", "600")
     failed = []
     print(
         f"{'job':<8}{'usual size':>18}{'CPU s':>8}{'at 10x':>8}{'growth':>8}{'peak MB':>10}{'at 10x':>8}{'growth':>8}"
