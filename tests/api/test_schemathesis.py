@@ -18,7 +18,7 @@ from tests.api.samples import put, scaler
 from tests.server import PATIENCE_S
 
 THOROUGH = bool(os.environ.get("THOROUGH"))
-EXAMPLES = 50 if THOROUGH else 4
+EXAMPLES = 100 if THOROUGH else 4
 CHECKS = [
     schemathesis.checks.not_a_server_error,
     status_code_conformance,

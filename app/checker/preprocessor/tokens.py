@@ -64,8 +64,9 @@ _TRIGRAPHS = dict(zip("=/'()!<>-", "#\\^[]|{}~", strict=True))
 _JOINS = re.compile(r"(?:\\|\?\?/)[ \t\f\v]*(?:\r\n|\r|\n)|\?\?([=/'()!<>-])")
 _DIGRAPHS = {"<:": "[", ":>": "]", "<%": "{", "%>": "}", "%:": "#", "%:%:": "##"}
 _COMMENT = r"//[^\r\n]*|/\*.*?\*/"
-_STRING = r'"(?:[^"\\\r\n]|\\[^\r\n])*"'
-_CHARACTER = r"'(?:[^'\\\r\n]|\\[^\r\n])+'"
+# Possessive, since a repeat that may backtrack keeps 200 bytes for each character.
+_STRING = r'"(?:[^"\\\r\n]|\\[^\r\n])*+"'
+_CHARACTER = r"'(?:[^'\\\r\n]|\\[^\r\n])++'"
 _UNCLOSED = r"[\"'][^\r\n]*"
 _TOKEN = re.compile(
     rf"""(?:[^\S\r\n]+|{_COMMENT})*+
@@ -73,7 +74,7 @@ _TOKEN = re.compile(
       | (?P<open_comment>/\*)
       | (?P<string>L?{_STRING})
       | (?P<character>L?{_CHARACTER})
-      | (?P<number>\.?[0-9](?:[eEpP][+-]|[\w.])*)
+      | (?P<number>\.?[0-9](?:[eEpP][+-]|[\w.])*+)
       | (?P<name>[\w$]+)
       | (?P<punctuator>%:%:|\.\.\.|<<=|>>=|->|\+\+|--|<<|>>|&&|\|\||\#\#|<:|:>|<%|%>|%:|[-+*/%&|^<>=!]=
                       |[-+*/%&|^<>=!~?:;,.\#()\[\]{{}}])
