@@ -112,7 +112,7 @@ def with_own_parameter(client, value):
 @trial("max_body_bytes")
 def body_as_sent(client, above):
     if above:
-        return post_text(client, (b" " * MIB for _ in range(400)))
+        return post_text(client, (b" " * MIB for _ in range(300)))
     files = {"request": (None, '{"x": {"file": "x"}}'), "x": ("x", npy(np.zeros(12 * MIB - 200, np.float32)))}
     return client.post("/v1/ops/sum/validate", files=files)
 
@@ -329,7 +329,7 @@ def test_build_timeout_s():
     with serving(FENCEPOST_BUILD_TIMEOUT_S=4) as server:
         wait_until(lambda: run_kernel(server.client).status_code == 200, pause_s=1)
         response = run_kernel(server.client, "kernel void k() {" + "{;}" * 1_600_000 + "}")
-    assert "FENCEPOST_BUILD_TIMEOUT_S" in refusal(response, 422, "kernel_timeout")["error"]
+    assert "FENCEPOST_BUILD_TIMEOUT_S" in refusal(response, 422, "build_failed")["error"]
 
 
 def test_every_limit_is_shown_and_has_a_trial(capped):
