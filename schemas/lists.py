@@ -78,17 +78,10 @@ class LongList:
         """Reads each extent from the first list at its depth, and then makes sure that all the others are alike."""
         skeleton, extents, width = self.skeleton, [], 0
         for level in reversed(range(self.depth)):
-            closing = skeleton.find(b"]" * (self.depth - level))
-            length = closing + self.depth - 2 * level
+            length = self._first(b"]" * (self.depth - level)) + self.depth - 2 * level
             extent, rest = divmod(length - 1, width + 1)
-            alike = self._repeats(level + 1, width + 1, level + length - 1)
-            if (
-                closing < 0
-                or rest
-                or not alike
-                or skeleton[level] != ord("[")
-                or skeleton[level + 1 + width] not in b",]"
-            ):
+            framed = extent > 0 and not rest and skeleton[level] == ord("[") and skeleton[level + 1 + width] in b",]"
+            if not (framed and self._repeats(level + 1, width + 1, level + length - 1)):
                 raise reject(f"the nested list is ragged at depth {level + 1}", "shape_mismatch")
             extents.append(extent)
             width = length
@@ -97,6 +90,12 @@ class LongList:
         # `[]` and `[1]` have one skeleton.
         empty = extents[0] == 1 and not next(self._leaves())
         return [*extents[:0:-1], 0 if empty else extents[0]]
+
+    def _first(self, marks: bytes) -> int:
+        """Where they first are in the skeleton, or a place so far before its start that no list could end there."""
+        windows = range(0, len(self.skeleton), PIECE_BYTES)
+        places = (self.skeleton.find(marks, start, start + PIECE_BYTES + len(marks)) for start in windows)
+        return next((place for place in places if place >= 0), -self.depth)
 
     def _repeats(self, start: int, period: int, stop: int) -> bool:
         marks = np.frombuffer(self.skeleton, np.uint8)[start:stop]
@@ -118,9 +117,8 @@ class LongList:
             if (before and text.lstrip()[:1] in b"]") or (after and text.rstrip()[-1:] in b"["):
                 raise Refusal.of("malformed_request", f"the body is not valid JSON: a stray comma near byte {start}")
             try:
-                level = orjson.loads(
-                    b"[" * before + (quote_bare_words(text) if self.bare_words else text) + b"]" * after
-                )
+                text = quote_bare_words(text) if self.bare_words else text
+                level = orjson.loads(b"[" * before + text + b"]" * after)
             except orjson.JSONDecodeError as error:
                 raise not_json(error, f"near byte {start + max(error.pos - before, 0)}") from None
             for _ in range(self.depth - 1):

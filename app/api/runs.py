@@ -13,9 +13,9 @@ from app.api.admission import Admission
 from app.api.bodies import Body
 from app.graph.request import EXAMPLE, GraphRequest
 from app.service import replies
+from app.service.limiting import limit_nodes
 from app.service.outcome import Outcome
 from app.service.runs import Service
-from app.service.validation import limit_nodes
 from kernels.caller import EXAMPLES
 from kernels.op import Op
 from kernels.registry import OPS

@@ -11,6 +11,7 @@ from app.graph.request import GraphRequest
 from app.service import graphs, validation
 from app.service.expectations import mismatch
 from app.service.inference import Engine
+from app.service.limiting import limit_kernels
 from app.service.outcome import Outcome, outcome_of
 from app.service.validation import TYPICAL_GPU, Target
 from app.service.verification import verify, worst
@@ -102,7 +103,7 @@ class Service:
         return validation.explain_kernel(request, self.limits, target, prove)
 
     def describe(self, request: SignatureRequest) -> Signatures:
-        validation.limit_sources(self.limits, [request])
+        limit_kernels(self.limits, [request])
         program = Program(source=request.source, headers=tuple(request.headers.items()), options=tuple(request.options))
         order = Describe(program=self._within_limit(program), kernel=request.kernel)
         return Signatures(kernels=self.devices.pick(request.device).describe(order))

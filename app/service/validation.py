@@ -1,14 +1,14 @@
 """Everything that can be said of a request without running it."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from math import prod
 from typing import Any
 
 from app.device.protocol import Prove, Proved
 from app.graph.graph import Graph, PlannedGraph
 from app.graph.request import GraphRequest
+from app.service.limiting import limit_host_work, limit_kernels, limit_nodes
 from app.settings import Limits
 from kernels.caller import plan_kernel, returned_buffers
 from kernels.layer import Layer
@@ -17,7 +17,7 @@ from kernels.plan import DeviceTraits, Plan
 from schemas.diagnostics import NotChecked
 from schemas.errors import MOST_PROBLEMS, Loc, Problem, Refusal, spell_loc
 from schemas.graph import KernelNode, OpNode
-from schemas.kernel import KernelLaunch, KernelRequest, KernelSource
+from schemas.kernel import KernelRequest
 from schemas.op import OpBody, OpRequest, port
 from schemas.options import RunOptions
 from schemas.reply import PlannedLaunch, ReadRange, Validation
@@ -65,37 +65,6 @@ def enforce_limits(limits: Limits, options: RunOptions, tensors: Mapping[Loc, Te
         total = sum(spec.nbytes for spec in tensors.values())
         advice = f"; the largest is {spell_loc(loc)}, {largest}"
         limits.enforce("max_tensor_bytes", total, "the tensors' size in bytes", loc, advice)
-
-
-def limit_sources(limits: Limits, sources: list[KernelSource], loc: Loc = ("source",)) -> None:
-    texts = (text for each in sources for text in (each.source, *each.headers, *each.headers.values(), *each.options))
-    size = sum(len(text.encode()) for text in texts)
-    limits.enforce("max_source_bytes", size, "the size in bytes of the source and headers", loc)
-    for each in sources:
-        # A range that is no range at all is an invalid launch, whatever the limit.
-        if isinstance(each, KernelLaunch) and min(each.global_size) > 0 and (items := prod(each.global_size)) < 2**63:
-            node = f" of node {each.name!r}" if isinstance(each, KernelNode) else ""
-            limits.enforce(
-                "max_work_items", items, f"the number of work-items{node}", loc if node else ("global_size",)
-            )
-
-
-def limit_nodes(limits: Limits, count: int) -> None:
-    limits.enforce("max_nodes", count, "the number of nodes", ("nodes",))
-
-
-def limit_host_work(limits: Limits, bodies: Iterable[OpBody], verifies: bool, for_run: bool) -> None:
-    """No time-out can stop what the server itself computes."""
-    steps = 0
-    for body in bodies:
-        steps += body.steps_to_inspect() if body.judges_values_first() or not for_run else 0
-        if verifies:
-            specs = [*(each.spec for each in body.tensors().values()), *body.infer()[0].values()]
-            size = sum(spec.nbytes for spec in specs)
-            limits.enforce("max_verify_bytes", size, "the size in bytes of an op's tensors to verify", ("verify",))
-            steps += body.steps_to_verify(specs)
-    what = "the number of elements that the host would walk"
-    limits.enforce("max_host_steps", steps, what, ("verify",) if verifies else ())
 
 
 def require_room(limits: Limits, plan: Plan, device: DeviceTraits) -> None:
@@ -184,7 +153,7 @@ def explain_op(op: Op[Any], request: OpRequest, limits: Limits, target: Target, 
 
 
 def plan_caller(request: KernelRequest, limits: Limits) -> Plan:
-    limit_sources(limits, [request])
+    limit_kernels(limits, [request])
     plan = plan_kernel(request)
     expected: dict[Loc, TensorSpec] = {
         ("args", index, "expect"): each.expect.spec for index, each in enumerate(request.args) if each.expect
@@ -243,7 +212,7 @@ def validate_graph(
         limit_nodes(limits, len(request.nodes))
         graph = Graph(request)
         verdict.errors, verdict.outputs, verdict.gradients = graph.problems, graph.outputs, graph.gradients
-        limit_sources(limits, [node for node in request.nodes if isinstance(node, KernelNode)], ("nodes",))
+        limit_kernels(limits, [node for node in request.nodes if isinstance(node, KernelNode)], ("nodes",))
         enforce_limits(limits, request, {loc: tensor.spec for loc, tensor in graph.given().items()})
         ops = [] if graph.problems else [node for node in request.nodes if isinstance(node, OpNode)]
         limit_host_work(limits, ops, request.verify, for_run)

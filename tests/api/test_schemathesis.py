@@ -54,6 +54,8 @@ def try_out(operation, reached):
             case.path_parameters = {key: MODEL[key] for key in case.path_parameters}
         if may_graft and isinstance(case.body, dict) and case.media_type == "application/json" and rng.random() < 0.7:
             case.body = example | dict(rng.sample(list(case.body.items()), min(len(case.body), rng.randint(0, 2))))
+        if case.media_type == "application/octet-stream" and rng.random() < 0.5:
+            case.body = scaler(3)
         case.body = on_our_device(case.body)
         response = case.call(timeout=PATIENCE_S)
         reached.append(response.status_code)
