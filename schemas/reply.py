@@ -65,9 +65,9 @@ class Reply(BaseModel):
 class PlannedLaunch(BaseModel):
     node: str | None = None
     phase: Phase | None = None
-    kernel: str | None
+    kernel: str | None = None
     global_size: tuple[int, ...]
-    local_size: tuple[int, ...] | None
+    local_size: tuple[int, ...] | None = None
     buffers: dict[str, str] = Field(description="What each of the kernel's pointers is given.")
 
 

@@ -25,7 +25,9 @@ _FOR_ADMINS = rights.needed("upload or delete models")
 class PortEntry(BaseModel):
     name: str
     dtype: DType
-    shape: list[int | str] | None = Field(description="A name or -1 is a dynamic axis. Absent if the rank is unknown.")
+    shape: list[int | str] | None = Field(
+        None, description="A name or -1 is a dynamic axis. Absent if the rank is unknown."
+    )
 
 
 class ModelEntry(BaseModel):

@@ -60,3 +60,23 @@ def test_the_catalogue_lists_the_ops_and_the_limits_in_force(deviceless):
     limits = deviceless.get("/v1/limits").json()
     assert limits["max_body_bytes"] == 10_000
     assert not any("key" in name for name in limits)
+
+
+def test_no_field_that_may_be_null_is_required_since_replies_leave_those_out(document):
+    required = [
+        f"{name}.{key}"
+        for name, schema in document["components"]["schemas"].items()
+        for key in schema.get("required", ())
+        if {"type": "null"} in schema["properties"][key].get("anyOf", ())
+    ]
+    assert required == []
+
+
+def test_no_list_or_object_has_the_bounds_of_a_string(document):
+    def bounded_wrongly(schema):
+        inner = schema.values() if isinstance(schema, dict) else schema if isinstance(schema, list) else ()
+        own = isinstance(schema, dict) and schema.get("type") in ("array", "object") and "minLength" in schema
+        return own or any(map(bounded_wrongly, inner))
+
+    assert document["components"]["schemas"]["GraphRequest"]["properties"]["nodes"]["minItems"] == 1
+    assert not bounded_wrongly(document)
