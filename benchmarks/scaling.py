@@ -148,7 +148,8 @@ _JOBS = {
 
 
 def _family(pid: int) -> list[psutil.Process]:
-    return [server := psutil.Process(pid), *server.children(recursive=True)]
+    server = psutil.Process(pid)
+    return [server, *server.children(recursive=True)]
 
 
 def _cpu_s(pid: int) -> float:

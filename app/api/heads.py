@@ -2,7 +2,6 @@
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from app.api.errors import respond
 from schemas.errors import Refusal
 
 LONGEST_HEAD = 2**16
@@ -18,7 +17,7 @@ class BoundedHeads(HttpToolsProtocol):
         super().data_received(data)
         if self._pending > LONGEST_HEAD and not self.transport.is_closing():
             message = f"the request's line and headers have more than {LONGEST_HEAD:,} bytes"
-            body = respond(Refusal.of("limit_exceeded", message)).body
+            body = Refusal.of("limit_exceeded", message).body().model_dump_json(exclude_none=True).encode()
             head = b"HTTP/1.1 413 Content Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
             self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
             self.transport.close()
