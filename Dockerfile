@@ -2,6 +2,8 @@
 ARG BASE_IMAGE=python:3.11-slim-bookworm
 
 FROM ${BASE_IMAGE} AS build
+# `cluster` adds Ray Serve.
+ARG EXTRAS=
 RUN python3 -m venv /opt/fencepost
 WORKDIR /source
 COPY pyproject.toml requirements.lock README.md ./
@@ -9,28 +11,33 @@ COPY app app
 COPY examples examples
 COPY kernels kernels
 COPY schemas schemas
-RUN /opt/fencepost/bin/pip install --no-cache-dir --constraint requirements.lock .
+RUN /opt/fencepost/bin/pip install --no-cache-dir --constraint requirements.lock ".${EXTRAS:+[$EXTRAS]}"
 
 FROM ${BASE_IMAGE}
+# More of Debian's drivers, for a GPU in /dev/dri: intel-opencl-icd, mesa-opencl-icd or both.
+ARG DRIVERS=
 # NVIDIA's container toolkit mounts the driver's library, but not the file that names it to the OpenCL loader.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends pocl-opencl-icd \
+    && apt-get install --yes --no-install-recommends pocl-opencl-icd tini ${DRIVERS} \
     && rm -rf /var/lib/apt/lists/* \
     && echo libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd \
-    && useradd --uid 10001 --create-home fencepost \
-    && install --directory --owner fencepost /models
+    && groupadd --gid 10001 fencepost \
+    && useradd --uid 10001 --gid 10001 --home-dir /tmp --no-create-home fencepost \
+    && install --directory --owner fencepost --group fencepost /models
 COPY --from=build /opt/fencepost /opt/fencepost
+COPY docker/ray /opt/fencepost/ray
 
 # On this address the service refuses to start without FENCEPOST_API_KEYS.
+# Drivers keep their caches under HOME, so with this one nothing is written outside /tmp and /models.
 ENV FENCEPOST_HOST=0.0.0.0 \
     FENCEPOST_PORT=8000 \
     FENCEPOST_MODELS=/models \
     FENCEPOST_FETCH_POCL=false \
+    HOME=/tmp \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     PATH=/opt/fencepost/bin:$PATH
-# A number, so that Kubernetes can verify runAsNonRoot.
-USER 10001
-WORKDIR /home/fencepost
+# Numbers, so that Kubernetes can verify runAsNonRoot.
+USER 10001:10001
 EXPOSE 8000
 
 # The probe reads the port from FENCEPOST_PORT, so change it there rather than with --port.
@@ -41,5 +48,6 @@ server = http.client.HTTPConnection('127.0.0.1', int(os.environ['FENCEPOST_PORT'
 server.request('GET', '/v2/health/ready'); \
 sys.exit(server.getresponse().status != 200)"]
 
-ENTRYPOINT ["fencepost"]
+# A worker that is killed in mid-build orphans its linker. Tini reaps that, and passes signals on to the server.
+ENTRYPOINT ["tini", "-s", "--", "fencepost"]
 CMD ["serve"]

@@ -13,10 +13,13 @@ services:
       - "127.0.0.1:8000:8000"
     volumes:
       - models:/models
-    # A worker that is killed in mid-build orphans its linker, which something must reap.
-    init: true
+    read_only: true
+    # PoCL loads the kernels that it builds from here, and Docker's default is noexec.
+    tmpfs: ["/tmp:exec,mode=1777"]
     cap_drop: [ALL]
     security_opt: ["no-new-privileges:true"]
+    # Longer than a build and a run may take, so that SIGTERM can finish what was accepted.
+    stop_grace_period: 750s
     restart: unless-stopped
 
 volumes:

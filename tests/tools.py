@@ -1,4 +1,4 @@
-"""Oclgrind and Chromium, for the tests that need them: from PATH if they work, else unpacked into the user's cache."""
+"""Debian's programs, for the tests that need them: from PATH if they work, else unpacked into the user's cache."""
 
 import os
 import shutil
@@ -48,6 +48,10 @@ def chromium():
     return _obtain("chromium", packages, _unpacked_chromium, _chromium_works)
 
 
+def nginx():
+    return _obtain("nginx", ["nginx"], _unpacked_nginx, _nginx_works)
+
+
 def _obtain(command, packages, unpacked, works):
     """Raises where it cannot be had, so that a test which needs it fails."""
     if (path := shutil.which(command)) and works(tool := Tool(path, dict(os.environ))):
@@ -84,6 +88,13 @@ def _chromium_works(tool):
     return done.returncode == 0 and done.stdout.startswith(b"Chromium")
 
 
+def _nginx_works(tool):
+    try:
+        return subprocess.run([tool.path, "-v"], env=tool.environment, capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
 def _with_libraries(root, *patterns):
     found = (library for pattern in ("**/lib/*-linux-*/*.so*", *patterns) for library in root.glob(pattern))
     return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(sorted({str(library.parent) for library in found}))}
@@ -96,6 +107,10 @@ def _unpacked_chromium(root):
         environment["FONTCONFIG_FILE"] = str(root / "fonts.conf")
     # Not usr/bin/chromium, a script that looks for the browser in the system's own folders.
     return Tool(str(root / "usr/lib/chromium/chromium"), environment)
+
+
+def _unpacked_nginx(root):
+    return Tool(str(root / "usr/sbin/nginx"), _with_libraries(root))
 
 
 def _unpacked_oclgrind(root):

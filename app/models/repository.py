@@ -1,7 +1,7 @@
 """The folder of models, in Triton's layout: NAME/VERSION/model.onnx, and NAME/config.pbtxt.
 
 Every change is one rename, into or out of a scratch folder whose name no model can have. So a crash at any moment
-leaves each version whole or absent.
+leaves each version whole or absent, and several servers may share the folder: a rename never replaces a version.
 """
 
 import contextlib
@@ -23,6 +23,11 @@ MODEL_FILE = "model.onnx"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
 _SCRATCH = ".fencepost-"
+# A file, since NFS tells other machines nothing of a lock on a folder.
+_LOCK = "lock"
+_TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
+# Each attempt but the last was undone by another server's change.
+_MOST_ATTEMPTS = 32
 _CODES: dict[int | None, Code] = {
     errno.EACCES: "forbidden",
     errno.EPERM: "forbidden",
@@ -31,6 +36,8 @@ _CODES: dict[int | None, Code] = {
     errno.EDQUOT: "limit_exceeded",
     errno.EFBIG: "limit_exceeded",
 }
+# Tells a version's files from others that had its number before.
+Stamp = tuple[int, ...]
 
 
 def plain_name(name: str, loc: Loc = ("name",)) -> str:
@@ -48,8 +55,8 @@ def version_number(text: str, loc: Loc = ("version",)) -> int:
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[int]:
-    descriptor = os.open(path, os.O_RDONLY)
+def _opened(path: Path, flags: int = os.O_RDONLY) -> Iterator[int]:
+    descriptor = os.open(path, flags, 0o666)
     try:
         yield descriptor
     finally:
@@ -58,8 +65,17 @@ def _opened(path: Path) -> Iterator[int]:
 
 def _flush(*paths: Path) -> None:
     for path in paths:
-        with _opened(path) as descriptor:
+        # Another server may have deleted the model already.
+        with contextlib.suppress(FileNotFoundError), _opened(path) as descriptor:
             os.fsync(descriptor)
+
+
+def _stamp(path: Path) -> Stamp:
+    try:
+        status = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def _make(folder: Path) -> None:
@@ -76,12 +92,24 @@ def _folders(parent: Path, pattern: re.Pattern[str]) -> list[str]:
         return []
 
 
+def _claim(scratch: Path, cleanup: contextlib.ExitStack) -> bool:
+    """Makes the folder and locks it. False if it was swept in between."""
+    scratch.mkdir()
+    cleanup.callback(shutil.rmtree, scratch, ignore_errors=True)
+    with contextlib.suppress(FileNotFoundError):
+        descriptor = cleanup.enter_context(_opened(scratch / _LOCK, os.O_RDWR | os.O_CREAT))
+        # Where there are no locks, nothing is swept either.
+        with contextlib.suppress(OSError):
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+    return scratch.exists()
+
+
 def versions_in(folder: Path) -> list[int]:
     return sorted(map(int, _folders(folder, _VERSION)))
 
 
 class Repository:
-    """Callers make one change at a time to a model. Names must have passed `plain_name`."""
+    """Names must have passed `plain_name`."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -92,6 +120,19 @@ class Repository:
 
     def versions(self, name: str) -> list[int]:
         return versions_in(self.root / name)
+
+    def stamps(self, name: str, draft: Path | None = None) -> dict[int, Stamp]:
+        """By version, of the model or of a draft for it. Takes any name. Raises OSError where it cannot tell."""
+        if not _NAME.fullmatch(name):
+            return {}
+        folder = draft or self.root / name
+        try:
+            with os.scandir(folder) as entries:
+                versions = [each.name for each in entries if _VERSION.fullmatch(each.name) and each.is_dir()]
+        except (FileNotFoundError, NotADirectoryError):
+            return {}
+        settings = _stamp(self.root / name / config.FILE_NAME)
+        return {int(version): _stamp(folder / version / MODEL_FILE) + settings for version in versions}
 
     def config(self, name: str) -> Config:
         try:
@@ -111,20 +152,29 @@ class Repository:
                 (folder / str(version) / name).write_bytes(content)
             yield folder
 
-    def commit(self, draft: Path, name: str, version: int) -> None:
-        """Moves a draft's only version into place, and returns once it is on the disk."""
-        source, target = draft / str(version), self.root / name / str(version)
-        _flush(*source.iterdir(), source, draft)
-        if not target.parent.exists():
-            source, target = draft, target.parent
-        try:
-            source.rename(target)
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
-                raise
-            message = f"something else is already at {name}/{version} in the folder of models"
-            raise Refusal.of("invalid_request", message) from None
-        _flush(target.parent)
+    def commit(self, draft: Path, name: str, version: int, or_higher: bool = False) -> int:
+        """Moves a draft's only version into place, and returns its number once it is on the disk.
+
+        `or_higher` puts it above whatever other servers have added meanwhile.
+        """
+        source, folder = draft / str(version), self.root / name
+        _flush(*source.iterdir(), source)
+        for _ in range(_MOST_ATTEMPTS):
+            above = [each + 1 for each in self.versions(name)] if or_higher else []
+            number = version_number(str(max([version, *above])))
+            source = source.rename(draft / str(number))
+            _flush(draft)
+            moved, target = (source, folder / str(number)) if folder.exists() else (draft, folder)
+            try:
+                moved.rename(target)
+            except OSError as error:
+                if error.errno not in (*_TAKEN, errno.ENOENT):
+                    raise
+            else:
+                _flush(target.parent)
+                return number
+        message = f"something else is already at {name}/{number} in the folder of models"
+        raise Refusal.of("invalid_request", message)
 
     def remove(self, name: str, version: int | None) -> bool:
         """One version, or else the model's whole folder. Says whether there was any such thing."""
@@ -132,31 +182,38 @@ class Repository:
         if version not in versions and not (version is None and (versions or (folder / config.FILE_NAME).is_file())):
             return False
         with self._scratch() as scratch:
-            alone = [each.name for each in folder.iterdir()] == [str(version)]
-            target = folder if version is None or alone else folder / str(version)
-            target.rename(scratch / "removed")
+            target = folder if version is None else folder / str(version)
+            try:
+                target.rename(scratch / "removed")
+            except FileNotFoundError:
+                return False
             _flush(target.parent)
+        # In a step of its own, which fails if another server has just added a version.
+        with contextlib.suppress(OSError):
+            folder.rmdir()
         return True
 
     def sweep(self) -> None:
         """Removes what interrupted changes left, but not what another server on this folder is still writing."""
-        for scratch in self.root.glob(f"{_SCRATCH}*"):
-            with contextlib.suppress(OSError), _opened(scratch) as descriptor:
-                fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(scratch)
+        for scratch in list(self.root.glob(f"{_SCRATCH}*")):
+            with contextlib.suppress(OSError):
+                with _opened(scratch / _LOCK, os.O_RDWR | os.O_CREAT) as descriptor:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    doomed = scratch.rename(self._scratch_path())
+                shutil.rmtree(doomed)
+
+    def _scratch_path(self) -> Path:
+        return self.root / f"{_SCRATCH}{uuid.uuid4().hex}"
 
     @contextlib.contextmanager
     def _scratch(self) -> Iterator[Path]:
-        scratch = self.root / f"{_SCRATCH}{uuid.uuid4().hex}"
         try:
             _make(self.root)
-            scratch.mkdir()
-            with _opened(scratch) as descriptor:
-                with contextlib.suppress(OSError):  # NFS cannot lock a folder.
-                    fcntl.flock(descriptor, fcntl.LOCK_EX)
+            with contextlib.ExitStack() as cleanup:
+                # Until it is locked, a server that is starting takes it for a leftover.
+                while not _claim(scratch := self._scratch_path(), cleanup):
+                    pass
                 yield scratch
         except OSError as error:
             message = f"the folder of models (FENCEPOST_MODELS) cannot be changed: {error.strerror}"
             raise Refusal.of(_CODES.get(error.errno, "internal_error"), message) from error
-        finally:
-            shutil.rmtree(scratch, ignore_errors=True)

@@ -1,111 +1,122 @@
 """Which versions of which models are served, kept in step with the folder and with the workers."""
 
+import asyncio
 import contextlib
 import logging
-import queue
 import threading
-import weakref
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from app.models.config import Config
 from app.models.model import Model
 from app.models.repository import MODEL_FILE, Repository, plain_name, version_number, versions_in
+from app.service.chores import Chore, Chores
 from app.service.runs import Service
-from app.service.versions import Idle, Loaded, Version, default_among
+from app.service.shelf import Shelf
+from app.service.versions import Idle, Loaded, Version
 from app.settings import Settings
-from schemas.base import suggestion
 from schemas.errors import Problem, Refusal
 
 _log = logging.getLogger("fencepost")
+# These may say only that a worker died meanwhile.
+_WORTH_ANOTHER_TRY = ("build_failed", "kernel_crashed", "no_device", "overloaded")
+
+
+def _on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
 
 
 class Models:
-    """Changes are slow, and take turns by name. `find`, `served` and `require_ready` never wait."""
+    """Changes are slow, and take turns by name. With `models_poll_s`, the folder has the last word."""
 
     def __init__(self, service: Service, settings: Settings) -> None:
         self._service, self._settings = service, settings
         self._repository = Repository(settings.models)
-        # Neither level is ever changed in place, so that readers need no lock.
-        self._held: Mapping[str, Mapping[int, Version]] = {
-            name: {number: Idle(name, number, "loading", "LOADING") for number in numbers}
-            for name, numbers in self._repository.contents().items()
-        }
-        self._lock = threading.Lock()
-        self._turns: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
-        self._chores: queue.Queue[tuple[Callable[[str], None], str]] = queue.Queue()
-        self._stopped = False
+        self._shared = settings.models_poll_s is not None
+        self._shelf = Shelf(self._repository, self._shared)
+        # Only the first kind makes the server unready, or else one upload would take every server out of service.
+        self._preparing, self._following = Chores(), Chores()
+        self._stopped = threading.Event()
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """Loads the folder in the background, so that the probes answer meanwhile."""
         self._repository.sweep()
-        self._schedule(self._load_waiting)
+        self._prepare(self._catch_up)
         for device in self._service.devices.served[:1]:
-            device.on_replaced.append(lambda: self._schedule(self._warm_again))
-        threading.Thread(target=self._do_chores, name="models", daemon=True).start()
+            device.on_replaced.append(lambda: self._prepare(self._warm_again))
+        if self._shared:
+            threading.Thread(target=self._poll, name="models-poll", daemon=True).start()
         try:
             yield
         finally:
-            self._stopped = True
+            self._stopped.set()
+            self._preparing.stop()
+            self._following.stop()
 
     def require_ready(self) -> None:
         self._service.devices.pick(None)
-        if self._chores.unfinished_tasks:
+        if self._preparing.busy:
             raise Refusal.of("not_ready", "the server is still loading its models")
 
     def find(self, name: str, version: str | None) -> Loaded:
-        chosen = self._choose(name, self._held.get(name, {}), version)
+        chosen = self._shelf.choose(name, self._awaited(name, version), version)
         if isinstance(chosen, Idle):
             raise chosen.refusal()
         return chosen
 
     def served(self, name: str) -> list[int]:
-        return sorted(number for number, each in self._held.get(name, {}).items() if isinstance(each, Loaded))
+        return sorted(number for number, each in self._shelf.current(name).items() if isinstance(each, Loaded))
 
     def index(self) -> dict[str, list[Version]]:
         """Also has what was put into the folder behind the server's back."""
-        names = sorted({*self._held, *self._repository.contents()})
-        return {name: list(known.values()) for name in names if (known := self.known(name))}
+        return {name: list(known.values()) for name in self._names() if (known := self.known(name))}
 
     def describe(self, name: str, version: str | None) -> tuple[Version, list[Version]]:
         """The version that is named or is the default, whatever its state, and all of them."""
-        known = self.known(plain_name(name))
-        return self._choose(name, known, version), list(known.values())
+        self._awaited(plain_name(name), version)
+        known = self.known(name)
+        return self._shelf.choose(name, known, version), list(known.values())
 
     def add(self, name: str, version: int | None, content: bytes) -> Loaded:
-        with self._turn(name):
+        with self._shelf.turn(name):
             self._require_stored(name)
             known = self.known(name)
             number = version or version_number(str(max(known, default=0) + 1))
             if number in known:
                 message = f"the model {name!r} already has a version {number}; delete it first, or name no version"
                 raise Refusal.of("invalid_request", message, ("version",))
-            config = self._repository.config(name)
             with self._repository.draft({(number, MODEL_FILE): content}) as draft:
-                loaded = self._read(name, number, draft, config)
+                stamp = self._shelf.stamps(name, draft).get(number)
+                loaded = self._read(name, number, draft, self._repository.config(name))
                 try:
-                    self._repository.commit(draft, name, number)
+                    loaded.number = self._repository.commit(draft, name, number, or_higher=version is None)
                 except Exception:
                     loaded.retire()
                     raise
-            self._publish(name, {**self._held.get(name, {}), number: loaded})
+            versions = {**self._shelf.current(name), loaded.number: loaded}
+            self._shelf.publish(name, versions, {loaded.number: stamp} if stamp else {})
             return loaded
 
     def delete(self, name: str, version: int | None) -> list[int]:
-        with self._turn(name):
+        with self._shelf.turn(name):
             if (self._repository.root / name).exists():
                 self._require_stored(name)
             known = self.known(name)
             if not self._repository.remove(name, version):
-                self._choose(name, known, str(version) if version else None)
+                self._shelf.choose(name, known, str(version) if version else None)
             doomed = [version] if version else list(known)
-            self._publish(name, {key: each for key, each in self._held.get(name, {}).items() if key not in doomed})
+            left = {number: each for number, each in self._shelf.held(name).items() if number not in doomed}
+            self._shelf.publish(name, left, {})
             return doomed
 
     def load(self, name: str, config: Config | None, files: Mapping[tuple[int, str], bytes]) -> None:
         """Reads the model again: from the folder, or else from `files`, which are not kept."""
-        with self._turn(name):
+        with self._shelf.turn(name):
             if files:
                 with self._repository.draft(files) as draft:
                     self._load(name, draft, config)
@@ -115,29 +126,31 @@ class Models:
                 raise Refusal.of("not_found", f"the folder of models has no {name}/VERSION/{MODEL_FILE}", ("name",))
 
     def unload(self, name: str) -> None:
-        with self._turn(name):
-            self._choose(name, self.known(name), None)
-            self._publish(name, {number: Idle(name, number, "unloaded") for number in self._repository.versions(name)})
+        with self._shelf.turn(name):
+            self._shelf.choose(name, self.known(name), None)
+            stamps = self._shelf.stamps(name)
+            unloaded = {number: Idle(name, number, "unloaded") for number in self._repository.versions(name)}
+            self._shelf.publish(name, unloaded, stamps)
 
     def known(self, name: str) -> dict[int, Version]:
         stored = {number: Idle(name, number, "not loaded") for number in self._repository.versions(name)}
-        known: dict[int, Version] = {**stored, **self._held.get(name, {})}
+        known: dict[int, Version] = {**stored, **self._shelf.current(name)}
         return dict(sorted(known.items()))
 
-    def _choose(self, name: str, versions: Mapping[int, Version], version: str | None) -> Version:
-        if not versions:
-            advice = suggestion(name, self._held) if self._held else "PUT an ONNX file to /v1/models/NAME to add one"
-            raise Refusal.of("not_found", f"there is no model named {name!r}; {advice}", ("name",))
-        if version is None:
-            return default_among(versions.values())
-        by_text = {str(number): versions[number] for number in sorted(versions)}
-        if version not in by_text:
-            message = f"the model {name!r} has no version {version!r}; it has {', '.join(by_text)}"
-            raise Refusal.of("not_found", message, ("version",))
-        return by_text[version]
+    def _names(self) -> list[str]:
+        return sorted({*self._shelf.names(), *self._repository.contents()})
+
+    def _awaited(self, name: str, version: str | None) -> Mapping[int, Version]:
+        """The versions, once the one wanted is loaded if another server stored it. The event loop does not wait."""
+        current = self._shelf.current(name)
+        if self._shared and self._shelf.choose(name, current, version).state == "LOADING":
+            done = self._following.ask(self._catch_up, name)
+            if done.wait(0 if _on_event_loop() else self._settings.timeout_s):
+                return self._shelf.held(name)
+        return current
 
     def _require_stored(self, name: str) -> None:
-        if all(each.stored for each in self._held.get(name, {}).values()):
+        if all(each.stored for each in self._shelf.held(name).values()):
             return
         action = "load" if self._repository.versions(name) else "unload"
         message = (
@@ -145,18 +158,6 @@ class Models:
             f"to get back to the folder, POST /v2/repository/models/{name}/{action} with no parameters"
         )
         raise Refusal.of("invalid_request", message, ("name",))
-
-    def _turn(self, name: str) -> threading.Lock:
-        with self._lock:
-            return self._turns.setdefault(plain_name(name), threading.Lock())
-
-    def _publish(self, name: str, versions: Mapping[int, Version]) -> None:
-        with self._lock:
-            before = self._held.get(name, {})
-            self._held = {key: each for key, each in {**self._held, name: versions}.items() if each}
-        for number, old in before.items():
-            if isinstance(old, Loaded) and versions.get(number) is not old:
-                old.retire()
 
     def _read(self, name: str, number: int, folder: Path, config: Config) -> Loaded:
         path = folder / str(number) / MODEL_FILE
@@ -174,9 +175,18 @@ class Models:
             _log.warning("Version %d of the model %r is not batched: %s", number, name, loaded.not_batched)
         return loaded
 
+    def _read_stored(self, name: str, number: int, folder: Path, config: Config) -> Loaded:
+        """A failure lasts until the files change, and would leave this server on an older version than the others."""
+        try:
+            return self._read(name, number, folder, config)
+        except Refusal as refusal:
+            if not self._shared or refusal.code not in _WORTH_ANOTHER_TRY:
+                raise
+        return self._read(name, number, folder, config)
+
     def _load(self, name: str, folder: Path, config: Config | None, only_waiting: bool = False) -> None:
         """Tries every version. Where one fails, what served under its number goes on serving."""
-        before = self._held.get(name, {})
+        stamps, before = self._shelf.stamps(name), self._shelf.current(name)
         after: dict[int, Version] = {}
         problems: list[Problem] = []
         stored = folder == self._repository.root / name
@@ -186,7 +196,9 @@ class Models:
                 after[number] = old
                 continue
             try:
-                after[number] = loaded = self._read(name, number, folder, config or self._repository.config(name))
+                after[number] = loaded = self._read_stored(
+                    name, number, folder, config or self._repository.config(name)
+                )
                 loaded.stored = stored
             except Exception as error:
                 if not isinstance(error, Refusal):
@@ -198,34 +210,27 @@ class Models:
                 problems += (each.model_copy(update={"message": f"{where}: {each.message}"}) for each in error.problems)
         if problems:
             after |= {number: old for number, old in before.items() if isinstance(old, Loaded) and number not in after}
-        self._publish(name, after)
+        self._shelf.publish(name, after, stamps)
         if problems:
             raise Refusal(problems)
 
-    def _schedule(self, chore: Callable[[str], None]) -> None:
-        for name in self._held:
-            self._chores.put((chore, name))
+    def _prepare(self, chore: Chore) -> None:
+        for name in self._shelf.names():
+            self._preparing.ask(chore, name)
 
-    def _do_chores(self) -> None:
-        while not self._stopped:
-            chore, name = self._chores.get()
-            try:
-                chore(name)
-            except Refusal as refusal:
-                _log.warning("Could not load %s", "; ".join(problem.message for problem in refusal.problems))
-            except Exception:
-                _log.exception("Loading the model %r failed", name)
-            finally:
-                self._chores.task_done()
+    def _poll(self) -> None:
+        while not self._stopped.wait(self._settings.models_poll_s):
+            for name in filter(self._shelf.is_behind, self._names()):
+                self._following.ask(self._catch_up, name)
 
-    def _load_waiting(self, name: str) -> None:
-        with self._turn(name):
-            if any(each.state == "LOADING" for each in self._held.get(name, {}).values()):
+    def _catch_up(self, name: str) -> None:
+        with self._shelf.turn(name):
+            if self._shelf.is_behind(name):
                 self._load(name, self._repository.root / name, None, only_waiting=True)
 
     def _warm_again(self, name: str) -> None:
         """A version that fails here still serves, since an inference sends its weights if it must."""
-        for version in self._held.get(name, {}).values():
+        for version in self._shelf.held(name).values():
             try:
                 if isinstance(version, Loaded):
                     version.warm()

@@ -1,0 +1,105 @@
+"""The application on Ray Serve, a replica to a GPU: `serve run app.cluster:build replicas=2`."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from typing import Any, Literal
+
+import ray
+from fastapi import FastAPI
+from pydantic import BaseModel, Field
+from ray import serve
+from ray.serve.config import BackpressureConfig
+from ray.serve.context import _get_global_client
+
+from app.device.pool import Devices
+from app.main import create_app
+from app.settings import Settings, is_loopback
+from schemas.errors import Refusal
+
+_POLL_S = 2.0
+# Ray sends a replica this many more requests than it admits, so that probes get in, and the refusals are ours.
+_SPARE_REQUESTS = 16
+
+
+class Arguments(BaseModel, extra="forbid"):
+    replicas: int = Field(1, ge=1)
+    device: Literal["gpu", "cpu"] = "gpu"
+
+
+def replica_settings(given: dict[str, Any], host: str, has_gpu: bool) -> Settings:
+    """`host` is where Ray's proxies listen, whatever FENCEPOST_HOST says."""
+    fixed: dict[str, Any] = {"host": host, "device": "gpu"} if has_gpu else {"host": host}
+    settings = Settings(**given | fixed)
+    if not (is_loopback(host) or settings.needs_key or settings.insecure_no_key):
+        message = (
+            f"refusing to serve on {host} with no API key, since anyone who can reach it could run code on this "
+            "machine; set FENCEPOST_API_KEYS where Ray is started, or FENCEPOST_INSECURE_NO_KEY=true"
+        )
+        raise Refusal.of("forbidden", message)
+    return settings.model_copy(update={"models_poll_s": settings.models_poll_s or _POLL_S})
+
+
+def _is_ready(app: FastAPI) -> bool:
+    """False while it loads models, and raises for anything worse."""
+    try:
+        app.state.require_ready()
+    except Refusal as refusal:
+        if refusal.code != "not_ready":
+            # Ray pickles what a health check raises.
+            raise RuntimeError(str(refusal)) from None
+        return False
+    return True
+
+
+def _replica_app(settings: Settings) -> FastAPI:
+    devices = Devices(settings)
+    app = create_app(settings, devices)
+    lifespan = app.router.lifespan_context
+
+    @contextlib.asynccontextmanager
+    async def once_ready(_: FastAPI) -> AsyncIterator[Any]:
+        """Ray routes to a replica as soon as this has started."""
+        with contextlib.closing(devices):
+            async with lifespan(app) as state:
+                while not _is_ready(app):
+                    await asyncio.sleep(0.1)
+                yield state
+
+    app.router.lifespan_context = once_ready
+    return app
+
+
+class Replica:
+    def __init__(self, given: dict[str, Any]) -> None:
+        # Ray has no public way to ask.
+        client = _get_global_client()
+        assert client is not None
+        settings = replica_settings(given, client.http_config.host or "", bool(ray.get_gpu_ids()))
+        self._app = _replica_app(settings)
+
+    def __serve_build_asgi_app__(self) -> FastAPI:
+        return self._app
+
+    async def check_health(self) -> None:
+        """Ray replaces a replica that fails this. One that is only warming its models again still answers."""
+        _is_ready(self._app)
+
+
+def build(arguments: Arguments) -> serve.Application:
+    """The settings that are set here hold for every replica, and each takes the rest from its own node."""
+    settings = Settings(device=arguments.device)
+    deployment = serve.deployment(
+        serve.ingress()(Replica),
+        name="Fencepost",
+        num_replicas=arguments.replicas,
+        ray_actor_options={"num_cpus": 1, "num_gpus": int(arguments.device == "gpu")},
+        max_ongoing_requests=settings.max_requests + _SPARE_REQUESTS,
+        max_queued_requests=settings.max_requests,
+        backpressure_config=BackpressureConfig(retry_after_s=1),
+        graceful_shutdown_timeout_s=settings.max_timeout_s + settings.build_timeout_s,
+        # The application logs each request itself.
+        logging_config={"enable_access_log": False},
+    )
+    application: serve.Application = deployment.bind(settings.model_dump(exclude_unset=True))
+    return application

@@ -1,0 +1,26 @@
+# Serves on an Intel or AMD GPU, and never falls back to the CPU.
+#   export RENDER_GID=$(stat -c %g /dev/dri/renderD128)
+#   FENCEPOST_API_KEYS=your-key docker compose -f docker/compose.dri.yaml up --build
+name: fencepost
+
+services:
+  fencepost:
+    extends:
+      file: compose.cpu.yaml
+      service: fencepost
+    build:
+      context: ..
+      args:
+        # Or mesa-opencl-icd, for AMD.
+        DRIVERS: ${DRIVERS:-intel-opencl-icd}
+    command: [serve, --device, gpu]
+    environment:
+      # Mesa's Rusticl lists no GPU until it is told to.
+      RUSTICL_ENABLE: iris,radeonsi
+    devices:
+      - /dev/dri:/dev/dri
+    group_add:
+      - ${RENDER_GID:?set it to the number of the group that owns /dev/dri/renderD128}
+
+volumes:
+  models:

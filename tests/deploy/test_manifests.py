@@ -1,0 +1,63 @@
+import copy
+import re
+
+import pytest
+import yaml
+from kubernetes_validate import ValidationError, validate
+
+from app.settings import Settings
+from tests.server import ROOT
+
+DOCKER = ROOT / "docker"
+MANIFESTS = {each["kind"]: each for each in (yaml.safe_load(path.read_text()) for path in DOCKER.glob("kubernetes/*"))}
+POD = MANIFESTS["Deployment"]["spec"]["template"]["spec"]
+(CONTAINER,) = POD["containers"]
+DEFAULTS = {name: field.default for name, field in Settings.model_fields.items()}
+
+
+def composed(name):
+    return yaml.safe_load((DOCKER / f"compose.{name}.yaml").read_text())["services"]["fencepost"]
+
+
+@pytest.mark.parametrize("version", ["1.28", "1.34"])
+@pytest.mark.parametrize("kind", ["Deployment", "Service", "PersistentVolumeClaim"])
+def test_a_manifest_fits_its_schema(kind, version):
+    assert validate(MANIFESTS[kind], version, strict=True) == version
+
+
+@pytest.mark.parametrize("slip", [{"readynessProbe": {}}, {"ports": [{"containerPort": "http"}]}])
+def test_the_schema_refuses_a_broken_manifest(slip):
+    broken = copy.deepcopy(MANIFESTS["Deployment"])
+    broken["spec"]["template"]["spec"]["containers"][0] |= slip
+    with pytest.raises(ValidationError):
+        validate(broken, "1.34", strict=True)
+
+
+def test_every_variable_that_is_named_is_a_setting():
+    files = [ROOT / "Dockerfile", ROOT / "docs/deploy.md", *(path for path in DOCKER.rglob("*") if path.is_file())]
+    named = {name.lower() for path in files for name in re.findall(r"FENCEPOST_(\w+)", path.read_text())}
+    assert {"api_keys", "models_poll_s"} <= named
+    assert named - set(Settings.model_fields) == set()
+
+
+def test_the_manifests_refer_to_each_other():
+    service, template = MANIFESTS["Service"], MANIFESTS["Deployment"]["spec"]["template"]
+    assert service["spec"]["selector"] == template["metadata"]["labels"]
+    assert {port["name"]: port["containerPort"] for port in CONTAINER["ports"]} == {"http": DEFAULTS["port"]}
+    claims = [each["persistentVolumeClaim"]["claimName"] for each in POD["volumes"] if "persistentVolumeClaim" in each]
+    assert claims == [MANIFESTS["PersistentVolumeClaim"]["metadata"]["name"]]
+    # Kubernetes would give the pod a variable NAME_PORT for the Service.
+    assert service["metadata"]["name"] != "fencepost" or POD["enableServiceLinks"] is False
+
+
+def test_whatever_is_given_a_gpu_asks_for_one():
+    assert CONTAINER["resources"]["limits"]["nvidia.com/gpu"] == 1
+    for command in (CONTAINER["args"], composed("nvidia")["command"], composed("dri")["command"]):
+        assert command == ["serve", "--device", "gpu"]
+
+
+def test_the_grace_period_outlasts_the_longest_build_and_run():
+    longest = DEFAULTS["build_timeout_s"] + DEFAULTS["max_timeout_s"]
+    _, pause = CONTAINER["lifecycle"]["preStop"]["exec"]["command"]
+    assert POD["terminationGracePeriodSeconds"] > int(pause) + longest
+    assert int(composed("cpu")["stop_grace_period"].removesuffix("s")) > longest
