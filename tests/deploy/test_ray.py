@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import secrets
 import select
 import socket
 import subprocess
@@ -48,6 +49,7 @@ def _environment(home):
     return inherited | {
         "HOME": home,
         "RAY_TMPDIR": home,
+        "RAY_AUTH_TOKEN": secrets.token_hex(),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
         "PYTHONPATH": str(ROOT),
         # Or else Ray kills replicas when other programs fill the machine.
