@@ -40,50 +40,46 @@ def replica_settings(given: dict[str, Any], host: str, has_gpu: bool) -> Setting
     return settings.model_copy(update={"models_poll_s": settings.models_poll_s or _POLL_S})
 
 
-def _is_ready(app: FastAPI) -> bool:
-    """False while it loads models, and raises for anything worse."""
-    try:
-        app.state.require_ready()
-    except Refusal as refusal:
-        if refusal.code != "not_ready":
-            # Ray pickles what a health check raises.
-            raise RuntimeError(str(refusal)) from None
-        return False
-    return True
-
-
-def _replica_app(settings: Settings) -> FastAPI:
-    devices = Devices(settings)
-    app = create_app(settings, devices)
-    lifespan = app.router.lifespan_context
-
-    @contextlib.asynccontextmanager
-    async def once_ready(_: FastAPI) -> AsyncIterator[Any]:
-        """Ray routes to a replica as soon as this has started."""
-        with contextlib.closing(devices):
-            async with lifespan(app) as state:
-                while not _is_ready(app):
-                    await asyncio.sleep(0.1)
-                yield state
-
-    app.router.lifespan_context = once_ready
-    return app
-
-
 class Replica:
     def __init__(self, given: dict[str, Any]) -> None:
         # Ray has no public way to ask.
         client = _get_global_client()
         assert client is not None
-        settings = replica_settings(given, client.http_config.host or "", bool(ray.get_gpu_ids()))
-        self._app = _replica_app(settings)
+        self._settings = replica_settings(given, client.http_config.host or "", bool(ray.get_gpu_ids()))
+        self._devices = Devices(self._settings)
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return self._app
+        app = create_app(self._settings, self._devices)
+        lifespan = app.router.lifespan_context
+
+        @contextlib.asynccontextmanager
+        async def once_ready(_: FastAPI) -> AsyncIterator[Any]:
+            """Ray routes to a replica as soon as this has started."""
+            with contextlib.closing(self._devices):
+                async with lifespan(app) as state:
+                    while not _is_ready(app):
+                        await self.check_health()
+                        await asyncio.sleep(0.1)
+                    yield state
+
+        app.router.lifespan_context = once_ready
+        return app
 
     async def check_health(self) -> None:
-        """Ray replaces a replica that fails this. One that is only warming its models again still answers."""
-        _is_ready(self._app)
+        """Ray replaces a replica that fails this, so it must pass while models are only being warmed again."""
+        try:
+            self._devices.require_working()
+        except Refusal as refusal:
+            # Ray pickles it, which a Refusal does not survive.
+            raise RuntimeError(str(refusal)) from None
+
+
+def _is_ready(app: FastAPI) -> bool:
+    try:
+        app.state.require_ready()
+    except Refusal:
+        return False
+    return True
 
 
 def build(arguments: Arguments) -> serve.Application:

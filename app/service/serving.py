@@ -18,8 +18,6 @@ from app.settings import Settings
 from schemas.errors import Problem, Refusal
 
 _log = logging.getLogger("fencepost")
-# These may say only that a worker died meanwhile.
-_WORTH_ANOTHER_TRY = ("build_failed", "kernel_crashed", "no_device", "overloaded")
 
 
 def _on_event_loop() -> bool:
@@ -175,15 +173,6 @@ class Models:
             _log.warning("Version %d of the model %r is not batched: %s", number, name, loaded.not_batched)
         return loaded
 
-    def _read_stored(self, name: str, number: int, folder: Path, config: Config) -> Loaded:
-        """A failure lasts until the files change, and would leave this server on an older version than the others."""
-        try:
-            return self._read(name, number, folder, config)
-        except Refusal as refusal:
-            if not self._shared or refusal.code not in _WORTH_ANOTHER_TRY:
-                raise
-        return self._read(name, number, folder, config)
-
     def _load(self, name: str, folder: Path, config: Config | None, only_waiting: bool = False) -> None:
         """Tries every version. Where one fails, what served under its number goes on serving."""
         stamps, before = self._shelf.stamps(name), self._shelf.current(name)
@@ -196,9 +185,7 @@ class Models:
                 after[number] = old
                 continue
             try:
-                after[number] = loaded = self._read_stored(
-                    name, number, folder, config or self._repository.config(name)
-                )
+                after[number] = loaded = self._read(name, number, folder, config or self._repository.config(name))
                 loaded.stored = stored
             except Exception as error:
                 if not isinstance(error, Refusal):

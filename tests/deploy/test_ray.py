@@ -54,6 +54,9 @@ def _environment(home):
         "PYTHONPATH": str(ROOT),
         # Or else Ray kills replicas when other programs fill the machine.
         "RAY_memory_monitor_refresh_ms": "0",
+        # Or else other programs starve them.
+        "RAY_worker_niceness": "0",
+        "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
         "FENCEPOST_CACHE_DIR": str(Settings().cache_dir),
         "FENCEPOST_MODELS": f"{home}/models",
@@ -103,10 +106,13 @@ def ask_until_both_have_answered(node, model, factor):
     numbers = iter(range(1, 10**6, 2))
 
     def both_have():
-        ask(node.client, next(numbers), model, factor, send=lambda request: request())
-        return sum(f"/{model}/infer" in node.logged(each) for each in node.replicas()) == 2
+        ask(marked, next(numbers), model, factor, send=lambda request: request())
+        return sum(f'"for-{model}"' in node.logged(each) for each in node.replicas()) == 2
 
-    wait_until(both_have, pause_s=0.1)
+    with client_of(
+        node.client.base_url.port, headers={**node.client.headers, "X-Request-ID": f"for-{model}"}
+    ) as marked:
+        wait_until(both_have, pause_s=0.2)
 
 
 @contextlib.contextmanager
@@ -170,6 +176,18 @@ def test_no_answer_is_lost_when_a_replica_is_killed_and_its_successor_serves_the
     wait_until(lambda: node.client.put("/v1/models/second", content=scaler(4)).status_code == 200)
     kill_under_load(node.client, node.replicas()[0].pid, "second", 4)
     ask_until_both_have_answered(node, "second", 4)
+
+
+@pytest.mark.skipif(not os.environ.get("THOROUGH"), reason="Ray takes half a minute to give a replica up")
+def test_a_replica_whose_workers_cannot_start_is_replaced(node):
+    victim = node.replicas()[0]
+    # What it starts inherits this, and cannot even load Python.
+    victim.rlimit(psutil.RLIMIT_STACK, (2**14, 2**14))
+    for worker in victim.children():
+        worker.kill()
+    wait_until(lambda: not is_running(victim.pid), pause_s=0.2)
+    put(node.client, "third", scaler(5))
+    ask_until_both_have_answered(node, "third", 5)
 
 
 def test_a_replica_serves_beyond_loopback_only_with_a_key():

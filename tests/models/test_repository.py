@@ -135,6 +135,63 @@ def test_a_second_server_neither_sweeps_a_live_upload_nor_is_overwritten_by_it(t
     assert (tmp_path / "m/1/model.onnx").read_bytes() == b"new"
 
 
+def interrupted(change, other_change):
+    """Once for each system call of `change`, with `other_change` just before that call. Yields when both are done."""
+    for moment in itertools.count():
+        calls = itertools.count()
+
+        def intrude(frame, event, function, moment=moment, calls=calls):
+            if event == "c_call" and function.__module__ in ("posix", "fcntl") and next(calls) == moment:
+                other_change()
+
+        sys.setprofile(intrude)
+        try:
+            change()
+        finally:
+            sys.setprofile(None)
+        if next(calls) <= moment:
+            return
+        yield
+
+
+def upload(repository, content):
+    with repository.draft({(1, "model.onnx"): content}) as draft:
+        repository.commit(draft, "m", 1, or_higher=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "change", "other_change", "kept"),
+    [
+        ([], "upload", "upload other", [b"mine", b"other"]),
+        ([b"old"], "upload", "upload other", [b"mine", b"old", b"other"]),
+        ([b"old"], "upload", "sweep", [b"mine", b"old"]),
+        ([b"old"], "upload", "remove", [b"mine"]),
+        ([b"old"], "remove", "upload other", [b"other"]),
+        ([b"old"], "remove", "remove", []),
+    ],
+)
+def test_nothing_is_lost_whenever_another_server_comes_between(tmp_path, before, change, other_change, kept):
+    repository = Repository(tmp_path / "models")
+    changes = {
+        "upload": lambda: upload(repository, b"mine"),
+        "upload other": lambda: upload(repository, b"other"),
+        "sweep": repository.sweep,
+        "remove": lambda: repository.remove("m", 7),
+    }
+
+    def reset():
+        shutil.rmtree(repository.root, ignore_errors=True)
+        fill(repository.root, {"m/7/model.onnx": content for content in before})
+
+    reset()
+    moments = 0
+    for _ in interrupted(changes[change], changes[other_change]):
+        assert sorted((repository.root / name).read_bytes() for name in listing(repository.root)) == kept
+        reset()
+        moments += 1
+    assert moments > 10
+
+
 def test_a_folder_that_is_no_model_is_not_deleted(tmp_path):
     assert not Repository(fill(tmp_path, {"notes/today.txt": ""})).remove("notes", None)
     assert listing(tmp_path) == ["notes/today.txt"]
