@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from importlib import import_module
 from typing import Any, Literal
 
 import ray
@@ -40,8 +41,17 @@ def replica_settings(given: dict[str, Any], host: str, has_gpu: bool) -> Setting
     return settings.model_copy(update={"models_poll_s": settings.models_poll_s or _POLL_S})
 
 
+def _keep_to_the_nodes_address() -> None:
+    """Ray gives each replica a gRPC port on every interface, even on a loopback node, and has no setting for it."""
+    module: Any = import_module("ray.serve._private.replica")
+    add_port, host = module.add_port_to_grpc_server, ray.util.get_node_ip_address()
+    address = f"[{host}]:0" if ":" in host else f"{host}:0"
+    module.add_port_to_grpc_server = lambda server, _: add_port(server, address)
+
+
 class Replica:
     def __init__(self, given: dict[str, Any]) -> None:
+        _keep_to_the_nodes_address()
         # Ray has no public way to ask.
         client = _get_global_client()
         assert client is not None

@@ -154,6 +154,9 @@ def interrupted(change, other_change):
         yield
 
 
+SEVENTH = {"m/7/model.onnx": b"old"}
+
+
 def upload(repository, content):
     with repository.draft({(1, "model.onnx"): content}) as draft:
         repository.commit(draft, "m", 1, or_higher=True)
@@ -162,12 +165,12 @@ def upload(repository, content):
 @pytest.mark.parametrize(
     ("before", "change", "other_change", "kept"),
     [
-        ([], "upload", "upload other", [b"mine", b"other"]),
-        ([b"old"], "upload", "upload other", [b"mine", b"old", b"other"]),
-        ([b"old"], "upload", "sweep", [b"mine", b"old"]),
-        ([b"old"], "upload", "remove", [b"mine"]),
-        ([b"old"], "remove", "upload other", [b"other"]),
-        ([b"old"], "remove", "remove", []),
+        ({}, "upload", "upload other", [b"mine", b"other"]),
+        (SEVENTH, "upload", "upload other", [b"mine", b"old", b"other"]),
+        (SEVENTH, "upload", "sweep", [b"mine", b"old"]),
+        (SEVENTH, "upload", "remove", [b"mine"]),
+        (SEVENTH, "remove", "upload other", [b"other"]),
+        (SEVENTH, "remove", "remove", []),
     ],
 )
 def test_nothing_is_lost_whenever_another_server_comes_between(tmp_path, before, change, other_change, kept):
@@ -181,7 +184,7 @@ def test_nothing_is_lost_whenever_another_server_comes_between(tmp_path, before,
 
     def reset():
         shutil.rmtree(repository.root, ignore_errors=True)
-        fill(repository.root, {"m/7/model.onnx": content for content in before})
+        fill(repository.root, before)
 
     reset()
     moments = 0
