@@ -44,7 +44,8 @@ def replica_settings(given: dict[str, Any], host: str, has_gpu: bool) -> Setting
 def _keep_to_the_nodes_address() -> None:
     """Ray gives each replica a gRPC port on every interface, even on a loopback node, and has no setting for it."""
     module: Any = import_module("ray.serve._private.replica")
-    add_port, host = module.add_port_to_grpc_server, ray.util.get_node_ip_address()
+    add_port = module.add_port_to_grpc_server
+    host = ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
     address = f"[{host}]:0" if ":" in host else f"{host}:0"
     module.add_port_to_grpc_server = lambda server, _: add_port(server, address)
 
