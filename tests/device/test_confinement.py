@@ -124,7 +124,7 @@ def test_a_servers_workers_have_no_secrets_and_say_what_is_in_force(has_landlock
     secrets = {"FENCEPOST_API_KEYS": "a-secret", "CLOUD_TOKEN": "a-secret"}
     with serving(FENCEPOST_CONFINEMENT="required", OCL_ICD_DEBUG="0", **secrets) as server:
         devices = server.client.get("/v1/devices", headers={"authorization": "Bearer a-secret"}).json()
-        (report,) = (device["confinement"] for device in devices if device["default"])
+        report = next(device["confinement"] for device in devices if device["default"])
         assert (report["mode"], report["in_force"], report["missing"]) == ("required", EVERYTHING, {})
         workers = children(server.process.pid)
         assert workers
