@@ -33,6 +33,9 @@ class OutputTensor(BaseModel):
 
 class Timing(BaseModel):
     kernel_ms: float = Field(description="Median device time of all a run's kernels.")
+    device_ms: float | None = Field(
+        None, description="Median time from the start of a run's first kernel to the end of its last, gaps included."
+    )
     build_ms: float = Field(description="Checking and compiling; 0 where the program was cached.")
     total_ms: float
     nodes: dict[str, float] | None = Field(

@@ -64,6 +64,15 @@ class Mark:
         return cls(ran == 1, Flag(flags), tuple(local_size))
 
 
+def unmarked(marks: Array) -> list[int]:
+    """Of rows that `Mark.read` takes: those whose kernel did not run."""
+    return np.nonzero(marks[:, 0] != 1)[0].tolist()
+
+
+def flagged(marks: Array, flag: Flag) -> list[int]:
+    return (marks[:, 1] & int(flag)).nonzero()[0].tolist()
+
+
 @dataclass(frozen=True)
 class Record:
     site: int

@@ -12,17 +12,17 @@ from kernels.plan import Buffer
 from schemas.tensor import ceil_div
 from schemas.values import Array
 
-_ALIGNMENT = 128
+ALIGNMENT = 128
 # Mapping fresh pages takes longer than a model does, so the arena of one inference is kept for the next, up to this.
 MOST_KEPT_BYTES = 2**28
 
 
 def _room(buffer: Buffer) -> int:
-    return ceil_div(buffer.nbytes, _ALIGNMENT) * _ALIGNMENT
+    return ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT
 
 
 def room(buffers: Sequence[Buffer]) -> int:
-    return sum(map(_room, buffers)) + _ALIGNMENT
+    return sum(map(_room, buffers)) + ALIGNMENT
 
 
 def _create(size: int) -> int:

@@ -133,6 +133,7 @@ class Done(BaseModel):
     printed: str = ""
     dropped_bytes: int = 0
     kernel_ms: float = 0
+    device_ms: float = 0
     build_ms: float = 0
     launch_ms: list[float] = []
 

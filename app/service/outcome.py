@@ -16,6 +16,7 @@ class Outcome:
     outputs: dict[str, Array]
     diagnostics: Diagnostics
     kernel_ms: float
+    device_ms: float
     build_ms: float
     device: DeviceLabel
     verification: Verification | None = None
@@ -54,6 +55,7 @@ def outcome_of(
         outputs=outputs,
         diagnostics=diagnostics,
         kernel_ms=report.kernel_ms,
+        device_ms=report.device_ms,
         build_ms=report.build_ms,
         device=DeviceLabel(name=device.info.name, type=device.info.type),
         verification=verification,

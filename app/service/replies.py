@@ -62,6 +62,7 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
         printf_dropped_bytes=outcome.dropped_bytes or None,
         timing=Timing(
             kernel_ms=round(outcome.kernel_ms, 6),
+            device_ms=round(outcome.device_ms, 6),
             build_ms=round(outcome.build_ms, 3),
             total_ms=round(total_ms, 3),
             nodes=outcome.node_ms,

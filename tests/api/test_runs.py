@@ -50,7 +50,7 @@ def test_a_reply_has_outputs_diagnostics_timing_and_device(client):
         "not_checked": [],
         "buffers": [],
     }
-    assert set(reply["timing"]) == {"kernel_ms", "build_ms", "total_ms"}
+    assert set(reply["timing"]) == {"kernel_ms", "device_ms", "build_ms", "total_ms"}
     assert set(reply["device"]) == {"name", "type"}
 
 

@@ -1,18 +1,19 @@
-"""A job's memory on the device, and runs of its launches from the same inputs."""
+"""Runs of a job's launches, from the same inputs."""
 
 import contextlib
 import statistics
 from collections.abc import Iterator, Mapping, Sequence
+from typing import cast
 
-import numpy as np
 import pyopencl as cl
 
 from app.checker import records
 from app.checker.prepare import Variant
 from app.checker.records import Flag, Mark, Record
-from app.device.inside import images, printing
+from app.device.inside import printing
 from app.device.inside.driver import require_completion
 from app.device.inside.integrity import Integrity
+from app.device.inside.script import Script
 from app.device.inside.step import Step, blaming
 from app.device.inside.workshop import Workshop
 from app.device.protocol import Done, Job, Phase
@@ -20,6 +21,8 @@ from schemas.diagnostics import Finding, NotChecked
 from schemas.errors import Refusal
 from schemas.values import Array
 
+_STATUS, _COMPLETE = cl.event_info.COMMAND_EXECUTION_STATUS, cl.command_execution_status.COMPLETE
+_START, _END = cl.profiling_info.START, cl.profiling_info.END
 _LIMITS = {
     Flag.OUT_OF_RECORDS: f"more than {records.CAPACITY} places were at fault; not all are listed",
     Flag.OUT_OF_EPOCHS: "a group passed more barriers than the shadow can count, so races were not judged",
@@ -28,35 +31,26 @@ _LIMITS = {
 }
 
 
-def milliseconds(events: Sequence[cl.Event]) -> list[float]:
-    return [(event.profile.end - event.profile.start) / 1e6 for event in events]
-
-
 def limits_met(step: Step, flags: Flag) -> list[NotChecked]:
     return [step.note(reason) for flag, reason in _LIMITS.items() if flag in flags]
 
 
 class Execution:
-    def __init__(self, shop: Workshop, job: Job, steps: list[Step], arrays: Mapping[str, Array], done: Done) -> None:
-        self.shop, self.job, self.steps, self.done = shop, job, steps, done
-        self._arrays = arrays
-        self._inputs_are_safe = done.contained or job.plan.trusted
+    def __init__(self, shop: Workshop, job: Job, script: Script, arrays: Mapping[str, Array], done: Done) -> None:
+        self.shop, self.job, self.steps, self.done = shop, job, script.steps, done
+        self._script = script
+        self._inputs_are_safe = done.contained or script.trusted
         self._inputs_loaded = False
         self._taken: list[cl.Buffer] = []
-        plan = job.plan
-        self._images = {each.name: images.create(shop.driver, each) for each in plan.buffers if each.image}
-        allocations = {name: self.take(nbytes) for name, nbytes in plan.allocations.items() if name not in self._images}
-        self._buffers = {
-            each.name: allocations[each.allocation] if each.resident is None else shop.residents[each.resident]
-            for each in plan.buffers
-            if each.image is None
-        }
-        self._memory: dict[str, cl.Buffer | cl.Image] = {**self._buffers, **self._images}
-        self._ends = {stage.stop - 1: number for number, stage in enumerate(plan.stages) if stage.stop > stage.start}
-        self._integrity = Integrity(shop, plan, self._buffers) if plan.stages and job.checks == "full" else None
-        self._words = np.zeros((len(steps) or 1, records.MARK_WORDS), np.uint32)
-        self._marks = self.take(self._words.nbytes)
         self._records: tuple[Array, cl.Buffer] | None = None
+        # For each run: each launch's time, and the time from the first's start to the last's end, in nanoseconds.
+        self._times: list[list[int]] = []
+        self._spans: list[int] = []
+        # What settles must outlive the arena.
+        self._placement = script.place(shop, may_lend=shop.driver_is_host and not job.settles)
+        self._placement.open(arrays)
+        verifies = job.plan.stages and job.checks == "full"
+        self._integrity = Integrity(shop, job.plan, self._placement.buffers) if verifies else None
 
     def take(self, nbytes: int) -> cl.Buffer:
         self._taken.append(self.shop.pool.take(nbytes))
@@ -70,52 +64,36 @@ class Execution:
     def breaches(self) -> list[Finding]:
         return self._integrity.findings if self._integrity else []
 
-    def report_times(self, runs: Sequence[Sequence[float]]) -> None:
-        """Each run has a time for each launch."""
-        self.done.kernel_ms = statistics.median(map(sum, runs))
-        self.done.launch_ms = (
-            [statistics.median(times) for times in zip(*runs, strict=True)] if self.job.profile else []
-        )
+    def clock(self, events: Sequence[cl.Event]) -> None:
+        """Takes the times of a run that has ended."""
+        starts = cast("list[int]", [event.get_profiling_info(_START) for event in events])
+        ends = cast("list[int]", [event.get_profiling_info(_END) for event in events])
+        self._times.append([end - start for start, end in zip(starts, ends, strict=True)])
+        self._spans.append(ends[-1] - starts[0] if events else 0)
 
-    def settle(self) -> None:
-        for name in self.job.settles if not self.done.findings else ():
-            self._taken.remove(self._buffers[name])
-            self.shop.residents[name] = self._buffers[name]
+    def conclude(self) -> None:
+        done = self.done
+        done.kernel_ms = statistics.median(map(sum, self._times)) / 1e6
+        done.device_ms = statistics.median(self._spans) / 1e6
+        if self.job.profile:
+            done.launch_ms = [statistics.median(times) / 1e6 for times in zip(*self._times, strict=True)]
+        self._placement.download()
+        if self._integrity:
+            done.findings += self.breaches
+        for name in self.job.settles if not done.findings else ():
+            self._placement.settle(name)
 
     def close(self) -> None:
         if self._integrity:
             self._integrity.close()
         self.shop.pool.give_back(self._taken)
-        for image in self._images.values():
-            image.release()
+        self._placement.close()
 
     def reset(self) -> None:
-        transfers = self.shop.transfers
-        for buffer in self.job.plan.buffers:
-            if (
-                buffer.memory is not None
-                or buffer.resident is not None
-                or (buffer.role == "input" and self._inputs_loaded)
-            ):
-                continue
-            if buffer.image is not None:
-                images.upload(self.shop.driver, self._images[buffer.name], self._arrays[buffer.name])
-            elif buffer.role == "output":
-                transfers.clear(self._buffers[buffer.name], buffer.nbytes)
-            else:
-                transfers.upload(self._buffers[buffer.name], self._arrays[buffer.name])
+        self._placement.load(with_inputs=not self._inputs_loaded)
         self._inputs_loaded = self._inputs_are_safe
-        transfers.clear(self._marks, self._words.nbytes)
         if self._integrity:
             self._integrity.begin()
-
-    def download(self) -> None:
-        """After the last run, since it overwrites the inputs of an `inout`."""
-        for buffer in self.job.plan.buffers:
-            if buffer.returned and buffer.image is not None:
-                images.download(self.shop.driver, self._arrays[buffer.name], self._images[buffer.name])
-            elif buffer.returned:
-                self.shop.transfers.download(self._arrays[buffer.name], self._buffers[buffer.name])
 
     def build(self, variant: Variant, steps: Sequence[Step]) -> None:
         self.shop.announce(Phase(name="build"))
@@ -126,38 +104,60 @@ class Execution:
     @contextlib.contextmanager
     def printing(self) -> Iterator[None]:
         """Keeps what one run prints, in place of what an earlier one did."""
-        if not any(step.prepared.unit.calls("printf") for step in self.steps):
+        if not self._script.prints:
             yield
             return
         with printing.capture() as printed:
             yield
         self.done.printed, self.done.dropped_bytes = printed.kept.decode(errors="replace"), printed.dropped
 
+    def first_pass(self) -> list[int]:
+        """Runs and clocks every step, with checks that only raise a flag. Gives the positions of those that did."""
+        placement, busy = self._placement, self._script.busy
+        if not placement.launches and self._script.may_be_bound:
+            placement.bind()
+        self.reset()
+        with self.printing():
+            if placement.launches:
+                events = [
+                    self.enqueue(position, Variant.FIRST, [None]) if position in busy else launch()
+                    for position, launch in enumerate(placement.launches)
+                ]
+            else:
+                events = [self.enqueue(position, Variant.FIRST, [None]) for position in range(len(self.steps))]
+            words = self._wait(events, 0)
+        self._script.has_run = True
+        self.clock(events)
+        return records.flagged(words, Flag.FAULTED)
+
     def enqueue(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> cl.Event:
-        step = self.steps[position]
+        step, placement = self.steps[position], self._placement
         for name in step.launch.clears:
-            self.shop.transfers.clear(self._buffers[name], self.job.plan.named[name].nbytes)
-        with blaming(step.stage):
-            event = self._launch(position, variant, checker)
-        if (number := self._ends.get(position)) is not None:
+            self.shop.transfers.clear(placement.buffers[name], self.job.plan.named[name].nbytes)
+        if placement.launches and variant is Variant.FIRST:
+            event = placement.launches[position]()
+        else:
+            with blaming(step.stage):
+                event = self._launch(position, variant, checker)
+        if (number := self._script.ends.get(position)) is not None:
+            stage = self.job.plan.stages[number]
             if self._integrity:
-                stage = self.job.plan.stages[number]
                 steps = self.steps[stage.start : stage.stop]
                 self._integrity.verify(number, all(each.prepared.is_wholly_checked for each in steps))
-            for name in self.job.plan.stages[number].keeps:
-                self.shop.transfers.download(self._arrays[name], self._buffers[name])
+            for name in stage.keeps:
+                placement.fetch(name)
         return event
 
     def _launch(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> cl.Event:
-        step, memory = self.steps[position], self._memory
+        step, memory, marks = self.steps[position], self._placement.memory, self._placement.marks
         compiles, alone = step.compiles_at_launch(variant), step.stage is not None and not step.launch.program.trusted
         if not (compiles or alone):
-            return step.enqueue(memory, self._marks, position, variant, checker)
+            return step.enqueue(memory, marks, position, variant, checker)
         # If the worker then hangs or dies, the server knows whose doing it was.
         queue, culprit = self.shop.driver.queue, position if alone else None
         queue.finish()
         self.shop.announce(Phase(name="launch" if compiles else "run", position=culprit))
-        event = step.enqueue(memory, self._marks, position, variant, checker)
+        event = step.enqueue(memory, marks, position, variant, checker)
         if compiles:
             step.await_start(event, variant)
             self.shop.announce(Phase(name="run", position=culprit))
@@ -166,21 +166,25 @@ class Execution:
             self.shop.announce(Phase(name="run"))
         return event
 
-    def wait(self, events: Mapping[int, cl.Event]) -> list[Mark]:
-        """The marks of the steps at these positions, once each is known to have run."""
+    def _wait(self, events: Sequence[cl.Event], first: int) -> Array:
+        """The marks of the steps from position `first` on, once each is known to have run."""
         self.shop.driver.queue.finish()
-        for position, event in events.items():
-            with blaming(self.steps[position].stage):
-                require_completion(event, self.steps[position].prepared.name)
-        self.shop.transfers.download(self._words, self._marks)
-        marks = {position: Mark.read(self._words[position]) for position in events}
-        for position, mark in marks.items():
+        for position, event in enumerate(events, first):
+            if event.get_info(_STATUS) != _COMPLETE:
+                with blaming(self.steps[position].stage):
+                    require_completion(event, self.steps[position].prepared.name)
+        words = self._placement.read_marks()[first : first + len(events)]
+        for position in records.unmarked(words):
             # A barrier that part of a group never reaches can stop the rest, and is already listed.
-            if not mark.ran and not (step := self.steps[position]).prepared.may_diverge:
+            if not (step := self.steps[first + position]).prepared.may_diverge:
                 with blaming(step.stage):
                     message = f"the driver reported no error, but {step.prepared.name} did not run to its end"
                     raise Refusal.of("kernel_crashed", message)
-        return list(marks.values())
+        return words
+
+    def run_step(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> tuple[cl.Event, Mark]:
+        event = self.enqueue(position, variant, checker)
+        return event, Mark.read(self._wait([event], position)[0])
 
     def record(
         self, position: int, variant: Variant, shadow: Sequence[cl.Buffer | None] = ()
@@ -192,8 +196,7 @@ class Execution:
             self._records = empty, self.take(empty.nbytes)
         table, on_device = self._records
         self.shop.transfers.clear(on_device, table.nbytes)
-        event = self.enqueue(position, variant, [on_device, *shadow])
-        (mark,) = self.wait({position: event})
+        event, mark = self.run_step(position, variant, [on_device, *shadow])
         if kernel.instrumented is None or Flag.FAULTED not in mark.flags:
             return event, mark, []
         self.shop.transfers.download(table, on_device)

@@ -1,6 +1,9 @@
 """Device memory: a pool of buffers, and copies that go through pinned memory."""
 
-import itertools
+import contextlib
+from collections import deque
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -17,6 +20,7 @@ _MOST_KEPT_BUFFERS = 256
 STAGE_BYTES = 2**23
 # Below this, a driver's own staging is as quick as ours.
 _STAGED_FROM = 2**18
+_ZEROS = np.zeros(64, np.uint8)
 
 
 class BufferPool:
@@ -25,90 +29,134 @@ class BufferPool:
     def __init__(self, driver: Driver) -> None:
         self._driver = driver
         self._most_kept = min(_MOST_KEPT_BYTES, driver.traits.global_memory_bytes // 4)
-        self._idle: list[cl.Buffer] = []
+        # By `id`, since a driver may give a released buffer's handle to another. The last to come back is last.
+        self._idle: dict[int, tuple[cl.Buffer, int]] = {}
+        self._idle_bytes = 0
 
     def take(self, nbytes: int) -> cl.Buffer:
         # Sizes are rounded up by at most an eighth, so that similar requests share buffers.
         step = max(_SMALLEST, 1 << max(nbytes.bit_length() - 4, 0))
-        size = min(ceil_div(max(nbytes, 1), step) * step, self._driver.traits.max_buffer_bytes)
-        for position, buffer in enumerate(self._idle):
-            if buffer.size == size:
-                return self._idle.pop(position)
-        return cl.Buffer(self._driver.context, cl.mem_flags.READ_WRITE, size)
+        wanted = min(ceil_div(max(nbytes, 1), step) * step, self._driver.traits.max_buffer_bytes)
+        for key, (_, size) in reversed(self._idle.items()):
+            if size == wanted:
+                return self._remove(key)
+        return cl.Buffer(self._driver.context, cl.mem_flags.READ_WRITE, wanted)
 
-    def give_back(self, buffers: list[cl.Buffer]) -> None:
-        self._idle = [*buffers, *self._idle]
-        totals = itertools.accumulate(buffer.size for buffer in self._idle)
-        self._keep(min(sum(total <= self._most_kept for total in totals), _MOST_KEPT_BUFFERS))
+    def take_again(self, buffers: Collection[cl.Buffer]) -> bool:
+        """These very ones, or none if any has been given up."""
+        if all_idle := all(id(buffer) in self._idle for buffer in buffers):
+            for buffer in buffers:
+                self._remove(id(buffer))
+        return all_idle
+
+    def give_back(self, buffers: Iterable[cl.Buffer]) -> None:
+        for buffer in buffers:
+            self._idle[id(buffer)] = buffer, (size := buffer.size)
+            self._idle_bytes += size
+        self._keep(self._most_kept)
 
     def make_room(self, nbytes: int) -> None:
-        if nbytes + sum(buffer.size for buffer in self._idle) > self._driver.traits.global_memory_bytes // 2:
+        if nbytes + self._idle_bytes > self._driver.traits.global_memory_bytes // 2:
             self._keep(0)
 
-    def _keep(self, count: int) -> None:
-        for buffer in self._idle[count:]:
-            buffer.release()
-        del self._idle[count:]
+    def _keep(self, nbytes: int) -> None:
+        while self._idle_bytes > nbytes or len(self._idle) > _MOST_KEPT_BUFFERS:
+            self._remove(next(iter(self._idle))).release()
+
+    def _remove(self, key: int) -> cl.Buffer:
+        buffer, size = self._idle.pop(key)
+        self._idle_bytes -= size
+        return buffer
+
+
+@dataclass
+class _Stage:
+    memory: Array
+    # The copy that last used it, and for a download, where its bytes then go.
+    event: cl.Event | None = None
+    target: Array | None = None
+
+    def land(self) -> None:
+        event, target, self.event, self.target = self.event, self.target, None, None
+        if event is not None:
+            event.wait()
+        if target is not None:
+            copy_into(target, self.memory[: target.size])
 
 
 class Transfers:
-    """With `staged`, large copies alternate between two pinned buffers: one is filled while the other travels."""
+    """With `staged`, large copies alternate between two pinned buffers: one is filled while the other travels.
+
+    The array of a copy that has only been started must be left alone until `finish`.
+    """
 
     def __init__(self, driver: Driver, staged: bool) -> None:
         self._queue = driver.queue
-        self._stages: list[Array] = []
+        # PyOpenCL waits for a copy when its event is dropped.
+        self._started: list[cl.Event] = []
+        self._stages = deque[_Stage]()
         for _ in range(2 if staged else 0):
             pinned = cl.Buffer(driver.context, cl.mem_flags.ALLOC_HOST_PTR, STAGE_BYTES)
             access = cast("cl.map_flags", cl.map_flags.READ | cl.map_flags.WRITE)
-            self._stages.append(
-                cl.enqueue_map_buffer(self._queue, pinned, access, 0, (STAGE_BYTES,), np.dtype(np.uint8))[0]
-            )
+            mapped, _ = cl.enqueue_map_buffer(self._queue, pinned, access, 0, (STAGE_BYTES,), np.dtype(np.uint8))
+            self._stages.append(_Stage(mapped))
 
     def clear(self, buffer: cl.Buffer, nbytes: int) -> None:
         # A wide pattern is many times faster on a CPU. A pooled buffer's size allows the rounding.
-        width = 64 if buffer.size % 64 == 0 else 1
+        width = _ZEROS.size if buffer.size % _ZEROS.size == 0 else 1
         if nbytes:
-            cl.enqueue_fill_buffer(self._queue, buffer, np.zeros(width, np.uint8), 0, ceil_div(nbytes, width) * width)
+            cl.enqueue_fill_buffer(self._queue, buffer, _ZEROS[:width], 0, ceil_div(nbytes, width) * width)
 
     def upload(self, buffer: cl.Buffer, array: Array, offset: int = 0) -> None:
-        source = array.reshape(-1).view(np.uint8)
-        if not self._stages or source.size < _STAGED_FROM:
-            if source.size:
-                cl.enqueue_copy(self._queue, buffer, source, dst_offset=offset)
-            return
-        travelling: list[cl.Event] = []
-        for start, stage in zip(range(0, source.size, STAGE_BYTES), itertools.cycle(self._stages)):
-            if len(travelling) == len(self._stages):
-                travelling.pop(0).wait()
-            piece = source[start : start + STAGE_BYTES]
-            copy_into(stage[: piece.size], piece)
-            travelling.append(
-                cl.enqueue_copy(self._queue, buffer, stage[: piece.size], dst_offset=offset + start, is_blocking=False)
-            )
-            self._queue.flush()
-        cl.wait_for_events(travelling)
+        self.start_upload(buffer, array, offset)
+        self.finish()
 
     def download(self, array: Array, buffer: cl.Buffer, offset: int = 0) -> None:
-        target = array.reshape(-1).view(np.uint8)
-        if not self._stages or target.size < _STAGED_FROM:
-            if target.size:
-                cl.enqueue_copy(self._queue, target, buffer, src_offset=offset)
+        self.start_download(array, buffer, offset)
+        self.finish()
+
+    def start_upload(self, buffer: cl.Buffer, array: Array, offset: int = 0) -> None:
+        if not self._stages or array.nbytes < _STAGED_FROM:
+            if array.size:
+                self._started.append(cl.enqueue_copy(self._queue, buffer, array, dst_offset=offset, is_blocking=False))
             return
-        travelling: list[tuple[cl.Event, Array, Array]] = []
-
-        def land() -> None:
-            event, piece, stage = travelling.pop(0)
-            event.wait()
-            copy_into(piece, stage)
-
-        for start, stage in zip(range(0, target.size, STAGE_BYTES), itertools.cycle(self._stages)):
-            if len(travelling) == len(self._stages):
-                land()
-            piece = target[start : start + STAGE_BYTES]
-            event = cl.enqueue_copy(
-                self._queue, stage[: piece.size], buffer, src_offset=offset + start, is_blocking=False
-            )
-            travelling.append((event, piece, stage[: piece.size]))
+        source = array.reshape(-1).view(np.uint8)
+        for start in range(0, source.size, STAGE_BYTES):
+            stage, piece = self._next_stage(), source[start : start + STAGE_BYTES]
+            copy_into(pinned := stage.memory[: piece.size], piece)
+            stage.event = cl.enqueue_copy(self._queue, buffer, pinned, dst_offset=offset + start, is_blocking=False)
             self._queue.flush()
-        while travelling:
-            land()
+
+    def start_download(self, array: Array, buffer: cl.Buffer, offset: int = 0) -> None:
+        if not self._stages or array.nbytes < _STAGED_FROM:
+            if array.size:
+                self._started.append(cl.enqueue_copy(self._queue, array, buffer, src_offset=offset, is_blocking=False))
+            return
+        target = array.reshape(-1).view(np.uint8)
+        for start in range(0, target.size, STAGE_BYTES):
+            stage, piece = self._next_stage(), target[start : start + STAGE_BYTES]
+            pinned = stage.memory[: piece.size]
+            stage.event = cl.enqueue_copy(self._queue, pinned, buffer, src_offset=offset + start, is_blocking=False)
+            stage.target = piece
+            self._queue.flush()
+
+    def finish(self) -> None:
+        """Raises if a copy has failed."""
+        started, self._started = self._started, []
+        for _ in range(len(self._stages)):
+            self._next_stage()
+        if started:
+            cl.wait_for_events(started)
+
+    def abandon(self) -> None:
+        """After a failure, so that nothing goes on running in the job's arrays, or lands there later."""
+        with contextlib.suppress(cl.Error):
+            self._queue.finish()
+        self._started = []
+        for stage in self._stages:
+            stage.event = stage.target = None
+
+    def _next_stage(self) -> _Stage:
+        self._stages.rotate()
+        self._stages[0].land()
+        return self._stages[0]

@@ -1,6 +1,5 @@
 """Builds a job's kernels and runs them at its level of checks."""
 
-import contextlib
 from collections.abc import Callable, Mapping
 
 from app.checker.prepare import Variant
@@ -8,16 +7,16 @@ from app.checker.records import Flag
 from app.checker.report import findings
 from app.device.inside import images
 from app.device.inside.driver import Driver
-from app.device.inside.execution import Execution, limits_met, milliseconds
+from app.device.inside.execution import Execution, limits_met
 from app.device.inside.memory import BufferPool, Transfers
 from app.device.inside.programs import ProgramCache
+from app.device.inside.script import Script
 from app.device.inside.step import Step, blaming
 from app.device.inside.watcher import Watcher
 from app.device.inside.workshop import Workshop
 from app.device.protocol import Done, Forget, Job, Phase, Replay
 from kernels.plan import Plan
 from schemas.diagnostics import Checks
-from schemas.proofs import SiteCounts
 from schemas.values import Array
 
 
@@ -26,8 +25,8 @@ class Runner:
         self.driver = driver
         self._programs = ProgramCache(driver)
         self._shop = Workshop(driver, BufferPool(driver), Transfers(driver, driver.traits.type != "cpu"), announce)
-        # Each plan that is kept, with its steps at each level of checks that it has run at.
-        self._routines: dict[str, tuple[Plan, dict[Checks, list[Step]]]] = {}
+        # Each plan that is kept, with its script for each level of checks that it has run at.
+        self._routines: dict[str, tuple[Plan, dict[Checks, Script]]] = {}
 
     def recall(self, order: Replay) -> Job:
         return Job.model_construct(plan=self._routines[order.routine][0], **order.model_dump(exclude={"kind"}))
@@ -40,38 +39,41 @@ class Runner:
         return Done(contained=True)
 
     def run(self, job: Job, arrays: Mapping[str, Array]) -> Done:
+        """`arrays` has an arena's views of the buffers that cross."""
         self._programs.take_build_ms()
-        for buffer in job.plan.buffers:
-            if buffer.image is not None:
-                images.require_support(self.driver, buffer)
-        steps = self._steps(job, job.checks)
-        notes = [note for step in steps for note in step.not_checked]
-        watched = bool(steps) and all(step.prepared.is_full for step in steps)
-        if not watched and any(step.prepared.is_full for step in steps):
-            # A shadow that one launch passes by would mislead the others. That launch has its note.
-            steps = self._steps(job, "bounds")
-        done = Done(contained=all(step.contained for step in steps))
-        done.sites = None if job.checks == "off" else SiteCounts.of(step.sites for step in steps)
-        if not job.build_only and (steps or job.settles):
+        script = self._script(job)
+        done = Done(contained=script.contained, sites=script.sites)
+        if not job.build_only and (script.steps or job.settles):
             self._shop.announce(Phase(name="run"))
-            self._shop.pool.make_room(job.plan.device_bytes)
-            with contextlib.closing(Execution(self._shop, job, steps, arrays, done)) as execution:
-                if watched:
+            execution = Execution(self._shop, job, script, arrays, done)
+            try:
+                if script.watched:
                     Watcher(execution).run()
                 else:
                     _run_unwatched(execution)
-                execution.download()
-                done.findings += execution.breaches
-                execution.settle()
-            done.not_checked = list(dict.fromkeys([*done.not_checked, *notes]))
+                execution.conclude()
+            except Exception:
+                self._shop.transfers.abandon()
+                raise
+            finally:
+                execution.close()
+            done.not_checked = list(dict.fromkeys([*done.not_checked, *script.notes]))
         done.build_ms = self._programs.take_build_ms()
         return done
 
-    def _steps(self, job: Job, checks: Checks) -> list[Step]:
+    def _script(self, job: Job) -> Script:
         kept = {} if job.routine is None else self._routines.setdefault(job.routine, (job.plan, {}))[1]
-        if checks not in kept:
-            kept[checks] = self._built(job, checks)
-        return kept[checks]
+        if job.checks not in kept:
+            for buffer in job.plan.buffers:
+                if buffer.image is not None:
+                    images.require_support(self.driver, buffer)
+            steps = self._built(job, job.checks)
+            notes = [note for step in steps for note in step.not_checked]
+            if len({step.prepared.is_full for step in steps}) > 1:
+                # A shadow that one launch passes by would mislead the others. That launch has its note.
+                steps = self._built(job, "bounds")
+            kept[job.checks] = Script(job.plan, job.checks, steps, notes)
+        return kept[job.checks]
 
     def _built(self, job: Job, checks: Checks) -> list[Step]:
         steps = []
@@ -85,17 +87,8 @@ class Runner:
 
 def _run_unwatched(execution: Execution) -> None:
     """Once for each repeat with checks that only raise a flag, and again to explain if one was raised."""
-    done, positions = execution.done, range(len(execution.steps))
-    times, faulted = [], set[int]()
-    for _ in range(execution.job.repeat):
-        execution.reset()
-        with execution.printing():
-            events = {position: execution.enqueue(position, Variant.FIRST, [None]) for position in positions}
-            faulted.update(
-                position for position, mark in enumerate(execution.wait(events)) if Flag.FAULTED in mark.flags
-            )
-        times.append(milliseconds(list(events.values())))
-    execution.report_times(times)
+    done = execution.done
+    faulted = {position for _ in range(execution.job.repeat) for position in execution.first_pass()}
     if not faulted:
         return
     execution.build(Variant.EXPLAIN, [execution.steps[position] for position in faulted])
@@ -108,7 +101,7 @@ def _run_unwatched(execution: Execution) -> None:
             done.not_checked += [*untraced, *limits_met(step, mark.flags)]
             unsteady = not found
         else:
-            (mark,) = execution.wait({position: execution.enqueue(position, Variant.FIRST, [None])})
+            _, mark = execution.run_step(position, Variant.FIRST, [None])
             unsteady = Flag.FAULTED in mark.flags
         if unsteady:
             reason = "a fault was seen in one run but not in the next, from the same inputs; the kernel may have a race"

@@ -3,8 +3,8 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
 
 import numpy as np
 import pyopencl as cl
@@ -22,6 +22,8 @@ from kernels.plan import Buffer, Launch, Stage
 from schemas.diagnostics import Checks, NotChecked
 from schemas.errors import Refusal
 from schemas.image import Sampler
+
+Memory = Mapping[str, cl.Buffer | cl.Image]
 
 _NVIDIA_REGISTERS = 65536
 _LARGE_BYTES = 2**18
@@ -153,27 +155,40 @@ class Step:
         return [cl.LocalMemory(each) if isinstance(each, int) else each for each in sampled]
 
     @cached_property
-    def _places(self) -> list[tuple[int, str]]:
+    def places(self) -> list[tuple[int, str]]:
+        """The position of each argument that is a buffer or an image, and its name."""
         return [(position, each.name) for position, each in enumerate(self._bound) if isinstance(each, Buffer)]
 
     @cached_property
     def _sizes(self) -> list[np.uint64]:
         return [np.uint64(_size(bound)) for bound in self._bound if not isinstance(bound, bytes)]
 
-    def enqueue(
-        self,
-        memory: Mapping[str, cl.Buffer | cl.Image],
-        marks: cl.Buffer,
-        slot: int,
-        variant: Variant,
-        checker: Sequence[cl.Buffer | None],
-    ) -> cl.Event:
-        """`checker` is the table of records, and with `full` the ledger, the cells and the rows."""
+    def _arguments(
+        self, memory: Memory, marks: cl.Buffer, slot: int, checker: Sequence[cl.Buffer | None]
+    ) -> list[object]:
         arguments = [*self._fixed, marks, np.uint32(slot * MARK_WORDS)]
-        for position, name in self._places:
+        for position, name in self.places:
             arguments[position] = memory[name]
         if self.prepared.instrumented is not None:
             arguments += [checker[0], np.uint32(0), *checker[1:], *self._sizes]
+        return arguments
+
+    @cached_property
+    def _own_kernel(self) -> cl.Kernel:
+        """A kernel object holds one set of arguments, and many steps share a build."""
+        return cl.Kernel(self._programs.kernel(self._first, Variant.FIRST).program, self.prepared.name)
+
+    def bind(self, memory: Memory, marks: cl.Buffer, slot: int) -> tuple[cl.Kernel, Callable[[], cl.Event]]:
+        """For first passes without a shadow, after `enqueue` has made one. It undoes an earlier binding."""
+        set_arguments(kernel := self._own_kernel, self._arguments(memory, marks, slot, [None]))
+        extent = self.launch.global_size, self.launch.local_size, self.launch.global_offset
+        return kernel, partial(cl.enqueue_nd_range_kernel, self._driver.queue, kernel, *extent)
+
+    def enqueue(
+        self, memory: Memory, marks: cl.Buffer, slot: int, variant: Variant, checker: Sequence[cl.Buffer | None]
+    ) -> cl.Event:
+        """`checker` is the table of records, and with `full` the ledger, the cells and the rows."""
+        arguments = self._arguments(memory, marks, slot, checker)
         while True:
             kernel = self._programs.kernel(self._build_of(variant), variant)
             try:

@@ -9,7 +9,7 @@ from app.checker.ledger import WORD_BYTES, Cell, Ledger, Owner, Region, ShadowPl
 from app.checker.prepare import Variant
 from app.checker.records import Flag, Mark, Record
 from app.checker.report.verdict import Verdict
-from app.device.inside.execution import Execution, limits_met, milliseconds
+from app.device.inside.execution import Execution, limits_met
 from app.device.inside.tracer import Tracer
 from kernels.plan import Buffer, BufferArgument
 from schemas.errors import Refusal
@@ -51,10 +51,10 @@ class Watcher:
 
     def run(self) -> None:
         """A fault may depend on the schedule, so the first run that has one is the last, and is reported."""
-        execution, times = self._execution, []
+        execution, runs = self._execution, 0
         books = [execution.take(ledger.array.nbytes) for ledger in self._ledgers]
         while True:
-            seen, elapsed = self._watch(books)
+            seen, events = self._watch(books)
             refinements = [self._plan.refinements(position, each.ledger) for position, each in enumerate(seen)]
             if any(refinements):
                 for owner, granule in (item for found in refinements for item in found.items()):
@@ -62,16 +62,16 @@ class Watcher:
                 execution.discard(self._cells)
                 self._plan, self._cells, self._ledgers = self._lay_out()
                 continue
-            times.append(elapsed)
-            if len(times) == execution.job.repeat or execution.breaches or any(each.mark.flags for each in seen):
+            execution.clock(events)
+            runs += 1
+            if runs == execution.job.repeat or execution.breaches or any(each.mark.flags for each in seen):
                 break
-        execution.report_times(times)
         flags = {buffer.name: self._flags(self._plan.regions[buffer.name]) for buffer in self._buffers}
         if any(Flag.RACED in each.mark.flags and Flag.OUT_OF_EPOCHS not in each.mark.flags for each in seen):
             self._trace(books, seen, flags)
         self._report(seen, flags)
 
-    def _watch(self, books: list[cl.Buffer]) -> tuple[list[_Seen], list[float]]:
+    def _watch(self, books: list[cl.Buffer]) -> tuple[list[_Seen], list[cl.Event]]:
         execution, seen, events = self._execution, [], []
         execution.reset()
         self._transfers.clear(self._cells, self._plan.words * WORD_BYTES)
@@ -89,7 +89,7 @@ class Watcher:
                 self._transfers.download(ledger.array, book)
                 seen.append(_Seen(mark, found, ledger))
                 events.append(event)
-        return seen, milliseconds(events)
+        return seen, events
 
     def _inherit(self, buffer: Buffer) -> None:
         """Marks as set what was set in the buffer that this one overwrites in place."""

@@ -20,5 +20,10 @@ class Workshop:
     residents: dict[str, cl.Buffer] = field(default_factory=dict)
 
     @cached_property
+    def driver_is_host(self) -> bool:
+        """Whether a buffer that is made over the host's memory is that memory, with no copy and no need to map it."""
+        return self.driver.is_pocl and self.driver.traits.type == "cpu"
+
+    @cached_property
     def compare(self) -> cl.Kernel:
         return self.driver.build_own("compare")
