@@ -38,7 +38,6 @@ LIMITS = {
     "max_ignore_rules": 100,
     "max_repeat": 20,
     "max_requests": 4,
-    "timeout_s": 2,
     "max_timeout_s": 100,
 }
 HEADROOM = 256 * MIB
@@ -311,24 +310,28 @@ def test_max_requests(capped):
     wait_until(lambda: run_sum(capped, 1).status_code == 200)
 
 
-def test_timeout_s(capped):
-    if not any(device["default"] and device["type"] == "cpu" for device in capped.get("/v1/devices").json()):
+@pytest.fixture(scope="module")
+def hasty():
+    """`timeout_s` also bounds the wait for a worker that is starting, so its callers try again."""
+    with serving(FENCEPOST_TIMEOUT_S=2, FENCEPOST_BUILD_TIMEOUT_S=4) as server:
+        yield server.client
+
+
+def test_timeout_s(hasty):
+    if not any(device["default"] and device["type"] == "cpu" for device in hasty.get("/v1/devices").json()):
         pytest.skip("this kernel is only safe on a CPU device")
-    source = "kernel void k(volatile global int *x) { while (*x); }"
 
     def run(value):
-        return run_kernel(
-            capped, source, args=[{"name": "x", "role": "input", "dtype": "int32", "data": [value]}], timeout_s=None
-        )
+        args = [{"name": "x", "role": "input", "dtype": "int32", "data": [value]}]
+        return run_kernel(hasty, "kernel void k(volatile global int *x) { while (*x); }", args=args, timeout_s=None)
 
-    wait_until(lambda: run(0).status_code == 200)
+    wait_until(lambda: run(0).status_code == 200, pause_s=0.5)
     assert "after 2 s (timeout_s)" in refusal(run(1), 422, "kernel_timeout")["error"]
 
 
-def test_build_timeout_s():
-    with serving(FENCEPOST_BUILD_TIMEOUT_S=4) as server:
-        wait_until(lambda: run_kernel(server.client).status_code == 200, pause_s=1)
-        response = run_kernel(server.client, "kernel void k() {" + "{;}" * 1_600_000 + "}")
+def test_build_timeout_s(hasty):
+    wait_until(lambda: run_kernel(hasty).status_code == 200, pause_s=0.5)
+    response = run_kernel(hasty, "kernel void k() {" + "{;}" * 1_600_000 + "}")
     assert "FENCEPOST_BUILD_TIMEOUT_S" in refusal(response, 422, "build_failed")["error"]
 
 
