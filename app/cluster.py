@@ -96,13 +96,15 @@ def _is_ready(app: FastAPI) -> bool:
 def build(arguments: Arguments) -> serve.Application:
     """The settings that are set here hold for every replica, and each takes the rest from its own node."""
     settings = Settings(device=arguments.device)
+    each = settings.max_requests + _SPARE_REQUESTS
     deployment = serve.deployment(
         serve.ingress()(Replica),
         name="Fencepost",
         num_replicas=arguments.replicas,
         ray_actor_options={"num_cpus": 1, "num_gpus": int(arguments.device == "gpu")},
-        max_ongoing_requests=settings.max_requests + _SPARE_REQUESTS,
-        max_queued_requests=settings.max_requests,
+        max_ongoing_requests=each,
+        # A burst is in this queue while it is being routed, even if every replica is idle.
+        max_queued_requests=each * arguments.replicas,
         backpressure_config=BackpressureConfig(retry_after_s=1),
         graceful_shutdown_timeout_s=settings.max_timeout_s + settings.build_timeout_s,
         # The application logs each request itself.

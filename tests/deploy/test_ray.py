@@ -56,6 +56,7 @@ def _environment(home):
         "RAY_memory_monitor_refresh_ms": "0",
         # Or else other programs starve them.
         "RAY_worker_niceness": "0",
+        "RAY_agent_register_timeout_ms": str(PATIENCE_S * 1000),
         "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
         "FENCEPOST_CACHE_DIR": str(Settings().cache_dir),
@@ -85,13 +86,16 @@ def node():
         node = Node(psutil.Popen([*start, "--object-store-memory=100000000"], **options), client, Path(home))
         try:
             wait_until(lambda: Path(home, "ray/ray_current_cluster").exists() or node.process.poll() is not None)
+            assert node.process.poll() is None, "Ray did not start"
             run = [QUIET, "serve", "run", "--non-blocking", "--address", f"127.0.0.1:{control}", "serve.yaml"]
             subprocess.run(run, check=True, timeout=PATIENCE_S, **options)
             wait_until(lambda: status_of(client, "/v2/health/ready") == 200, pause_s=0.2)
             yield node
         finally:
-            everyone = node.process.children(recursive=True)
-            node.process.terminate()
+            everyone = []
+            with contextlib.suppress(psutil.NoSuchProcess):
+                everyone = node.process.children(recursive=True)
+                node.process.terminate()
             try:
                 wait_until(lambda: not any(is_running(each.pid) for each in (node.process, *everyone)))
             finally:
@@ -165,7 +169,7 @@ def test_our_queue_and_rays_are_bounded(node):
     try:
         for replica in replicas:
             replica.suspend()
-        with first_reply_among(node, 60) as reply:
+        with first_reply_among(node, 100) as reply:
             assert reply.startswith("http/1.1 503") and "retry-after: 1" in reply
     finally:
         for replica in replicas:
