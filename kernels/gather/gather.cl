@@ -7,6 +7,8 @@
 //   given_t   the indices' type: int, uint or long
 //   index_t   uint, or ulong where a tensor has 2^31 units or nearly so
 //   UNROLL    units for each work-item
+//   IN_STRIPS the first piece of every row goes before any second piece. So narrow a strip of x stays in a GPU's
+//             cache, and an index that comes again reads it from there. Where none does, it costs about 3%
 //   REPORTS   the copy also does the work of `find_bad_indices`
 //
 // An index is valid in [lowest, extent), where `lowest` is 0, or -extent for the policy `wrap`.
@@ -24,9 +26,10 @@ kernel void gather(const global unit_t *restrict x, const global given_t *restri
 {
     const index_t piece = get_global_id(0) >> lane_bits;
     const index_t lane = get_global_id(0) & ((1u << lane_bits) - 1);
-    const index_t row = piece / pieces, first = ((piece - row * pieces) * UNROLL << lane_bits) + lane;
-    if (row >= rows)
+    if (piece >= rows * pieces)
         return;
+    const index_t row = IN_STRIPS ? piece % rows : piece / pieces;
+    const index_t first = ((IN_STRIPS ? piece / rows : piece % pieces) * UNROLL << lane_bits) + lane;
     const index_t outer = row / count;
     const long index = indices[row - outer * count];
     const bool valid = VALID(index);

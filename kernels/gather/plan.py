@@ -16,7 +16,7 @@ from schemas.tensor import Tensor, ceil_div
 from schemas.values import C_NAMES, Array
 
 INDEX_TYPES = {dtype: name for dtype, name in C_NAMES.items() if dtype in INDEX_DTYPES}
-_GROUP = 128
+_GROUP, _MOST_LANES = 128, 16
 _CPU_UNROLL, _GPU_UNROLL = 4, 2
 _NARROW_UNITS = 2**31
 
@@ -61,7 +61,7 @@ def take(
     unroll = most if row_units >= most else 1
     group = min(_GROUP, layer.device.max_work_group_size)
     # On a CPU a work-item's units are adjacent; on a GPU, neighbouring work-items' are.
-    lanes = 1 if layer.device.type == "cpu" else min(_GROUP, max(1, row_units // unroll))
+    lanes = 1 if layer.device.type == "cpu" else min(_MOST_LANES, max(1, row_units // unroll))
     lane_bits = lanes.bit_length() - 1
     pieces = ceil_div(row_units, unroll << lane_bits)
     rows = math.prod(x.shape[:axis]) * indices.size
@@ -73,6 +73,7 @@ def take(
             "given_t": INDEX_TYPES[indices.dtype],
             "index_t": "ulong" if max(x.nbytes // unit, dst.nbytes // unit, indices.size) >= _NARROW_UNITS else "uint",
             "UNROLL": unroll,
+            "IN_STRIPS": layer.device.type != "cpu",
             "REPORTS": report is not None,
             "LISTED": LISTED_INDICES,
         },
