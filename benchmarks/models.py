@@ -38,6 +38,7 @@ def images(batch: int) -> dict[str, Array]:
 
 @dataclass(frozen=True)
 class Timing:
+    # From the start of the first kernel to the end of the last.
     device_ms: float
     # From an array to an array.
     call_ms: float
@@ -58,16 +59,16 @@ class Trial:
         return np.asarray(self._session.run(None, inputs)[0])
 
     def run(self, inputs: Mapping[str, Array], expected: Array, checks: Checks, repeat: int) -> Timing:
-        kernel_ms, call_ms = [], []
+        device_ms, call_ms = [], []
         for _ in range(repeat + 1):
             started = time.perf_counter()
             outcome = self.service.engine.infer(self.model, inputs, (), InferOptions(checks=checks))
             call_ms.append((time.perf_counter() - started) * 1000)
-            kernel_ms.append(outcome.kernel_ms)
+            device_ms.append(outcome.device_ms)
             if outcome.diagnostics.status != ("unchecked" if checks == "off" else "clean"):
                 sys.exit(f"Fencepost is not clean: {outcome.diagnostics}")
         found = error("Fencepost", outcome.outputs["y"], expected)
-        return Timing(statistics.median(kernel_ms[1:]), statistics.median(call_ms[1:]), found)
+        return Timing(statistics.median(device_ms[1:]), statistics.median(call_ms[1:]), found)
 
     def in_tinygrad(self, x: Array, expected: Array, repeat: int) -> Timing:
         np.save(self.folder / "x.npy", x)

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from html import escape
 from pathlib import Path
 
-HEADING = f"{'':<58}{'ours, ms':>9}  {'peer':<11}{'ms':>8}{'ratio':>7}  target"
+HEADING = f"{'':<62}{'ours, ms':>9}  {'peer':<11}{'ms':>8}{'ratio':>7}  target"
 _LABELS, _BARS, _VALUES, _LINE = 400, 320, 150, 24
 # Bars are on a logarithmic scale, from this share of the target up to its inverse.
 _LEAST = 0.25
@@ -44,7 +44,7 @@ class Row:
         verdict = "" if self.margin is None else "met" if self.margin >= 1 else "MISSED"
         work = f"{'  ' * (self.target is None)}{self.work}"
         return (
-            f"{work:<58}{ours:>9}  {self.peer:<11}{peer:>8}{ratio:>7}  {self.wanted:<8}{verdict:<7}{self.note}".rstrip()
+            f"{work:<62}{ours:>9}  {self.peer:<11}{peer:>8}{ratio:>7}  {self.wanted:<8}{verdict:<7}{self.note}".rstrip()
         )
 
 

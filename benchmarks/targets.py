@@ -1,4 +1,7 @@
-"""Each target for speed, beside its peer in the same run and on the same device. Every result is verified first."""
+"""Each target for speed, beside its peer in the same run and on the same device. Every result is verified first.
+
+Fencepost's time is `device_ms`, from the start of its first kernel to the end of its last, with the data on the device.
+"""
 
 import importlib.util
 import statistics
@@ -79,7 +82,7 @@ class _Bench:
             models.error("torch", result, expected)
             return elapsed
 
-        return speed(title, off, "torch", theirs, target, "ours is kernel_ms, without the gaps between launches")
+        return speed(title, off, "torch", theirs, target)
 
     def networks(self) -> Iterator[Row]:
         for title, build, targets in (
@@ -108,7 +111,7 @@ def on_gpu(service: Service, repeat: int) -> Iterator[Row]:
     yield from bench.networks()
     yield from [*_summary("bounds, ops and ResNet-50", bench.costs, 1.10, 1.25), *bench.costs]
     costs = [
-        _cost(task.kernel, *(checker._run(service, task, checks, repeat).kernel_ms for checks in ("off", "bounds")))
+        _cost(task.kernel, *(checker._run(service, task, checks, repeat).device_ms for checks in ("off", "bounds")))
         for task in six(2**26, 8192, 1024)
     ]
     yield from [*_summary("bounds, six callers' kernels", costs, 1.25, None), *costs]

@@ -43,7 +43,7 @@ class Work:
         outcome = service.run_op(op, parse(op.request, {**self.body, "checks": checks, "repeat": repeat}))
         if outcome.diagnostics.status != ("unchecked" if checks == "off" else "clean"):
             sys.exit(f"Fencepost is not clean on {self.title}: {outcome.diagnostics}")
-        return self.checked("Fencepost", (outcome.outputs["dst"], outcome.kernel_ms))
+        return self.checked("Fencepost", (outcome.outputs["dst"], outcome.device_ms))
 
 
 def _random(shape: list[int], seed: int, dtype: str = "float32", **more: Any) -> dict[str, Any]:
