@@ -1,7 +1,7 @@
 // Gathers halves into the chunks of 8 that tensor cores take. A work-item makes one chunk.
 //
 // dst has five axes, of which the first is as long as it takes. `strides` and `outer_stride` are x's, for a step
-// along each. Along the axis `cut`, a step is a chunk, whose halves lie `pitch` apart; those from `extent` on are zeros.
+// along each. Along the axis `cut`, a step is a chunk, whose halves lie `pitch` apart, and are 0 from `extent` on.
 #include "common/indices.cl"
 
 kernel void pack_chunks(const index_t size, const divisor_t second, const divisor_t third, const divisor_t fourth,

@@ -6,11 +6,13 @@
 //
 //   TILE_M   a multiple of 12
 //   TILE_N   a multiple of 16
-//   TILE_K   a multiple of 4
+//   TILE_K   a multiple of 8
 
 #define STRIP 6
 #define PAIR (2 * STRIP)
 #define PANELS (TILE_N / 16)
+// Only then is it worth a longer build to unroll the packing.
+#define IS_LARGE (TILE_M > 256)
 
 #define EACH_K(along_k) for (uint k = 0; k < k_count; k += (along_k) ? 4 : 1)
 #define EACH_LINE(count, along_k) for (uint line = 0; line < (count); line += (along_k) ? 1 : 4)
@@ -31,7 +33,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(TILE_PARAMETER
     const uint columns = min(N - n0, (index_t)TILE_N), panels = (columns + 15) / 16;
     OPEN
 
-    float8 sums[TILE_M][2 * PANELS], panel[PANELS][TILE_K][2];
+    // The spare vectors keep rows, and panels, out of each other's sets in the cache.
+    float8 sums[TILE_M][2 * PANELS + 2], panel[PANELS][TILE_K + 1][2];
     float pair[A_ALONG_K ? PAIR : TILE_K][A_ALONG_K ? TILE_K : PAIR];
     for (uint row = 0; row < strips * STRIP; row++)
         for (uint v = 0; v < 2 * panels; v++)
@@ -42,7 +45,14 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(TILE_PARAMETER
 #if B_ALONG_K || B_BY_LINES
         EACH_LINE(16 * panels, B_ALONG_K) EACH_K(B_ALONG_K)
 #else
-        EACH_K(B_ALONG_K) EACH_LINE(16 * panels, B_ALONG_K)
+        // Eight rows are read side by side, so that their misses in the cache overlap.
+        for (uint top = 0; top < k_count; top += 8)
+            for (uint p = 0; p < panels; p++)
+                for (uint k = top; k < top + 8; k++)
+#if IS_LARGE
+#pragma unroll 4
+#endif
+                    for (uint line = 16 * p; line < 16 * p + 16; line += 4)
 #endif
         {
             float4 four = FETCH_B(n0 + line, k0 + k, true);
@@ -56,7 +66,11 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(TILE_PARAMETER
 
         for (uint s = 0; s < strips; s++) {
             if (s % 2 == 0)
+#if IS_LARGE
+                EACH_K(A_ALONG_K) _Pragma("unroll") EACH_LINE(PAIR, A_ALONG_K)
+#else
                 EACH_LINE(PAIR, A_ALONG_K) EACH_K(A_ALONG_K)
+#endif
                     vstore4(FETCH_A(m0 + s * STRIP + line, k0 + k, true), 0, &IN_PAIR(k, line));
             for (uint p = 0; p < min(panels, (uint)PANELS); p++) {
                 float8 left[STRIP], right[STRIP];
@@ -66,12 +80,10 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(TILE_PARAMETER
                     right[r] = sums[s * STRIP + r][2 * p + 1];
                 }
                 for (uint k = 0; k < k_count; k++) {
-                    // The remainder changes nothing, but lets the compiler drop this loop's checks.
-                    const uint row = k % TILE_K;
-                    const float8 low = panel[p][row][0], high = panel[p][row][1];
+                    const float8 low = panel[p][k][0], high = panel[p][k][1];
                     EACH(r, STRIP)
                     {
-                        const float factor = IN_PAIR(row, s % 2 * STRIP + r);
+                        const float factor = IN_PAIR(k, s % 2 * STRIP + r);
                         left[r] += factor * low;
                         right[r] += factor * high;
                     }

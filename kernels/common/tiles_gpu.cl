@@ -15,7 +15,6 @@
 //   TILE_M, TILE_N, ITEM_M, ITEM_N, LANES_M   as above; all but LANES_M are multiples of 4
 //   TILE_K            a multiple of 8, and of 2 * SLICES
 //   SLICES            so many sets of work-items share each step, so that a small tile still makes a large group
-//   UNROLL            steps in each turn of the loop
 //   UNROLL_EPILOGUE   1 is faster, but repeats the post-ops' code for each block. 2 adds a copy with no guards,
 //                     in which the loads of all the blocks' operands can be under way together
 
@@ -123,7 +122,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAM
     READ_ROW(0, 0)
 
     uint side = 0;
-#pragma unroll UNROLL
+#pragma unroll 1
     for (index_t k0 = first_k; k0 < ragged_k; k0 += TILE_K) {
         FETCH_TILES(k0, false)
         EACH(k, DEPTH - 1)

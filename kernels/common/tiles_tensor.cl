@@ -9,7 +9,7 @@
 //
 //   TILE_M, TILE_N, TILE_K, WARP_M, WARP_N   powers of two, from 16. Each tile has a chunk for every work-item
 //   STAGES                                   2 to 4
-//   BAND, UNROLL, UNROLL_EPILOGUE            as in tiles_gpu.cl
+//   UNROLL_EPILOGUE                          as in tiles_gpu.cl
 
 #define WARPS_N (TILE_N / WARP_N)
 #define ITEMS (TILE_M / WARP_M * WARPS_N * 32)
@@ -100,7 +100,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAM
     READ_SLICE(0, 0)
 
     uint stage = 0;
-#pragma unroll UNROLL
+#pragma unroll 1
     for (index_t k0 = first_k; k0 < end_k; k0 += TILE_K) {
         const uint current = min(stage, STAGES - 1u);
         stage = current == STAGES - 1 ? 0 : current + 1;

@@ -60,7 +60,6 @@ class GpuTiling(Tiling):
     item_n: int
     lanes_m: int = 4
     slices: int = 1
-    unroll: int = 1
     band: int = 8
 
     @property
@@ -80,7 +79,6 @@ class TensorTiling(Tiling):
     warp_m: int
     warp_n: int
     stages: int
-    unroll: int = 1
     band: int = 8
 
     @property

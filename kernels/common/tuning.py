@@ -24,6 +24,8 @@ class Cost:
 
 
 CPU = Tiling(tile_m=132, tile_n=128, tile_k=128)
+# It packs each operand less often, but is one more build, which only so many multiplications repay.
+LARGE_CPU, _LEAST_LARGE = Tiling(tile_m=516, tile_n=512, tile_k=128), 2**29
 # The same kernel for a device whose groups are too small for the other. A GPU reserves a work-item's
 # private arrays for every work-item that it can hold, so they must be small.
 FRUGAL = Tiling(tile_m=12, tile_n=16, tile_k=16)
@@ -35,7 +37,7 @@ _COSTS: dict[Tiling, Cost] = {
     TensorTiling(32, 32, 64, warp_m=16, warp_n=16, stages=4): Cost(269, 339, 37, 6570, 1.1),
     GpuTiling(128, 128, 8, item_m=16, item_n=8, lanes_m=8): Cost(690, 6000, 1200, 7560, 1.3),
     GpuTiling(128, 64, 8, item_m=8, item_n=8): Cost(389, 1200, 375, 6210, 1.1),
-    GpuTiling(64, 128, 8, item_m=8, item_n=8, unroll=2): Cost(385, 1300, 379, 5340, 1.22),
+    GpuTiling(64, 128, 8, item_m=8, item_n=8): Cost(408, 1300, 379, 5340, 1.15),
     GpuTiling(64, 64, 16, item_m=8, item_n=4): Cost(475, 733, 584, 5330, 1.03),
     GpuTiling(16, 128, 16, item_m=4, item_n=4): Cost(367, 321, 641, 4730, 1.28),
     GpuTiling(32, 32, 64, item_m=4, item_n=4, slices=4): Cost(677, 670, 762, 4630, 1.25),
@@ -49,8 +51,8 @@ TENSOR = tuple(each for each in _COSTS if isinstance(each, TensorTiling))
 
 # In nanoseconds: one more launch, with the gap before it, and a pass's time for each byte.
 _LAUNCH_NS, _BYTE_NS = 6000, 0.0004
-# What a tile's start and end cost a CPU, in terms of its sums.
-_CPU_EDGE = 32
+# What a CPU takes, in multiplications, to start and end one sum, and to pack one element.
+_CPU_EDGE, _CPU_PACKING = 32, 30
 # No part of a sum is shorter. Cutting is for results too small to fill the device, so all the parts stay small.
 _LEAST_SHARES = {"cpu": 1024, "gpu": 32}
 _PARTS, _MOST_PART_ELEMENTS = (2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 128, 256), 2**24
@@ -67,6 +69,8 @@ def candidates(device: DeviceTraits, product: Product) -> list[Method]:
     """Each of them gives the right result on this device."""
     on_cpu, room = device.type == "cpu", min(_MOST_SCRATCH_BYTES, device.max_buffer_bytes)
     shapes: list[Tiling] = [CPU] if on_cpu else [each for each in GPU if each.fits(device)] or [FRUGAL]
+    if on_cpu and product.size * product.k >= _LEAST_LARGE:
+        shapes.append(LARGE_CPU)
     if device.tensor_cores and product.k and product.repacked is not None and 2 * product.repacked <= room:
         shapes += [each for each in TENSOR if each.fits(device)]
     most = min(product.k // _LEAST_SHARES["cpu" if on_cpu else "gpu"], _MOST_PART_ELEMENTS // product.size)
@@ -98,7 +102,8 @@ def _time(device: DeviceTraits, product: Product, method: Method) -> float:
     parts, steps = ceil_div(product.k, length) or 1, length // method.tile_k
     each_unit = ceil_div(product.batches * parts * method.tiles(product.m, product.n), device.compute_units)
     if (cost := _COSTS.get(replace(method, parts=1))) is None:
-        return each_unit * (length + _CPU_EDGE)
+        rows, columns = min(method.tile_m, product.m), min(method.tile_n, product.n)
+        return each_unit * (length + _CPU_EDGE) * (rows * columns + _CPU_PACKING * (rows + columns))
     slowed = steps * (cost.gathering if product.of_patches else 1)
     time = math.hypot(each_unit * (slowed * cost.step + cost.edge), slowed * cost.lone_step + cost.lone_edge)
     if parts > 1:

@@ -97,7 +97,8 @@ INTRINSIC uint4 __fp_warp_load(const local uint4 *row, bool wanted, bool transpo
     barrier(CLK_LOCAL_MEM_FENCE);
     ushort halves[8];
     for (uint i = 0; i < 8; i++) {
-        const uint along = pair + i % 2, other = i / 2 * 8 + (transposed ? along : line), at = transposed ? line : along;
+        const uint along = pair + i % 2, other = i / 2 * 8 + (transposed ? along : line);
+        const uint at = transposed ? line : along;
         halves[i] = meeting->words[item / 32 * 32 + other][at / 2] >> at % 2 * 16;
     }
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -53,7 +53,7 @@ INLINE index2 unravel(index_t k, SHAPE_PARAMETERS)
                       (tap.x * strides.y + down * strides.z + across * strides.w);
 #endif
 
-// Declares `at`, where x has k for four pixels, and `inside`, whether it does. A struct would hide them from the proofs.
+// Declares `at`, where x has k for four pixels, and `inside`, whether it does. The proofs follow no struct.
 #define FIND_TAPS(line, k)                                                                                          \
     const index_t slab = FILTERS_LAST ? 0 : quotient(line, padded_run);                                             \
     const index4 pixel = min(slab * run + min((line) - slab * NUMBER(padded_run) + LANES, run - 1), pixels - 1);    \

@@ -98,8 +98,9 @@ kernel void winograd_results(X_PARAMETERS, WEIGHT_PARAMETERS, const index_t filt
 #pragma unroll 1
             for (index_t k = 0; k < 9 * channels; k++) {
                 const index_t channel = k / 9, ky = k / 3 % 3, kx = k % 3, down = (index_t)row + ky;
-                r += WEIGHT(plane, channel, ky, kx) * (float4)(PIXEL(channel, down, kx), PIXEL(channel, down, kx + 1),
-                                                               PIXEL(channel, down, kx + 2), PIXEL(channel, down, kx + 3));
+                const float4 met = (float4)(PIXEL(channel, down, kx), PIXEL(channel, down, kx + 1),
+                                            PIXEL(channel, down, kx + 2), PIXEL(channel, down, kx + 3));
+                r += WEIGHT(plane, channel, ky, kx) * met;
             }
         }
         const index_t at = ((image * filters + plane) * outputs.x + oy + (index_t)row) * outputs.y + ox;

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -20,12 +22,12 @@ def edit_kernel(monkeypatch):
 
 @pytest.fixture
 def use_tiling(monkeypatch, service):
-    def use(tiling):
+    def use(tiling, parts=1):
         if tiling is tuning.CPU and service.devices.pick(None).info.type != "cpu":
             tiling = tuning.FRUGAL
         if not tiling.fits(service.devices.pick(None).traits):
             pytest.skip("the device's work-groups are too small for this tiling")
-        monkeypatch.setattr(tuning, "choose", lambda *_: tiling)
+        monkeypatch.setattr(tuning, "choose", lambda *_: replace(tiling, parts=parts))
 
     return use
 

@@ -94,7 +94,7 @@ def test_filters_taps_and_pixels_may_all_take_several_tiles(assert_convolves, us
     assert_convolves(draw(np.random.default_rng(0), form, dtype, whole, TILINGS[tiling], past_a_tile=True))
 
 
-@pytest.mark.parametrize("path", ["common/tiles_cpu.cl", "common/tiles_gpu.cl"])
+@pytest.mark.parametrize("path", ["common/tiles_cpu.cl", "common/tiles_gpu.cl", "common/tiles_tensor.cl"])
 @pytest.mark.parametrize("name", ["conv2d", "gemm"])
 def test_no_name_in_the_tiles_hides_a_parameter_of_the_op(path, name):
     """The op's macros are expanded in their midst, and would take such a variable for the parameter."""

@@ -122,6 +122,12 @@ def test_each_gpu_tiling_matches_numpy(run_op, use_tiling, position, whole, data
     assert_matches_numpy(run_op, **body, post_ops=steps)
 
 
+def test_the_large_cpu_tile_matches_numpy(run_op, use_tiling, cpu_only):
+    use_tiling(tiling := tuning.LARGE_CPU)
+    m, n, k = tiling.tile_m + 7, tiling.tile_n + 20, tiling.tile_k + 4
+    assert_matches_numpy(run_op, **operands(np.random.default_rng(0), m, n, k))
+
+
 def test_gpu_tiles_cover_a_last_band_that_is_short(run_op, use_tiling):
     tiling = tuning.GPU[-1]
     use_tiling(tiling)

@@ -1,7 +1,5 @@
 """The tuned paths under `full`. Where there are no tensor cores, `warps.cl` imitates them."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -14,7 +12,6 @@ from tests.kernels.test_conv2d import last_launch
 
 EVERY = TILINGS | TENSOR_TILINGS
 SMALLEST_TENSOR = list(TENSOR_TILINGS)[-1]
-SLICED = next(name for name, tiling in TILINGS.items() if getattr(tiling, "slices", 1) > 4)
 H100 = TYPICAL_GPU.traits.model_copy(
     update={"compute_units": 132, "max_work_group_size": 1024, "local_memory_bytes": 49152, "tensor_cores": True}
 )
@@ -34,7 +31,6 @@ def extent(rng, tile, whole):
     [
         (SMALLEST_TENSOR, False, False, True, 1),
         (SMALLEST_TENSOR, True, True, False, 1),
-        (SLICED, False, False, True, 1),
     ],
     lambda _, transpose_a, transpose_b, whole, parts: parts == 1 or not (transpose_a or transpose_b),
     name=EVERY,
@@ -46,7 +42,7 @@ def extent(rng, tile, whole):
 @seeded(4)
 def test_a_batch_of_products_is_clean(assert_gives, use_tiling, name, transpose_a, transpose_b, whole, parts, rng):
     tiling, dtype = EVERY[name], dtype_for(EVERY[name])
-    use_tiling(replace(tiling, parts=parts) if parts > 1 else tiling)
+    use_tiling(tiling, parts)
     m, n = extent(rng, tiling.tile_m, whole), extent(rng, tiling.tile_n, whole)
     k = extent(rng, tiling.tile_k * pick(rng, [parts, 4]), whole)
     body = {
