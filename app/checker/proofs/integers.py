@@ -131,7 +131,7 @@ def _below(know: Knowledge, left: Integer, right: Integer, width: Width, strict:
         (low, high), half = know.box(left.form), width.high // 2
         if low >= -half - 1 and high <= width.high and know.upper(limit, half) <= half:
             facts += left.form.times(-1), left.form.minus(limit).shifted(strict)
-    if strict and right.if_true and know.at_least(form, 0):
+    if right.if_true and know.at_least(form, int(not strict)):
         facts += right.if_true
     return tuple(facts)
 
