@@ -15,6 +15,7 @@ import anyio.to_thread
 import uvicorn
 
 from app.api.admission import Admission
+from app.api.heads import BoundedHeads
 from app.device.pool import Devices
 from app.main import create_app
 from app.settings import Settings
@@ -32,7 +33,14 @@ class HttpServer(uvicorn.Server):
         # The limit is for the last replies, which a client that does not read would hold up for ever.
         patience_s = math.ceil(settings.timeout_s)
         super().__init__(
-            uvicorn.Config(app, log_config=None, access_log=False, ws="none", timeout_graceful_shutdown=patience_s)
+            uvicorn.Config(
+                app,
+                http=BoundedHeads,
+                log_config=None,
+                access_log=False,
+                ws="none",
+                timeout_graceful_shutdown=patience_s,
+            )
         )
         self._admission: Admission = app.state.admission
         self._devices = devices

@@ -34,7 +34,7 @@ def _npy(array: Array) -> bytes:
     return stream.getvalue()
 
 
-def _run(service: Service, task: Caller, checks: str, repeat: int) -> Outcome:
+def run(service: Service, task: Caller, checks: str, repeat: int) -> Outcome:
     body = task.request() | {"checks": checks, "repeat": repeat, "timeout_s": 600}
     outcome = service.run_kernel(parse(KernelRequest, body, {name: _npy(a) for name, a in task.inputs.items()}))
     if outcome.diagnostics.status != ("unchecked" if checks == "off" else "clean"):
@@ -56,7 +56,7 @@ def kernels(service: Service, on_cpu: bool, repeat: int) -> None:
     print(f"\n{'Kernel time, ms':<22}{''.join(f'{level:>10}' for level in _LEVELS)}  shadow, bytes an element")
     ratios: dict[str, list[float]] = {}
     for task in six(2**20, 512, 128) if on_cpu else six(2**26, 8192, 1024):
-        outcomes = [_run(service, task, checks, repeat) for checks in _LEVELS]
+        outcomes = [run(service, task, checks, repeat) for checks in _LEVELS]
         off, bounds, full = (outcome.kernel_ms for outcome in outcomes)
         shadow = max(each.shadow_bytes / each.elements for each in outcomes[-1].diagnostics.buffers)
         print(

@@ -111,7 +111,7 @@ def on_gpu(service: Service, repeat: int) -> Iterator[Row]:
     yield from bench.networks()
     yield from [*_summary("bounds, ops and ResNet-50", bench.costs, 1.10, 1.25), *bench.costs]
     costs = [
-        _cost(task.kernel, *(checker._run(service, task, checks, repeat).device_ms for checks in ("off", "bounds")))
+        _cost(task.kernel, *(checker.run(service, task, checks, repeat).device_ms for checks in ("off", "bounds")))
         for task in six(2**26, 8192, 1024)
     ]
     yield from [*_summary("bounds, six callers' kernels", costs, 1.25, None), *costs]

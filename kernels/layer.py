@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, count
 
 from kernels.plan import Argument, Buffer, BufferArgument, DeviceTraits, Launch, Program, ScalarArgument
 from schemas.kernel import Role
@@ -21,9 +20,14 @@ class Names:
 
     def __init__(self, taken: Iterable[str]) -> None:
         self._taken = set(taken)
+        # Thousands of nodes may want one name, as for a weight's gradient.
+        self._counts: dict[str, int] = {}
 
     def claim(self, wanted: str) -> str:
-        name = next(each for each in chain([wanted], (f"{wanted}#{n}" for n in count(2))) if each not in self._taken)
+        name = wanted
+        while name in self._taken:
+            self._counts[wanted] = self._counts.get(wanted, 1) + 1
+            name = f"{wanted}#{self._counts[wanted]}"
         self._taken.add(name)
         return name
 

@@ -4,7 +4,16 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, Field
+from pydantic import (
+    BaseModel,
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    WrapSerializer,
+    WrapValidator,
+)
 
 from schemas.build_options import MAX_TOKENS
 from schemas.diagnostics import Phase
@@ -139,13 +148,27 @@ def _first_of_its_kind(program: Program) -> Program:
     return program
 
 
-def _shared(program: Program) -> Program:
+def _received(given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo) -> Program:
     """A model's plans launch a few of our programs thousands of times, and need only one copy of each."""
-    return _first_of_its_kind(program) if program.trusted else program
+    earlier: list[Program] = info.context if isinstance(info.context, list) else []
+    if isinstance(given, int):
+        return earlier[given]
+    program = validate(given)
+    earlier.append(_first_of_its_kind(program) if program.trusted else program)
+    return earlier[-1]
+
+
+def _sent(program: Program, serialise: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+    """With a dict as its context, a dump has each program once, and then its number. Read it with a list as context."""
+    earlier: dict[Program, int] = {} if info.context is None else info.context
+    if program in earlier:
+        return earlier[program]
+    earlier[program] = len(earlier)
+    return serialise(program)
 
 
 class Launch(BaseModel, frozen=True):
-    program: Annotated[Program, AfterValidator(_shared)]
+    program: Annotated[Program, WrapValidator(_received), WrapSerializer(_sent)]
     kernel: str | None
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None = None

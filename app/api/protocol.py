@@ -84,7 +84,7 @@ def _add_models(routes: APIRouter, service: Service, models: Models, admission: 
         return models.find(request.path_params["name"], request.path_params.get("version"))
 
     @route("GET", "")
-    async def model_metadata(request: Request) -> ModelMetadata:
+    def model_metadata(request: Request) -> ModelMetadata:
         version = find(request)
         inputs, outputs = (
             [TensorMetadata(name=port.name, datatype=DATATYPES[port.dtype], shape=_extents(port)) for port in ports]
@@ -94,13 +94,13 @@ def _add_models(routes: APIRouter, service: Service, models: Models, admission: 
         return ModelMetadata(name=version.name, versions=versions, platform=_PLATFORM, inputs=inputs, outputs=outputs)
 
     @route("GET", "/ready")
-    async def model_ready(request: Request) -> ModelReady:
+    def model_ready(request: Request) -> ModelReady:
         version = find(request)
         service.devices.pick(None)
         return ModelReady(name=version.name, ready=True)
 
     @route("GET", "/config")
-    async def model_config(request: Request) -> ModelConfig:
+    def model_config(request: Request) -> ModelConfig:
         """The settings that are in force, which need not be all that config.pbtxt has."""
         return _configuration(find(request))
 

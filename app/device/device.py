@@ -161,9 +161,10 @@ class Device:
         has_served, seat.worker.has_served = seat.worker.has_served, True
         built = seat.ask(build, Done, self._builds_s(job), timeout_s)
         tickets.current().require_caller()
-        if not built.contained and has_served:
-            seat.retire("unchecked")
-            seat.prepare()
+        with seat.stand_in() if not built.contained and has_served else contextlib.nullcontext():
+            return self._run_built(seat, job, built, timeout_s)
+
+    def _run_built(self, seat: Seat, job: Job, built: Done, timeout_s: float) -> Result:
         contained = False
         try:
             seat.worker.has_served = True

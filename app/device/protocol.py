@@ -157,7 +157,7 @@ class Channel:
         self._socket, self._watch = connection, watch
 
     def send(self, message: BaseModel, descriptor: int | None = None, timeout: float | None = None) -> None:
-        body = message.model_dump_json().encode()
+        body = message.model_dump_json(context={}).encode()
         self._socket.settimeout(timeout)
         socket.send_fds(self._socket, [_LENGTH.pack(len(body))], [] if descriptor is None else [descriptor])
         self._socket.sendall(body)

@@ -56,6 +56,7 @@ class Seat:
         self._device, self._settings, self._trusted, self._on_replaced = device, settings, trusted, on_replaced
         self._name = f"worker for {'ops' if trusted else 'kernels'} on device {device.id}"
         self._worker: Worker | None = None
+        self._aside: Worker | None = None
         self._arena: Arena | None = None
         self._lock = threading.Lock()
         self._answered = self._closed = False
@@ -81,6 +82,19 @@ class Seat:
 
     def adopt(self, worker: Worker) -> None:
         self._worker, self._answered = worker, True
+
+    @contextlib.contextmanager
+    def stand_in(self) -> Iterator[None]:
+        """A new worker sits here meanwhile. The usual one then returns, with its compilers still loaded."""
+        with self._lock:
+            self._aside, self._worker, self._answered = self._worker, None, False
+        try:
+            self.prepare()
+            yield
+        finally:
+            self.retire("unchecked")
+            with self._lock:
+                self._worker, self._aside, self._answered = self._aside, None, True
 
     def refill(self) -> None:
         """A replacement loads its driver while a reply is on its way. If this fails, `prepare` will say why."""
@@ -192,7 +206,7 @@ class Seat:
 
     def close(self) -> None:
         with self._lock:
-            self._closed, worker = True, self._worker
-        if worker:
+            self._closed, workers = True, (self._worker, self._aside)
+        for worker in filter(None, workers):
             worker.close()
         self._drop_arena()

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from app.graph import backward, forward, memory, shapes
 from app.graph.request import GraphRequest
-from app.graph.schedule import CountedNames, Schedule
+from app.graph.schedule import Schedule
 from app.graph.wiring import Value, Vertex, Wiring
-from kernels.layer import Layer
+from kernels.layer import Layer, Names
 from kernels.plan import Buffer, DeviceTraits, Plan
 from schemas.diagnostics import Finding
 from schemas.errors import Loc, Problem, Refusal
@@ -67,7 +67,7 @@ class Graph:
 
     def plan(self, device: DeviceTraits) -> PlannedGraph:
         """For a graph with no `problems`. It may still be refused, for what the backward pass turns out to read."""
-        schedule, nodes = Schedule(device, CountedNames(self.wiring.first)), []
+        schedule, nodes = Schedule(device, Names(self.wiring.first)), []
         for value in self.wiring.first.values():
             if value.given is not None:
                 schedule.place(value)

@@ -1,6 +1,6 @@
 """The stages of a graph, as they are planned one after another, and the buffers of its values."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from app.graph.wiring import Value, Vertex
@@ -21,21 +21,6 @@ class Turn:
     layer: Layer
     # What the layer was given, which it must leave as it is.
     planned: Mapping[str, Buffer]
-
-
-class CountedNames(Names):
-    """Remembers how far it has counted, since thousands of nodes may want one name, as for a weight's gradient."""
-
-    def __init__(self, taken: Iterable[str]) -> None:
-        super().__init__(taken)
-        self._counts: dict[str, int] = {}
-
-    def claim(self, wanted: str) -> str:
-        name = wanted
-        while name in self._taken:
-            self._counts[wanted] = self._counts.get(wanted, 1) + 1
-            name = f"{wanted}#{self._counts[wanted]}"
-        return super().claim(name)
 
 
 @dataclass

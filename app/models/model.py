@@ -13,6 +13,7 @@ from app.graph import memory
 from app.models import hoisting, idioms, reading, rows
 from app.models.lowering import Lowering, Witness
 from app.models.signature import Port, misfits, unknown_names
+from app.settings import Settings
 from kernels.plan import Buffer, DeviceTraits
 from schemas.errors import Refusal
 from schemas.tensor import TensorSpec
@@ -36,9 +37,9 @@ class Planned:
 
 
 class Model:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, settings: Settings | None = None) -> None:
         """Raises a Refusal that names whatever is wrong or not supported."""
-        self._network = network = reading.read(path)
+        self._network = network = reading.read(path, settings)
         self.inputs, self.outputs = network.inputs, network.outputs
         self.deciding = network.deciding & {port.name for port in self.inputs}
         self.contradicts_itself = network.contradicts_itself

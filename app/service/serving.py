@@ -1,6 +1,5 @@
 """Which versions of which models are served, kept in step with the folder and with the workers."""
 
-import asyncio
 import contextlib
 import logging
 import threading
@@ -18,14 +17,6 @@ from app.settings import Settings
 from schemas.errors import Problem, Refusal
 
 _log = logging.getLogger("fencepost")
-
-
-def _on_event_loop() -> bool:
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        return False
-    return True
 
 
 class Models:
@@ -143,7 +134,7 @@ class Models:
         current = self._shelf.current(name)
         if self._shared and self._shelf.choose(name, current, version).state == "LOADING":
             done = self._following.ask(self._catch_up, name)
-            if done.wait(0 if _on_event_loop() else self._settings.timeout_s):
+            if done.wait(self._settings.timeout_s):
                 return self._shelf.held(name)
         return current
 
@@ -161,7 +152,7 @@ class Models:
         path = folder / str(number) / MODEL_FILE
         if not path.is_file():
             raise Refusal.of("invalid_request", f"its folder has no {MODEL_FILE}")
-        loaded = Loaded(name, number, Model(path), config, self._service.engine, self._settings)
+        loaded = Loaded(name, number, Model(path, self._settings), config, self._service.engine, self._settings)
         try:
             loaded.warm()
         except Exception:

@@ -58,6 +58,8 @@ class Writer(io.BytesIO):
                 write(array)
             else:
                 self.write(stretch)
+        # They refer back to this writer, and would keep the arrays until the next collection.
+        self._waiting.clear()
         return self.tell()
 
     def write_bytes(self, array: Array) -> None:

@@ -70,7 +70,8 @@ def _devices() -> list[cl.Device]:
             devices += platform.get_devices()
         except cl.Error:
             continue
-    return devices
+    # A driver that two files name to the loader is listed twice.
+    return list({device.int_ptr: device for device in devices}.values())
 
 
 def _type_of(device: cl.Device) -> DeviceType:

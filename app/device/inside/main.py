@@ -123,7 +123,7 @@ def _serve(channel: Channel, device_index: int | None, confinement: Confinement)
         try:
             if broken:
                 raise broken
-            order = ORDER.validate_json(body)
+            order = ORDER.validate_json(body, context=[])
             if isinstance(order, SelfTest):
                 runner = Runner(driver.Driver(order.index), channel.send)
                 answer: Answer = _self_test(runner, confinement)
