@@ -91,11 +91,10 @@ def test_a_number_that_is_used_again_is_not_served_stale(clients, folder):
     assert "not an ONNX" in refusal(infer(second, "again", x=ONES), 404, "not_found")["error"]
 
 
-def test_asking_whether_a_new_model_is_ready_sets_it_loading(clients):
+def test_a_model_that_one_server_was_given_is_ready_on_the_other(clients):
     first, second = clients
     put(first, "asked", scaler(2))
-    assert second.get("/v2/models/asked/ready").status_code in (200, 503)
-    wait_until(lambda: second.get("/v2/models/asked/ready").status_code == 200)
+    assert second.get("/v2/models/asked/ready").status_code == 200
 
 
 def test_uploads_through_both_at_once_get_a_version_each(clients, folder):
