@@ -1,6 +1,6 @@
 """A plan: the buffers and launches that carry out a request. It is all that a worker is told."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
@@ -14,6 +14,7 @@ from pydantic import (
     WrapSerializer,
     WrapValidator,
 )
+from pydantic.json_schema import SkipJsonSchema
 
 from schemas.build_options import MAX_TOKENS
 from schemas.diagnostics import Phase
@@ -40,6 +41,8 @@ class DeviceTraits(BaseModel, frozen=True):
     address_bits: int
     # Whether it builds the instructions of `common/warps.cl`.
     tensor_cores: bool = False
+    # Gives a product's measured winner, or None. It is hashed by identity, and stays in the process that plans.
+    winners: SkipJsonSchema[Callable[[Any], Any] | None] = Field(None, exclude=True, repr=False)
 
 
 class Program(BaseModel, frozen=True):

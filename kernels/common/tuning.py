@@ -80,9 +80,14 @@ def candidates(device: DeviceTraits, product: Product) -> list[Method]:
     return found
 
 
+def ranked(device: DeviceTraits, product: Product, methods: list[Method] | None = None) -> list[Method]:
+    """By default the candidates. The fastest by their costs comes first."""
+    return sorted(methods or candidates(device, product), key=lambda method: _time(device, product, method))
+
+
 @lru_cache(maxsize=4096)
 def choose(device: DeviceTraits, product: Product) -> Method:
-    return min(candidates(device, product), key=lambda method: _time(device, product, method))
+    return (device.winners and device.winners(product)) or ranked(device, product)[0]
 
 
 def _largest(product: Product) -> int:
@@ -97,7 +102,7 @@ def _time(device: DeviceTraits, product: Product, method: Method) -> float:
         assert inner is not None
         # Each pass moves a transformed tensor, and the one of a quarter of its size that it stands for.
         moved = 5 * inner.batches * inner.n * (inner.k + inner.m)
-        return 2 * _LAUNCH_NS + moved * _BYTE_NS + _time(device, inner, choose(device, inner))
+        return 2 * _LAUNCH_NS + moved * _BYTE_NS + _time(device, inner, ranked(device, inner)[0])
     length = share(device, product, method)
     parts, steps = ceil_div(product.k, length) or 1, length // method.tile_k
     each_unit = ceil_div(product.batches * parts * method.tiles(product.m, product.n), device.compute_units)
