@@ -19,10 +19,12 @@ from app.service.runs import Service
 from app.service.serving import Models
 from app.settings import Settings
 
+_OP_PLANS = 256
+
 
 def create_app(settings: Settings, devices: Devices) -> FastAPI:
     """`app.state.require_ready()` raises a Refusal while the server should not be sent work."""
-    service = Service(devices, settings)
+    service = Service(devices, settings, _OP_PLANS)
     models, admission = Models(service, settings), Admission(settings)
     readiness, metrics = Readiness(devices, models, admission), Metrics(devices, admission)
 

@@ -105,7 +105,7 @@ class Strict(BaseModel):
 Model = TypeVar("Model", bound=Strict)
 
 
-def parse(model: type[Model], body: object, files: Mapping[str, bytes] | None = None) -> Model:
+def parse(model: type[Model], body: object, files: Mapping[str, bytes | memoryview] | None = None) -> Model:
     """Validates a decoded JSON body. `files` holds the parts that a tensor's `file` may name."""
     try:
         return model.model_validate(body, context={} if files is None else files)

@@ -37,7 +37,7 @@ class Reference(Indices):
     def name(self) -> str:
         return self._name
 
-    def _read(self, files: Mapping[str, bytes]) -> None:
+    def _read(self, files: Mapping[str, bytes | memoryview]) -> None:
         pass
 
     def become(self, tensor: Tensor | TensorSpec) -> None:
@@ -105,7 +105,7 @@ class NodeArgument(Argument):
 
     tensor: Name | None = Field(None, description="With a `role`. A new tensor also needs its `shape`.")
 
-    def _read(self, files: Mapping[str, bytes]) -> None:
+    def _read(self, files: Mapping[str, bytes | memoryview]) -> None:
         if self.tensor is None:
             super()._read(files)
             return

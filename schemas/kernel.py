@@ -81,7 +81,7 @@ class Argument(Tensor):
         """Those that the caller gave, other than the name."""
         return [key for key, value in self if value is not None and key in self.model_fields_set and key != "name"]
 
-    def _read(self, files: Mapping[str, bytes]) -> None:
+    def _read(self, files: Mapping[str, bytes | memoryview]) -> None:
         given = self._keys
         if self.same_as is not None:
             self._allow("another argument's buffer", "same_as", "role", "view", "expect", "rtol", "atol")

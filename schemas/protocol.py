@@ -105,6 +105,7 @@ class ResponseParameters(BaseModel):
     profile: str | None = Field(None, description="`[{node, ops, kernel_ms}]`, as JSON.")
     batched_requests: int = Field(description="How many requests shared the run.")
     kernel_ms: float
+    device_ms: float
     build_ms: float
     total_ms: float
     device: str

@@ -48,10 +48,10 @@ class TensorSpec(BaseModel, frozen=True):
         return self.size * self.itemsize
 
 
-class Parts(dict[str, bytes]):
+class Parts(dict[str, bytes | memoryview]):
     """The files of a request. Any number of tensors may name one, and each may need a copy of its own."""
 
-    def __init__(self, files: Mapping[str, bytes], limit: Callable[[int], None]) -> None:
+    def __init__(self, files: Mapping[str, bytes | memoryview], limit: Callable[[int], None]) -> None:
         super().__init__(files)
         self._limit, self._taken = limit, 0
 
@@ -87,7 +87,7 @@ class Tensor(Strict):
             self._read(info.context or {})
         return self
 
-    def _read(self, files: Mapping[str, bytes]) -> None:
+    def _read(self, files: Mapping[str, bytes | memoryview]) -> None:
         sources = [key for key in VALUE_SOURCES if getattr(self, key) is not None]
         if len(sources) > 1:
             raise reject(f"has both {sources[0]} and {sources[1]}; give one source of values")
@@ -104,7 +104,7 @@ class Tensor(Strict):
         elif self.fill is not None:
             self.fill.check(self.dtype, math.prod(self.shape))
 
-    def _read_file(self, name: str, files: Mapping[str, bytes]) -> Array:
+    def _read_file(self, name: str, files: Mapping[str, bytes | memoryview]) -> Array:
         if name not in files:
             advice = suggestion(name, files) if files else "send it as a part of a multipart request"
             raise reject(f"the request has no part named {name!r}; {advice}")

@@ -166,7 +166,7 @@ def from_base64(text: str, dtype: str) -> Array:
     return np.frombuffer(raw, np.dtype(dtype).newbyteorder("<"))
 
 
-def from_npy(raw: bytes, name: str) -> Array:
+def from_npy(raw: bytes | memoryview, name: str) -> Array:
     """Reads the header itself, since `numpy.load` allocates whatever a header claims."""
     stream = io.BytesIO(raw[:_LONGEST_HEADER])
     try:

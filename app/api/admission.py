@@ -61,14 +61,10 @@ class Admission:
         """For a body of any type, which may be compressed."""
         coding = request.headers.get("content-encoding", "")
         with self._place() as ticket:
-            chunks = [chunk async for chunk in self._paced(request, ticket).stream()]
-
-            def gather() -> bytes:
-                body = b"".join(chunks)
-                chunks.clear()
-                return compression.inflate(body, coding, self._limits)
-
-            return await self._in_thread(ticket, lambda: work(gather()))
+            received = await bodies.receive(self._paced(request, ticket))
+            return await self._in_thread(
+                ticket, lambda: work(compression.inflate(received.take(), coding, self._limits))
+            )
 
     @contextlib.contextmanager
     def _place(self) -> Iterator[Ticket]:

@@ -1,8 +1,7 @@
 """Reads a request's body: JSON, or a multipart form of JSON and .npy files."""
 
 import io
-from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from fastapi import Request
@@ -14,21 +13,40 @@ from schemas.errors import Refusal, as_verdict
 from schemas.tensor import Parts
 
 _JSON_PART = "request"
+_STEP_BYTES = 2**18
+
+
+class Received:
+    """A body's bytes, which are handed over once, so that they are freed as soon as their reader has done."""
+
+    def __init__(self, stream: io.BytesIO) -> None:
+        self._stream = stream
+
+    def take(self) -> bytes:
+        with self._stream:
+            return self._stream.getvalue()
+
+
+async def receive(request: Request) -> Received:
+    """Each chunk is dropped as it comes, so that the body is never there twice."""
+    stream = io.BytesIO()
+    async for chunk in request.stream():
+        stream.write(chunk)
+    return Received(stream)
 
 
 @dataclass(frozen=True)
 class Body:
-    chunks: deque[bytes]
+    received: Received
     content_type: str
 
     def decode(self, limits: Limits) -> tuple[Any, Parts]:
-        """Its JSON and its files. Slow for a large body, and so not for the event loop. It uses the chunks up."""
+        """Its JSON and its files, once. Slow for a large body, and so not for the event loop."""
         # Whatever is not multipart is taken for JSON, since `curl -d` calls it a form.
         if self.content_type.lower().startswith("multipart/form-data"):
-            files = _Form(limits).read(self)
+            files = _Form(limits).read(self.received.take(), self.content_type)
         else:
-            files = {_JSON_PART: b"".join(self.chunks)}
-            self.chunks.clear()
+            files = {_JSON_PART: self.received.take()}
         if _JSON_PART not in files:
             raise _malformed(f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON")
 
@@ -36,17 +54,29 @@ class Body:
             with as_verdict():
                 limits.enforce("max_tensor_bytes", size, "the size in bytes of the tensors read from files so far")
 
-        return decoding.load(files.pop(_JSON_PART), limits), Parts(files, limit)
+        return decoding.load(bytes(files.pop(_JSON_PART)), limits), Parts(files, limit)
 
 
 async def read(request: Request, max_bytes: int) -> Body:
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
         raise _malformed(f"Content-Encoding {encoding} is not supported; send the body as it is")
-    return Body(deque([chunk async for chunk in request.stream()]), request.headers.get("content-type", ""))
+    return Body(await receive(request), request.headers.get("content-type", ""))
 
 
 def _malformed(message: str) -> Refusal:
     return Refusal.of("malformed_request", message)
+
+
+@dataclass
+class _Part:
+    """Where it lies in the body. That is not known while the parser gives only what it took for a boundary."""
+
+    start: int | None = None
+    size: int = 0
+    unplaced: bytearray = field(default_factory=bytearray)
+
+    def within(self, body: bytes) -> bytes | memoryview:
+        return bytes(self.unplaced) if self.start is None else memoryview(body)[self.start : self.start + self.size]
 
 
 class _Form:
@@ -54,14 +84,16 @@ class _Form:
 
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._parts: dict[str, io.BytesIO] = {}
-        self._part = io.BytesIO()
+        self._parts: dict[str, _Part] = {}
+        self._part = _Part()
+        # What the parser is reading, and where that starts in the body.
+        self._step, self._offset = b"", 0
         self._field = self._value = self._disposition = b""
         self._ended = False
 
-    def read(self, body: Body) -> dict[str, bytes]:
+    def read(self, body: bytes, content_type: str) -> dict[str, bytes | memoryview]:
         try:
-            if not (boundary := parse_options_header(body.content_type)[1].get(b"boundary")):
+            if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
                 raise ValueError("its Content-Type names no boundary")
             parser = MultipartParser(
                 boundary,
@@ -74,13 +106,14 @@ class _Form:
                     "on_end": self._on_end,
                 },
             )
-            while body.chunks:
-                parser.write(body.chunks.popleft())
+            for offset in range(0, len(body), _STEP_BYTES):
+                self._step, self._offset = body[offset : offset + _STEP_BYTES], offset
+                parser.write(self._step)
             if not self._ended:
                 raise ValueError("it ends before its last boundary")
         except ValueError as error:
             raise _malformed(f"the multipart form cannot be read: {error}") from None
-        return {name: part.getvalue() for name, part in self._parts.items()}
+        return {name: part.within(body) for name, part in self._parts.items()}
 
     def _on_field(self, data: bytes, start: int, end: int) -> None:
         self._field += data[start:end]
@@ -102,10 +135,15 @@ class _Form:
             raise _malformed(f"the form has two parts named {name!r}")
         if b"filename" not in options and name != _JSON_PART:
             raise _malformed(f"the part {name!r} must be a file: with curl, -F {name}=@FILE.npy")
-        self._part = self._parts[name] = io.BytesIO()
+        self._part = self._parts[name] = _Part()
 
     def _on_data(self, data: bytes, start: int, end: int) -> None:
-        self._part.write(memoryview(data)[start:end])
+        part = self._part
+        if part.start is None and data is self._step:
+            part.start = self._offset + start - part.size
+        elif part.start is None:
+            part.unplaced += data[start:end]
+        part.size += end - start
 
     def _on_end(self) -> None:
         self._ended = True

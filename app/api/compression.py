@@ -4,8 +4,9 @@ import gzip
 import io
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
+from app.service.writing import Piece
 from app.settings import Limits
 from schemas.errors import Refusal
 
@@ -54,5 +55,6 @@ def wanted(accept_encoding: str) -> str | None:
     return accepted[0] if len(accepted) == 1 and accepted[0] in _WINDOW_BITS else None
 
 
-def compress(body: bytes, coding: str) -> bytes:
-    return zlib.compress(body, level=1, wbits=_WINDOW_BITS[coding])
+def compress(body: Iterable[Piece], coding: str) -> list[Piece]:
+    stream = zlib.compressobj(level=1, wbits=_WINDOW_BITS[coding])
+    return [*map(stream.compress, body), stream.flush()]

@@ -10,10 +10,10 @@ import orjson
 from fastapi.responses import Response
 from pydantic_core import PydanticCustomError
 
-from app.api import compression, decoding
+from app.api import compression, decoding, pieces
 from app.service.batching import Answer, Call
 from app.service.versions import Loaded
-from app.service.writing import Writer
+from app.service.writing import Piece, Writer, raw_bytes
 from app.settings import Limits
 from schemas import values
 from schemas.base import parse, reject
@@ -135,8 +135,7 @@ def _array(tensor: RequestInput, raw: memoryview | None) -> Array:
         raise reject(f"has {len(raw)} bytes, but {tensor.datatype} {shape} takes {needed}", "shape_mismatch")
     else:
         array = values.cast_exactly(np.frombuffer(raw, "uint8" if dtype == "bool" else dtype), dtype)
-    # The JSON before the bytes may have any length.
-    return np.require(array.reshape(tensor.shape), requirements="A")
+    return array.reshape(tensor.shape)
 
 
 def refuse_faults(diagnostics: Diagnostics) -> None:
@@ -166,6 +165,7 @@ def _parameters(answer: Answer, started: float) -> ResponseParameters:
         profile=profile.decode() if profile else None,
         batched_requests=answer.batched_requests,
         kernel_ms=round(outcome.kernel_ms, 6),
+        device_ms=round(outcome.device_ms, 6),
         build_ms=round(outcome.build_ms, 3),
         total_ms=round((time.perf_counter() - started) * 1000, 3),
         device=outcome.device.name,
@@ -204,9 +204,8 @@ def write(
         else:
             output["data"] = body.as_list(arrays[output["name"]])
     length = body.write_json(reply)
-    for tail in tails:
-        body.write_bytes(tail)
-    content, headers = body.getvalue(), {JSON_LENGTH: str(length)} if tails else {}
+    content: list[Piece] = [body.getvalue(), *map(raw_bytes, tails)]
+    headers = {JSON_LENGTH: str(length)} if tails else {}
     if coding:
         content, headers = compression.compress(content, coding), headers | {"Content-Encoding": coding}
-    return Response(content, headers=headers, media_type="application/octet-stream" if tails else "application/json")
+    return pieces.respond(content, headers, "application/octet-stream" if tails else "application/json")

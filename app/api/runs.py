@@ -8,7 +8,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
 
-from app.api import openapi, rights
+from app.api import openapi, pieces, rights
 from app.api.admission import Admission
 from app.api.bodies import Body
 from app.graph.request import EXAMPLE, GraphRequest
@@ -91,7 +91,7 @@ class RunRoutes:
                 if as_npz:
                     # An archive holds every value, whatever `returns` asks of its JSON.
                     outcome = run(parsed.model_copy(update={"returns": "data"}), False)
-                    return Response(replies.as_npz(outcome, parsed.returns, started), media_type=NPZ)
+                    return pieces.respond(replies.as_npz(outcome, parsed.returns, started), {}, NPZ)
                 outcome = run(parsed, parsed.returns == "data")
                 return Response(replies.as_json(outcome, parsed.returns, started), media_type="application/json")
 

@@ -4,7 +4,8 @@ import fcntl
 import mmap
 import os
 import tempfile
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -13,16 +14,16 @@ from schemas.tensor import ceil_div
 from schemas.values import Array
 
 ALIGNMENT = 128
-# Mapping fresh pages takes longer than a model does, so the arena of one inference is kept for the next, up to this.
+# Mapping fresh pages takes longer than a run does, so the arena of one routine is kept for the next, up to this.
 MOST_KEPT_BYTES = 2**28
 
 
-def _room(buffer: Buffer) -> int:
-    return ceil_div(buffer.nbytes, ALIGNMENT) * ALIGNMENT
+def _room(nbytes: int) -> int:
+    return ceil_div(nbytes, ALIGNMENT) * ALIGNMENT
 
 
 def room(buffers: Sequence[Buffer]) -> int:
-    return sum(map(_room, buffers)) + ALIGNMENT
+    return sum(_room(buffer.nbytes) for buffer in buffers) + ALIGNMENT
 
 
 def _create(size: int) -> int:
@@ -48,6 +49,7 @@ class Arena:
             self.close()
             raise
         self.size = len(self._memory)
+        self._viewed: Callable[[], Array | None] = lambda: None
 
     @classmethod
     def of_size(cls, size: int) -> "Arena":
@@ -57,12 +59,18 @@ class Arena:
     def is_behind(self, descriptor: int) -> bool:
         return os.path.sameopenfile(self.descriptor, descriptor)
 
+    @property
+    def is_viewed(self) -> bool:
+        """Whether any array that `views` last gave still exists, or any view of one."""
+        return self._viewed() is not None
+
     def views(self, buffers: Sequence[Buffer]) -> dict[str, Array]:
         """An array for each buffer. The mapping lasts as long as any of them, even past `close`."""
-        arrays, offset = {}, 0
+        arrays, offset, whole = dict[str, Array](), 0, np.frombuffer(self._memory, np.uint8)
+        self._viewed = weakref.ref(whole)
         for buffer in buffers:
-            arrays[buffer.name] = np.frombuffer(self._memory, buffer.dtype, buffer.size, offset).reshape(buffer.shape)
-            offset += _room(buffer)
+            arrays[buffer.name] = array = np.ndarray(buffer.shape, buffer.dtype, whole, offset)
+            offset += _room(array.nbytes)
         return arrays
 
     def close(self) -> None:

@@ -8,7 +8,14 @@ from app.device.arena import Arena
 from app.device.copying import copy_into
 from app.device.protocol import Done
 from kernels.plan import Plan
+from schemas.tensor import Tensor
 from schemas.values import Array
+
+# A tensor is one whose values are yet to be made.
+Inputs = Mapping[str, Array | Tensor]
+# Results of this size stay in their arena, which is then theirs. Smaller ones are quicker to copy than a new arena is
+# to map, should the next job come before they are dropped.
+LEFT_IN_ARENA_BYTES = 2**24
 
 
 class Cargo:
@@ -34,23 +41,31 @@ class Cargo:
 class RoutineCargo(Cargo):
     """`inputs` has the values that the plan lacks, and `kept` gives an arena that outlives the job."""
 
-    def __init__(self, plan: Plan, inputs: Mapping[str, Array], kept: Callable[[int], Arena]) -> None:
+    def __init__(self, plan: Plan, inputs: Inputs, kept: Callable[[int], Arena]) -> None:
         super().__init__(plan)
-        self._inputs, self._kept = inputs, kept
+        self._inputs, self._kept, self._runs = inputs, kept, bool(plan.launches)
 
     def carry(self, ask: Callable[[int], Done]) -> tuple[Done, dict[str, Array]]:
         if (size := arena.room(self._buffers)) > arena.MOST_KEPT_BYTES:
             return super().carry(ask)
         arrays = self._load(shared := self._kept(size))
         for buffer in self._buffers:
-            if buffer.values is None and buffer.name not in self._inputs and buffer.memory is None:
+            # Whatever the worker will not overwrite still holds an earlier caller's bytes.
+            overwritten = self._runs and (buffer.memory is not None or (buffer.role == "output" and buffer.returned))
+            if buffer.values is None and buffer.name not in self._inputs and not overwritten:
                 arrays[buffer.name].fill(0)
         report = ask(shared.descriptor)
-        return report, {name: self._inputs[name] if name in self._inputs else arrays[name].copy() for name in arrays}
+        own = {name: given for name, given in self._inputs.items() if not isinstance(given, Tensor)}
+        results = {name: array for name, array in arrays.items() if name not in own}
+        if sum(array.nbytes for array in results.values()) < LEFT_IN_ARENA_BYTES:
+            results = {name: array.copy() for name, array in results.items()}
+        return report, own | results
 
     def _load(self, shared: Arena) -> dict[str, Array]:
         arrays = super()._load(shared)
-        for buffer in self._buffers:
-            if buffer.values is None and buffer.name in self._inputs:
-                copy_into(arrays[buffer.name], self._inputs[buffer.name])
+        for name, given in self._inputs.items():
+            if isinstance(given, Tensor):
+                given.write(arrays[name])
+            elif name in arrays:
+                copy_into(arrays[name], given)
         return arrays

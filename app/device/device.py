@@ -2,11 +2,11 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from app import tickets
-from app.device.cargo import Cargo, RoutineCargo
+from app.device.cargo import Cargo, Inputs, RoutineCargo
 from app.device.discovery import DeviceInfo
 from app.device.lane import Lane
 from app.device.process import Expected, Worker
@@ -83,7 +83,7 @@ class Device:
         with self._shared.place_for_kernel():
             return self.kernels.serve(lambda seat: self._run_callers(seat, job, timeout_s))
 
-    def perform(self, routine: Routine, job: Job, inputs: Mapping[str, Array], timeout_s: float) -> Result:
+    def perform(self, routine: Routine, job: Job, inputs: Inputs, timeout_s: float) -> Result:
         """`job` has the routine's plan, and `inputs` the values of those of its buffers that have none."""
         return self.ops.serve(lambda seat: self._perform(seat, routine, job, inputs, timeout_s))
 
@@ -121,12 +121,12 @@ class Device:
         with self._shared.place_for_kernel():
             return self.kernels.serve(ask)
 
-    def _perform(self, seat: Seat, routine: Routine, job: Job, inputs: Mapping[str, Array], timeout_s: float) -> Result:
+    def _perform(self, seat: Seat, routine: Routine, job: Job, inputs: Inputs, timeout_s: float) -> Result:
         build_ms = 0.0
         if seat.residence.knows(routine):
             order: Job | Replay = Replay(routine=routine.key, **{key: getattr(job, key) for key in _REPLAYED})
         else:
-            order = job.model_copy(update={"routine": routine.key})
+            order = job.model_copy(update={"routine": routine.key, "always_proves": not routine.of_model})
             if (setup := routine.setup(seat.residence.held)).settles:
                 report = self._execute(seat, setup, max(timeout_s, self._build_s), Cargo(setup.plan), setup).report
                 if report.findings or report.not_checked:
@@ -134,9 +134,10 @@ class Device:
                     cause = report.findings[0].message if report.findings else report.not_checked[0].reason
                     raise Refusal.of("internal_error", f"the model's constants could not be prepared: {cause}")
                 build_ms = report.build_ms
-            seat.residence.learn(routine)
+            seat.residence.expect(routine)
         seat.tidy()
         result = self._execute(seat, job, timeout_s, RoutineCargo(job.plan, inputs, seat.arena), order)
+        seat.residence.learn(routine)
         result.report.build_ms += build_ms
         return result
 

@@ -76,7 +76,8 @@ class Worker:
         from app.device.protocol import ANSWER, Channel, Phase, Refused
 
         channel = Channel(self._child.socket, lambda: self._child.watch(self._most_bytes))
-        left, phase, position = {"build": build_s, "run": run_s}, "build", None
+        left, position = {"build": build_s, "run": run_s}, None
+        phase = "run" if order.kind == "replay" and not order.build_only else "build"
         try:
             channel.send(order, descriptor, timeout=build_s)
             while True:

@@ -23,6 +23,7 @@ NO_INDEX = -1
 _LENGTH = struct.Struct("<Q")
 _MAX_MESSAGE_BYTES = 2**28
 _WATCH_EVERY_S = 0.05
+_READ_BYTES = 2**16
 
 
 class Listing(BaseModel, frozen=True):
@@ -68,10 +69,12 @@ class Job(BaseModel):
     settles: list[str] = []
     # The key under which the worker keeps the plan, for a `Replay`.
     routine: str | None = None
+    # Without it, a small launch keeps all its checks, which take less time than a proof.
+    always_proves: bool = True
 
 
 class Replay(BaseModel):
-    """A job whose plan the worker has kept."""
+    """A job whose plan the worker has kept. It starts on the clock of the run, unless it only builds."""
 
     kind: Literal["replay"] = "replay"
     routine: str
@@ -155,53 +158,66 @@ class Channel:
     def __init__(self, connection: socket.socket, watch: Callable[[], None] = lambda: None) -> None:
         """`watch` is called often while a message with a deadline is awaited, and may end the wait by raising."""
         self._socket, self._watch = connection, watch
+        self._received = bytearray()
 
     def send(self, message: BaseModel, descriptor: int | None = None, timeout: float | None = None) -> None:
         body = message.model_dump_json(context={}).encode()
-        self._socket.settimeout(timeout)
-        socket.send_fds(self._socket, [_LENGTH.pack(len(body))], [] if descriptor is None else [descriptor])
-        self._socket.sendall(body)
+        deadline = None if timeout is None else time.monotonic() + timeout
+        unsent = memoryview(_LENGTH.pack(len(body)) + body)
+        rights = [] if descriptor is None else [(socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", descriptor))]
+        while unsent:
+            try:
+                unsent, rights = unsent[self._socket.sendmsg([unsent], rights, socket.MSG_DONTWAIT) :], []
+            except BlockingIOError:
+                self._await(select.POLLOUT, deadline)
 
     def receive(self, deadline: float | None = None) -> bytes:
-        (length,) = _LENGTH.unpack(self._exactly(_LENGTH.size, deadline))
+        self._gather(_LENGTH.size, deadline)
+        (length,) = _LENGTH.unpack_from(self._received)
         if length > _MAX_MESSAGE_BYTES:
             raise EOFError("the message is too long to be one of ours")
-        return self._exactly(length, deadline)
+        return self._take(length, deadline)
 
     def has_message(self, within_s: float = 0) -> bool:
-        poller = select.poll()
-        poller.register(self._socket, select.POLLIN)
-        return bool(poller.poll(within_s * 1000))
+        return bool(self._received) or self._poll(select.POLLIN, within_s)
 
     def receive_with_descriptor(self) -> tuple[bytes, int | None]:
-        self._socket.settimeout(None)
-        head, descriptors, _, _ = socket.recv_fds(self._socket, _LENGTH.size, 1)
+        """The other side must wait for an answer before it sends more."""
+        head, descriptors, _, _ = socket.recv_fds(self._socket, _READ_BYTES, 1)
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
-        (length,) = _LENGTH.unpack(head + self._exactly(_LENGTH.size - len(head), None))
-        return self._exactly(length, None), next(iter(descriptors), None)
+        self._received += head
+        self._gather(_LENGTH.size, None)
+        return self._take(_LENGTH.unpack_from(self._received)[0], None), next(iter(descriptors), None)
 
-    def _exactly(self, length: int, deadline: float | None) -> bytes:
-        received = bytearray()
-        while len(received) < length:
-            piece = self._some(min(length - len(received), 2**20), deadline)
-            if not piece:
+    def _take(self, length: int, deadline: float | None) -> bytes:
+        self._gather(stop := _LENGTH.size + length, deadline)
+        body, self._received = bytes(memoryview(self._received)[_LENGTH.size : stop]), self._received[stop:]
+        return body
+
+    def _gather(self, length: int, deadline: float | None) -> None:
+        while len(self._received) < length:
+            self._await(select.POLLIN, deadline)
+            if not (piece := self._socket.recv(_READ_BYTES)):
                 raise EOFError
-            received += piece
-        return bytes(received)
+            self._received += piece
 
-    def _some(self, most: int, deadline: float | None) -> bytes:
+    def _await(self, event: int, deadline: float | None) -> None:
         if deadline is None:
-            self._socket.settimeout(None)
-            return self._socket.recv(most)
-        while (left := deadline - time.monotonic()) > _WATCH_EVERY_S:
-            self._socket.settimeout(_WATCH_EVERY_S)
-            try:
-                return self._socket.recv(most)
-            except TimeoutError:
-                self._watch()
-        self._socket.settimeout(max(left, 1e-6))
-        return self._socket.recv(most)
+            self._poll(event, None)
+            return
+        while not self._poll(event, min(max(deadline - time.monotonic(), 0), _WATCH_EVERY_S)):
+            if time.monotonic() >= deadline:
+                raise TimeoutError
+            self._watch()
+
+    def _poll(self, event: int, within_s: float | None) -> bool:
+        # Another thread may have closed it.
+        if (descriptor := self._socket.fileno()) < 0:
+            raise EOFError
+        poller = select.poll()
+        poller.register(descriptor, event)
+        return bool(poller.poll(None if within_s is None else within_s * 1000))
 
     def close(self) -> None:
         self._socket.close()

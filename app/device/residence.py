@@ -25,6 +25,8 @@ class Routine:
 
     plan: Plan
     recipes: Mapping[str, Recipe]
+    # It may have hundreds of launches, and constants that take long to make again.
+    of_model: bool = True
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property
@@ -56,24 +58,38 @@ class Residence:
 
     def __init__(self) -> None:
         self._routines: dict[str, tuple[weakref.ref[Routine], frozenset[str]]] = {}
+        self._known: set[str] = set()
+        self._of_models: set[str] = set()
+        # Any thread may add to it.
+        self._gone: list[str] = []
         self.held: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
-        return bool(self._routines)
+        """Whether it holds a model."""
+        return bool(self._of_models)
 
     def knows(self, routine: Routine) -> bool:
-        return routine.key in self._routines
+        return routine.key in self._known
+
+    def expect(self, routine: Routine) -> None:
+        """Its residents are there, and its plan may be."""
+        key, gone = routine.key, self._gone
+        self._routines[key] = weakref.ref(routine, lambda _: gone.append(key)), routine.residents
+        self.held |= routine.residents
+        if routine.of_model:
+            self._of_models.add(key)
 
     def learn(self, routine: Routine) -> None:
-        self._routines[routine.key] = weakref.ref(routine), routine.residents
-        self.held |= routine.residents
+        self._known.add(routine.key)
 
     def tidy(self) -> Forget | None:
         """What the worker is to drop, since nothing can ask for it any more."""
-        gone = [key for key, (routine, _) in self._routines.items() if routine() is None]
+        gone = [self._gone.pop() for _ in range(len(self._gone))]
         if not gone:
             return None
         for key in gone:
             del self._routines[key]
+        self._known.difference_update(gone)
+        self._of_models.difference_update(gone)
         before, self.held = self.held, frozenset().union(*(residents for _, residents in self._routines.values()))
         return Forget(routines=gone, residents=sorted(before - self.held))

@@ -192,8 +192,8 @@ class Seat:
             _log.log(logging.DEBUG if cause == "unchecked" else logging.INFO, "The %s ended: %s", self._name, cause)
 
     def arena(self, size: int) -> Arena:
-        """One that holds whatever the last job left in it."""
-        if self._arena is None or self._arena.size < size:
+        """One that holds whatever the last job left in it, and that nobody is still reading."""
+        if self._arena is None or self._arena.size < size or self._arena.is_viewed:
             self._drop_arena()
             self._arena = Arena.of_size(1 << (size - 1).bit_length())
         return self._arena

@@ -3,12 +3,13 @@
 import io
 import time
 import zipfile
+from typing import Any
 from urllib.parse import quote
 
 import numpy as np
 
 from app.service.outcome import Outcome
-from app.service.writing import Writer
+from app.service.writing import Piece, Writer, raw_bytes
 from schemas.options import Returns
 from schemas.reply import OutputTensor, Reply, Summary, Timing
 from schemas.values import Array
@@ -80,11 +81,30 @@ def as_json(outcome: Outcome, returns: Returns, started: float) -> bytes:
     return _json(outcome, returns, False, started)
 
 
-def as_npz(outcome: Outcome, returns: Returns, started: float) -> memoryview:
-    stream = io.BytesIO()
+class _Collector(io.RawIOBase):
+    """A file that keeps what it is given, uncopied. `zipfile` goes back only to write a header again, whole."""
+
+    def __init__(self) -> None:
+        self.pieces: dict[int, Piece] = {}
+        self._position = 0
+
+    def write(self, piece: Any) -> int:
+        self.pieces[self._position] = piece
+        self._position += len(piece)
+        return len(piece)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + self._position * (whence == io.SEEK_CUR)
+        return self._position
+
+
+def as_npz(outcome: Outcome, returns: Returns, started: float) -> list[Piece]:
+    stream = _Collector()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, array in _members(outcome).values():
             with archive.open(name, "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
+                header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
+                np.lib.format.write_array_header_1_0(member, header)
+                member.write(raw_bytes(array))
         archive.writestr(_JSON_MEMBER, _json(outcome, returns, True, started))
-    return stream.getbuffer()
+    return list(stream.pieces.values())

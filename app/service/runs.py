@@ -12,6 +12,7 @@ from app.service import graphs, validation
 from app.service.expectations import mismatch
 from app.service.inference import Engine
 from app.service.limiting import limit_kernels
+from app.service.op_plans import OpPlans
 from app.service.outcome import Outcome, outcome_of
 from app.service.validation import TYPICAL_GPU, Target
 from app.service.verification import verify, worst
@@ -31,20 +32,21 @@ from schemas.tensor import TensorSpec, ceil_div
 class Service:
     """`as_lists` says that the outputs will be spelled out in JSON, which has a limit of its own."""
 
-    def __init__(self, devices: Devices, limits: Limits) -> None:
+    def __init__(self, devices: Devices, limits: Limits, op_plans: int = 0) -> None:
+        """It keeps the plans for this many forms of ops, which is for where their kernels and tuning never change."""
         self.devices = devices
         self.limits = limits
         self.engine = Engine(devices, limits)
+        self._op_plans = OpPlans(limits, op_plans)
 
     def run_op(self, op: Op[Any], request: OpRequest, as_lists: bool = False) -> Outcome:
-        verdict = validation.validate_op(request, self.limits, for_run=True)
-        if not verdict.valid:
-            raise Refusal(verdict.errors)
+        form = self._op_plans.form(op, request)
         device = self.devices.pick(request.device)
-        plan, layer = validation.plan_op(op, request, self.limits, device.traits)
-        result = self._run(device, plan, request, verdict.outputs.values(), as_lists)
-        outputs = {name: result.arrays[name] for name in verdict.outputs}
-        findings = op.findings(request, {name: result.arrays[each.name] for name, each in layer.evidence.items()})
+        planned = self._op_plans.plan(form, op, request, device.traits)
+        job = self._job(planned.routine.plan, request, form.outputs.values(), as_lists)
+        result = device.perform(planned.routine, job, form.inputs(request), request.timeout_s or self.limits.timeout_s)
+        outputs = {name: result.arrays[name] for name in form.outputs}
+        findings = op.findings(request, {name: result.arrays[each] for name, each in planned.evidence.items()})
         summaries, mismatches = verify(op, request, outputs) if request.verify else ([], [])
         return outcome_of(device, request, result, outputs, findings + mismatches, worst(summaries))
 
@@ -126,6 +128,9 @@ class Service:
         returned: Collection[TensorSpec],
         as_lists: bool,
     ) -> Result:
+        return device.run(self._job(plan, options, returned, as_lists), options.timeout_s or self.limits.timeout_s)
+
+    def _job(self, plan: Plan, options: RunOptions, returned: Collection[TensorSpec], as_lists: bool) -> Job:
         if options.returns != "summary":
             size = sum(spec.nbytes for spec in returned)
             size = 4 * ceil_div(size, 3) if options.returns == "base64" else size
@@ -135,5 +140,4 @@ class Service:
             elements = sum(spec.size for spec in returned)
             advice = '; ask for "returns": "summary" or "base64", or for an .npz'
             self.limits.enforce("max_data_elements", elements, "the number of output elements", ("returns",), advice)
-        job = Job(plan=self._bounded(plan), checks=options.checks, repeat=options.repeat, profile=bool(plan.stages))
-        return device.run(job, options.timeout_s or self.limits.timeout_s)
+        return Job(plan=self._bounded(plan), checks=options.checks, repeat=options.repeat, profile=bool(plan.stages))

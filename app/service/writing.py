@@ -11,6 +11,8 @@ import orjson
 from app.service.verification import spell_value
 from schemas.values import Array
 
+Piece = bytes | memoryview
+
 # A multiple of 3, so that the pieces' base64 needs no padding.
 _PIECE = 3 << 13
 # JSON never has it unescaped.
@@ -23,6 +25,11 @@ def _pieces(flat: Array, length: int) -> Iterator[Array]:
 
 def _bytes_of(array: Array) -> Iterator[memoryview]:
     return (piece.view(np.uint8).data for piece in _pieces(array.reshape(-1), 8 * _PIECE))
+
+
+def raw_bytes(array: Array) -> memoryview:
+    """Its bytes, which are copied only if they are not contiguous."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
 def _numbers(piece: Array) -> bytes:
@@ -61,10 +68,6 @@ class Writer(io.BytesIO):
         # They refer back to this writer, and would keep the arrays until the next collection.
         self._waiting.clear()
         return self.tell()
-
-    def write_bytes(self, array: Array) -> None:
-        for piece in _bytes_of(array):
-            self.write(piece)
 
     def _write_list(self, array: Array) -> None:
         self.write(b"[")

@@ -9,7 +9,7 @@ import orjson
 import pytest
 
 from app.api import decoding
-from app.service.writing import Writer
+from app.service.writing import Writer, raw_bytes
 from app.settings import Limits
 from schemas import lists
 from schemas.base import parse
@@ -108,8 +108,7 @@ def test_long_tensors_are_written_whole():
     array[700, 3] = -np.inf
     body = Writer()
     length = body.write_json({"\0": body.as_list(array), "b": body.as_base64(array), "c": body.as_list(array[:0])})
-    body.write_bytes(array)
     written = json.loads(body.getvalue()[:length])
     assert np.array_equal(np.array(written["\0"], np.float32), array.reshape(-1))
-    assert base64.b64decode(written["b"], validate=True) == body.getvalue()[length:] == array.tobytes()
+    assert base64.b64decode(written["b"], validate=True) == raw_bytes(array) == array.tobytes()
     assert written["c"] == []

@@ -86,7 +86,7 @@ def _carry_out(order: Order, descriptor: int | None, runner: Runner | None, aren
         return runner.forget(order)
     job = runner.recall(order) if isinstance(order, Replay) else order
     assert isinstance(job, Job)
-    return runner.run(job, {} if descriptor is None else arenas.views(job, descriptor))
+    return runner.run(job, {} if descriptor is None else arenas.views(job, descriptor), isinstance(order, Replay))
 
 
 def _as_refusal(error: Exception) -> Refusal:

@@ -15,7 +15,6 @@ from app.device.inside.step import Step, blaming
 from app.device.inside.watcher import Watcher
 from app.device.inside.workshop import Workshop
 from app.device.protocol import Done, Forget, Job, Phase, Replay
-from kernels.plan import Plan
 from schemas.diagnostics import Checks
 from schemas.values import Array
 
@@ -25,11 +24,11 @@ class Runner:
         self.driver = driver
         self._programs = ProgramCache(driver)
         self._shop = Workshop(driver, BufferPool(driver), Transfers(driver, driver.traits.type != "cpu"), announce)
-        # Each plan that is kept, with its script for each level of checks that it has run at.
-        self._routines: dict[str, tuple[Plan, dict[Checks, Script]]] = {}
+        # The first job of each routine, with its script for each level of checks that it has run at.
+        self._routines: dict[str, tuple[Job, dict[Checks, Script]]] = {}
 
     def recall(self, order: Replay) -> Job:
-        return Job.model_construct(plan=self._routines[order.routine][0], **order.model_dump(exclude={"kind"}))
+        return self._routines[order.routine][0].model_copy(update={**vars(order), "kind": "job"})
 
     def forget(self, order: Forget) -> Done:
         for key in order.routines:
@@ -38,13 +37,19 @@ class Runner:
             self._shop.residents.pop(key).release()
         return Done(contained=True)
 
-    def run(self, job: Job, arrays: Mapping[str, Array]) -> Done:
+    def run(self, job: Job, arrays: Mapping[str, Array], replayed: bool = False) -> Done:
         """`arrays` has an arena's views of the buffers that cross."""
         self._programs.take_build_ms()
-        script = self._script(job)
+        scripts = {} if job.routine is None else self._routines.setdefault(job.routine, (job, {}))[1]
+        if is_new := job.checks not in scripts:
+            if replayed:
+                self._shop.announce(Phase(name="build"))
+            scripts[job.checks] = self._script(job)
+        script = scripts[job.checks]
         done = Done(contained=script.contained, sites=script.sites)
         if not job.build_only and (script.steps or job.settles):
-            self._shop.announce(Phase(name="run"))
+            if is_new or not replayed:
+                self._shop.announce(Phase(name="run"))
             execution = Execution(self._shop, job, script, arrays, done)
             try:
                 if script.watched:
@@ -62,25 +67,22 @@ class Runner:
         return done
 
     def _script(self, job: Job) -> Script:
-        kept = {} if job.routine is None else self._routines.setdefault(job.routine, (job.plan, {}))[1]
-        if job.checks not in kept:
-            for buffer in job.plan.buffers:
-                if buffer.image is not None:
-                    images.require_support(self.driver, buffer)
-            steps = self._built(job, job.checks)
-            notes = [note for step in steps for note in step.not_checked]
-            if len({step.prepared.is_full for step in steps}) > 1:
-                # A shadow that one launch passes by would mislead the others. That launch has its note.
-                steps = self._built(job, "bounds")
-            kept[job.checks] = Script(job.plan, job.checks, steps, notes)
-        return kept[job.checks]
+        for buffer in job.plan.buffers:
+            if buffer.image is not None:
+                images.require_support(self.driver, buffer)
+        steps = self._built(job, job.checks)
+        notes = [note for step in steps for note in step.not_checked]
+        if len({step.prepared.is_full for step in steps}) > 1:
+            # A shadow that one launch passes by would mislead the others. That launch has its note.
+            steps = self._built(job, "bounds")
+        return Script(job.plan, job.checks, steps, notes)
 
     def _built(self, job: Job, checks: Checks) -> list[Step]:
         steps = []
         for launch, stage in job.plan.staged():
             with blaming(stage):
                 steps.append(
-                    Step(self.driver, self._programs, launch, stage, job.plan.named, checks, job.routine is None)
+                    Step(self.driver, self._programs, launch, stage, job.plan.named, checks, job.always_proves)
                 )
         return steps
 

@@ -54,7 +54,6 @@ class Step:
         checks: Checks,
         always_proves: bool,
     ) -> None:
-        """Without `always_proves`, a small launch keeps all its checks, which take less time than a proof."""
         self._driver = driver
         self._programs = programs
         self.stage = stage
