@@ -20,7 +20,7 @@ Inference = tuple[dict[str, TensorSpec], list[Problem]]
 class OpBody(Strict):
     def tensors(self) -> dict[Loc, Tensor]:
         """Every input, by its path in the body."""
-        own: dict[Loc, Tensor] = {(name,): value for name, value in self if isinstance(value, Tensor)}
+        own: dict[Loc, Tensor] = {(name,): value for name, value in vars(self).items() if isinstance(value, Tensor)}
         return own | post_ops.arguments(getattr(self, "post_ops", ()))
 
     @abstractmethod

@@ -153,8 +153,8 @@ class Tensor(Strict):
         return (flat[start : start + PIECE] for start in range(0, flat.size, PIECE))
 
     def array(self) -> Array:
-        if self._given is not None:
-            return self._given
+        if (given := self._given) is not None:
+            return given
         array = np.empty(self.dims, self.dtype)
         self.write(array)
         return array

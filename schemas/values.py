@@ -49,6 +49,7 @@ MAX_RANK = 16
 NON_FINITE = {"NaN": math.nan, "Infinity": math.inf, "-Infinity": -math.inf}
 # Past this, a JSON number written with a point or an exponent may already have been rounded.
 _EXACT_FLOATS = 2**53
+_LARGEST = {dtype: float(np.finfo(dtype).max) for dtype in ("float16", "float32", "float64")}
 # NumPy refuses a shorter one than this, but only after reading all that it claims to have.
 _LONGEST_HEADER = 2**14
 
@@ -79,7 +80,7 @@ def from_json(data: object, dtype: str) -> Array:
             raise reject(f"the list is nested more than {MAX_RANK} deep")
         shape.append(len(level[0]))
         level = level[0] if len(level) == 1 else list(itertools.chain.from_iterable(level))
-    return _convert(level, dtype, 0, len(level)).reshape(shape)
+    return _convert(level, types, dtype, 0, len(level)).reshape(shape)
 
 
 def _from_long_list(data: LongList, dtype: str) -> Array:
@@ -88,15 +89,15 @@ def _from_long_list(data: LongList, dtype: str) -> Array:
         raise reject(f"the list is nested more than {MAX_RANK} deep")
     flat, start = np.empty(math.prod(shape), dtype), 0
     for piece in data.pieces(shape):
-        flat[start : start + len(piece)] = _convert(piece, dtype, start, flat.size)
+        flat[start : start + len(piece)] = _convert(piece, set(map(type, piece)), dtype, start, flat.size)
         start += len(piece)
     return flat.reshape(shape)
 
 
-def _convert(flat: list[Any], dtype: str, start: int, size: int) -> Array:
+def _convert(flat: list[Any], types: set[type], dtype: str, start: int, size: int) -> Array:
     """`flat` has the elements from `start` on, of `size` in all."""
     convert = _floats if np.dtype(dtype).kind == "f" else _integers
-    return convert(flat, set(map(type, flat)), dtype, start, size)
+    return convert(flat, types, dtype, start, size)
 
 
 def _cannot_hold(dtype: str, value: object, position: int, size: int) -> Exception:
@@ -110,7 +111,10 @@ def _floats(flat: list[Any], types: set[type], dtype: str, start: int, size: int
         for position, value in enumerate(flat):
             if type(value) not in (int, float):
                 raise _cannot_hold(dtype, value, start + position, size)
-    return cast_exactly(np.array(flat, np.float64), dtype, start, size)
+    wide = np.array(flat, np.float64)
+    if np.abs(wide).max(initial=0) <= _LARGEST[dtype]:
+        return wide.astype(dtype)
+    return cast_exactly(wide, dtype, start, size)
 
 
 def integer_range(dtype: str) -> tuple[int, int]:

@@ -40,7 +40,9 @@ def load(text: bytes, limits: Limits, bare_words: bool = False) -> Any:
     if is_blank(text):
         raise Refusal.of("malformed_request", "the body is empty; it must be a JSON object")
     first = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
-    lifted = list(_lift(text, limits, bare_words)) if len(text) > _SHORTEST_LIST else []
+    # One piece is quickest to parse whole, if no limit could tell its values from the rest.
+    whole = min(PIECE_BYTES, limits.max_json_bytes, limits.max_json_values, limits.max_data_elements)
+    lifted = list(_lift(text, limits, bare_words)) if len(text) > max(whole, _SHORTEST_LIST) else []
     _limit_size(len(text) - sum(stop - start for start, stop, _ in lifted), limits)
     mark, position, rest, stand_ins = secrets.token_hex(8) if lifted else "", first, [], {}
     for number, (start, stop, value) in enumerate(lifted):

@@ -66,7 +66,7 @@ class Job(BaseModel):
     # Give each launch's time.
     profile: bool = False
     # The buffers that stay on the device afterwards, as residents under their own names.
-    settles: list[str] = []
+    settles: tuple[str, ...] = ()
     # The key under which the worker keeps the plan, for a `Replay`.
     routine: str | None = None
     # Without it, a small launch keeps all its checks, which take less time than a proof.
@@ -128,9 +128,9 @@ class Done(BaseModel):
     kind: Literal["done"] = "done"
     # The job could neither harm the worker nor see what earlier jobs left in it.
     contained: bool
-    findings: list[Finding] = []
-    not_checked: list[NotChecked] = []
-    buffers: list[Coverage] = []
+    findings: list[Finding] = Field(default_factory=list)
+    not_checked: list[NotChecked] = Field(default_factory=list)
+    buffers: list[Coverage] = Field(default_factory=list)
     unreached: list[Unreached] | None = None
     sites: SiteCounts | None = None
     printed: str = ""
@@ -138,7 +138,7 @@ class Done(BaseModel):
     kernel_ms: float = 0
     device_ms: float = 0
     build_ms: float = 0
-    launch_ms: list[float] = []
+    launch_ms: list[float] = Field(default_factory=list)
 
 
 class Refused(BaseModel):

@@ -50,7 +50,7 @@ class Routine:
                 if recipe.launches:
                     launches[key.rpartition(".")[0]] = recipe.launches
         plan = Plan(buffers=tuple(buffers.values()), launches=tuple(chain.from_iterable(launches.values())))
-        return Job(plan=plan, checks="bounds", settles=sorted(self.residents - held))
+        return Job(plan=plan, checks="bounds", settles=tuple(sorted(self.residents - held)))
 
 
 class Residence:

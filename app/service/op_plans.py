@@ -13,7 +13,7 @@ from app.service import validation
 from app.settings import Limits
 from kernels.op import Op
 from kernels.plan import DeviceTraits, Plan
-from schemas.errors import Loc, Refusal
+from schemas.errors import Refusal
 from schemas.op import OpRequest, port
 from schemas.tensor import Tensor, TensorSpec
 
@@ -32,13 +32,12 @@ class Form:
     """What valid requests that differ only in their values have in common."""
 
     outputs: dict[str, TensorSpec]
-    ports: dict[str, Loc]
+    ports: frozenset[str]
     plans: dict[DeviceTraits, PlannedOp] = field(default_factory=dict)
 
-    def inputs(self, request: OpRequest) -> Inputs:
-        tensors = request.tensors()
-        given = ((name, tensors[loc]) for name, loc in self.ports.items())
-        return {name: tensor if tensor.fill else tensor.array() for name, tensor in given}
+
+def inputs_of(request: OpRequest) -> Inputs:
+    return {port(loc): tensor if tensor.fill else tensor.array() for loc, tensor in request.tensors().items()}
 
 
 def _outline(value: object) -> object:
@@ -67,7 +66,7 @@ class OpPlans:
             if not verdict.valid:
                 raise Refusal(verdict.errors)
         if not form:
-            form = Form(verdict.outputs, {port(loc): loc for loc in request.tensors()})
+            form = Form(verdict.outputs, frozenset(map(port, request.tensors())))
             with self._lock:
                 if len(key) <= _LONGEST_KEY:
                     self._forms[key] = form

@@ -12,7 +12,7 @@ from app.service import graphs, validation
 from app.service.expectations import mismatch
 from app.service.inference import Engine
 from app.service.limiting import limit_kernels
-from app.service.op_plans import OpPlans
+from app.service.op_plans import OpPlans, inputs_of
 from app.service.outcome import Outcome, outcome_of
 from app.service.validation import TYPICAL_GPU, Target
 from app.service.verification import verify, worst
@@ -44,7 +44,7 @@ class Service:
         device = self.devices.pick(request.device)
         planned = self._op_plans.plan(form, op, request, device.traits)
         job = self._job(planned.routine.plan, request, form.outputs.values(), as_lists)
-        result = device.perform(planned.routine, job, form.inputs(request), request.timeout_s or self.limits.timeout_s)
+        result = device.perform(planned.routine, job, inputs_of(request), request.timeout_s or self.limits.timeout_s)
         outputs = {name: result.arrays[name] for name in form.outputs}
         findings = op.findings(request, {name: result.arrays[each] for name, each in planned.evidence.items()})
         summaries, mismatches = verify(op, request, outputs) if request.verify else ([], [])
