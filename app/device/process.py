@@ -32,6 +32,7 @@ _FIXED_ENVIRONMENT = {
 _FATAL = ("kernel_crashed", "internal_error", "no_device")
 # The cache of the kernels that every worker builds to learn about its device. A private cache starts as its copy.
 PROBES = "probes"
+_ARCHIVE = "checked"
 
 
 class Worker:
@@ -48,12 +49,13 @@ class Worker:
         """A `trusted` one builds only our own kernels. `cache` names a lasting cache, in place of its usual one."""
         # A worker that can write a cache can alter what others load from it, and read what they were sent.
         cache = cache or ("ops" if trusted else "unconfined" if settings.confinement == "off" else None)
+        lasting = folders.lasting(settings.cache_dir, cache) if cache else None
         self._child = Child(
             settings,
             _MAIN,
-            [str(device_index)],
+            [str(device_index), *([str(lasting / _ARCHIVE)] if lasting and cache == "ops" else [])],
             drivers={**environment, **_FIXED_ENVIRONMENT},
-            cache=folders.lasting(settings.cache_dir, cache) if cache else None,
+            cache=lasting,
             seed=folders.caches(settings.cache_dir) / PROBES,
         )
         self._most_bytes = settings.max_worker_bytes

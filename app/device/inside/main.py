@@ -1,4 +1,4 @@
-"""A worker's main loop: `python -m app.device.inside.main SOCKET POLICY DEVICE_INDEX`."""
+"""A worker's main loop: `python -m app.device.inside.main SOCKET POLICY DEVICE_INDEX [ARCHIVE]`."""
 
 import contextlib
 import os
@@ -101,11 +101,11 @@ def _as_refusal(error: Exception) -> Refusal:
     return Refusal.of("internal_error", f"a worker failed: {error!r}")
 
 
-def _serve(channel: Channel, device_index: int | None, confinement: Confinement) -> None:
+def _serve(channel: Channel, device_index: int | None, archive: Path | None, confinement: Confinement) -> None:
     runner, broken, arenas = None, confinement.refusal(), _Arenas()
     try:
         if device_index is not None and device_index != NO_INDEX:
-            runner = Runner(driver.Driver(device_index), channel.send)
+            runner = Runner(driver.Driver(device_index), channel.send, archive)
     except (cl.Error, IndexError) as error:
         broken = Refusal.of("no_device", f"the device could not be opened: {error}")
     if device_index is None:
@@ -145,7 +145,8 @@ def main() -> None:
 
     def serve() -> None:
         try:
-            _serve(channel, None if sys.argv[3] == "None" else int(sys.argv[3]), confinement)
+            index, archive = sys.argv[3], next(map(Path, sys.argv[4:]), None)
+            _serve(channel, None if index == "None" else int(index), archive, confinement)
         finally:
             os._exit(1)
 

@@ -13,6 +13,7 @@ from app.checker import builtins, prepare
 from app.checker.prepare import Prepared, Variant
 from app.checker.prover import Prover
 from app.checker.syntax import Kind, Node, Unit
+from app.device.inside.archive import Archive
 from app.device.inside.driver import BuildError, Driver
 from kernels.plan import Launch, Program
 from schemas.build_options import read_options
@@ -63,8 +64,8 @@ def _options(compiled: Compiled) -> list[str]:
 
 
 class ProgramCache:
-    def __init__(self, driver: Driver) -> None:
-        self._driver = driver
+    def __init__(self, driver: Driver, archive: Archive | None) -> None:
+        self._driver, self._archive = driver, archive
         self._compiled: OrderedDict[tuple[Program, str | None, Checks, object], Compiled] = OrderedDict()
         self._spent = 0.0
 
@@ -80,15 +81,26 @@ class ProgramCache:
         key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, quick))
         if key not in self._compiled:
             with self.timed():
-                dialect = self._driver.dialect(read_options(launch.program.options))
-                plain = prepare.parse(launch.program, launch.kernel, dialect)
-                admit(plain)
-                prepared = plain if checks == "off" else prepare.check(plain, read_only, checks == "full")
-            self._compiled[key] = Compiled(prepared, quick, Prover(prepared, read_only))
+                prepared, prover = self._checked(launch, checks, admit)
+            self._compiled[key] = Compiled(prepared, quick, prover)
             if len(self._compiled) > _CAPACITY:
                 self._compiled.popitem(last=False)
         self._compiled.move_to_end(key)
         return self._compiled[key]
+
+    def _checked(self, launch: Launch, checks: Checks, admit: Callable[[Prepared], object]) -> tuple[Prepared, Prover]:
+        program, read_only, device = launch.program, launch.read_only, self._driver.device
+        dialect = self._driver.dialect(read_options(program.options))
+
+        def make() -> Prepared:
+            plain = prepare.parse(program, launch.kernel, dialect)
+            admit(plain)
+            return plain if checks == "off" else prepare.check(plain, read_only, checks == "full")
+
+        if self._archive and program.trusted:
+            recipe = program, launch.kernel, checks, dialect, device.name, device.version, device.driver_version
+            return self._archive.checked(repr(recipe), read_only, make)
+        return (prepared := make()), Prover(prepared, read_only)
 
     def first(self, compiled: Compiled, launch: Launch, proved: frozenset[Node], is_large: bool) -> Compiled:
         """The build for a launch's first pass. Its checks include all that are not `proved`.

@@ -1,11 +1,13 @@
 """Builds a job's kernels and runs them at its level of checks."""
 
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from app.checker.prepare import Variant
 from app.checker.records import Flag
 from app.checker.report import findings
 from app.device.inside import images
+from app.device.inside.archive import Archive
 from app.device.inside.driver import Driver
 from app.device.inside.execution import Execution, limits_met
 from app.device.inside.memory import BufferPool, Transfers
@@ -20,9 +22,9 @@ from schemas.values import Array
 
 
 class Runner:
-    def __init__(self, driver: Driver, announce: Callable[[Phase], None]) -> None:
+    def __init__(self, driver: Driver, announce: Callable[[Phase], None], archive: Path | None = None) -> None:
         self.driver = driver
-        self._programs = ProgramCache(driver)
+        self._programs = ProgramCache(driver, Archive(archive) if archive else None)
         self._shop = Workshop(driver, BufferPool(driver), Transfers(driver, driver.traits.type != "cpu"), announce)
         # The first job of each routine, with its script for each level of checks that it has run at.
         self._routines: dict[str, tuple[Job, dict[Checks, Script]]] = {}

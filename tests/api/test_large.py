@@ -1,0 +1,68 @@
+"""Bodies and replies that are used where they lie."""
+
+import io
+import zipfile
+
+import httpx
+import numpy as np
+import orjson
+import pytest
+
+from app.api import bodies
+from app.device.cargo import LEFT_IN_ARENA_BYTES
+from app.settings import Limits
+from tests.models.building import model, node
+
+
+@pytest.fixture(scope="module")
+def x():
+    return np.random.default_rng(0).standard_normal(LEFT_IN_ARENA_BYTES // 4 + 4, np.float32)
+
+
+@pytest.mark.parametrize("step", [1, 2, 3, 7, 16, 61, 2**18])
+def test_parts_that_look_like_boundaries_are_read_whole_wherever_the_body_is_cut(monkeypatch, step):
+    monkeypatch.setattr(bodies, "_STEP_BYTES", step)
+    contents = [
+        b"",
+        b"\r",
+        b"\r\n--ed",
+        b"\r\n--edgy",
+        b"\r\n--edge-x",
+        b"\r\n--e\r\n--ed" * 9 + b"x",
+        b"a\r\n--edg\r\n",
+    ]
+    sent = {f"part{number}": content for number, content in enumerate(contents)}
+    kind = "multipart/form-data; boundary=edge"
+    form = httpx.Request("POST", "/", files=sent | {"request": b"{}"}, headers={"Content-Type": kind})
+    decoded, files = bodies.Body(bodies.Received(io.BytesIO(form.read())), kind).decode(Limits())
+    assert (decoded, {name: bytes(part) for name, part in files.items()}) == ({}, sent)
+
+
+def test_a_large_npy_comes_back_in_a_sound_npz(client, x):
+    np.save(file := io.BytesIO(), x)
+    parts = {"request": orjson.dumps({"x": {"file": "x"}, "function": "relu"}), "x": file.getvalue()}
+    reply = client.post("/v1/ops/activation", files=parts, headers={"Accept": "application/x-npz"}).raise_for_status()
+    assert int(reply.headers["content-length"]) == len(reply.content)
+    with zipfile.ZipFile(io.BytesIO(reply.content)) as archive:
+        # For those who read an archive from its front, each member's own header has its checksum.
+        assert [each.CRC.to_bytes(4, "little") for each in archive.infolist()] == [
+            reply.content[each.header_offset + 14 :][:4] for each in archive.infolist()
+        ]
+    np.testing.assert_array_equal(np.load(io.BytesIO(reply.content))["dst"], x.clip(0))
+
+
+def test_a_reply_that_is_read_slowly_keeps_its_own_bytes_while_others_are_answered(client, x):
+    relu = model([node("Relu", "x", "y")], {"x": ("float32", ["n"])})
+    client.put("/v1/models/large", content=relu.SerializeToString()).raise_for_status()
+
+    def start(values, padding):
+        tensor = {"name": "x", "datatype": "FP32", "shape": x.shape, "parameters": {"binary_data_size": x.nbytes}}
+        head = orjson.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}) + b" " * padding
+        headers = {"Inference-Header-Content-Length": str(len(head))}
+        return client.stream("POST", "/v2/models/large/infer", content=head + values.tobytes(), headers=headers)
+
+    with start(x, 0) as slow, start(-x, 1) as quick:
+        for reply, values in ((quick, -x), (slow, x)):
+            body = reply.read()[int(reply.headers["Inference-Header-Content-Length"]) :]
+            np.testing.assert_array_equal(np.frombuffer(body, np.float32), values.clip(0))
+    client.delete("/v1/models/large").raise_for_status()
