@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 Level = StrEnum("Level", ["off", "bounds", "full"])
 Severity = StrEnum("Severity", ["error", "warning"])
 Format = StrEnum("Format", ["text", "json", "sarif", "junit"])
+Float = StrEnum("Float", ["float32", "float16"])
 Server = Annotated[
     str | None,
     typer.Option(metavar="URL", envvar="FENCEPOST_SERVER", help="Use this server, and not this machine's devices."),
@@ -231,3 +232,43 @@ def init(
             checker, file, kernel=kernel, options=options, include_dirs=include or [], output=output, force=force
         )
         raise typer.Exit(code)
+
+
+@main.command()
+def tune(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(help="Bodies of gemm or conv2d (.json), or models (.onnx).", show_default=False, readable=False),
+    ] = None,
+    gemm: Annotated[list[str] | None, typer.Option(metavar="SHAPE", help="MxNxK, or BATCHxMxNxK.")] = None,
+    conv: Annotated[
+        list[str] | None, typer.Option(metavar="SHAPE", help="NxCxHxW,FILTERSxKHxKW, and perhaps ,STRIDE.")
+    ] = None,
+    dtype: Annotated[
+        Float | None,
+        typer.Option(help="Of --gemm and --conv, or of the usual shapes.", show_default="float32, or both"),
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", metavar="NAME=SHAPE", help="A model's input, as image=1x3x224x224.")
+    ] = None,
+    device: Device = None,
+    seconds: Annotated[float, typer.Option(help="Start no candidate after so long.")] = 300,
+) -> None:
+    """Find and keep the fastest kernels on this device, for the work that is named or else for some usual shapes."""
+    if not seconds > 0:
+        _fail(f"--seconds is {seconds:g}, but must be above 0")
+    settings = _settings(device=device)
+    if settings.device == "none":
+        _fail("the device is none, but tuning needs one; name another with --device")
+    scouts = process.scouts(settings)
+    from app.check.formats.text import inert
+    from app.device.pool import Devices
+    from app.tuning import command
+    from app.tuning.work import Work
+
+    work = Work(gemm or (), conv or (), dtype and str(dtype), files or (), inputs or ())
+    try:
+        with contextlib.closing(Devices(settings, scouts)) as found:
+            raise typer.Exit(command.tune(found.pick(None), settings, work, seconds))
+    except Refusal as refusal:
+        _fail(inert(str(refusal)))

@@ -13,7 +13,9 @@ from app.device.confinement.child import require_confinement
 from app.device.confinement.policy import Confinement
 from app.device.process import PROBES, Worker
 from app.device.protocol import Devices, ListDevices, Listing, SelfTest, Working
+from app.device.tuned import TuningFile
 from app.settings import Settings
+from kernels.common import winners
 from kernels.plan import DeviceTraits
 from schemas.errors import Refusal
 from schemas.reply import DeviceType
@@ -33,6 +35,7 @@ class DeviceFacts(BaseModel, frozen=True):
     traits: DeviceTraits | None = None
     extensions: list[str] = []
     confinement: Confinement | None = Field(None, description="As the worker that tested it found it to be.")
+    tuned_products: int = Field(0, description="How many winners of `fencepost tune` are in use.")
 
 
 class DeviceInfo(DeviceFacts, frozen=True):
@@ -49,6 +52,10 @@ class DeviceInfo(DeviceFacts, frozen=True):
             return wanted == self.type
         return wanted == str(self.id) if wanted.isdecimal() else wanted in self.name.lower()
 
+    def tuning_file(self, settings: Settings) -> TuningFile:
+        assert self.traits is not None
+        return TuningFile(settings.cache_dir, f"{self.name} on {self.platform}", self.version, self.traits)
+
 
 def _listings(worker: Worker) -> list[Listing]:
     listings = worker.ask(ListDevices(), Devices, _PATIENCE_S, _PATIENCE_S).listings
@@ -64,6 +71,14 @@ def _warn_once(message: str) -> None:
     logging.getLogger("fencepost").warning("%s", message)
 
 
+def _with_winners(settings: Settings, info: DeviceInfo) -> DeviceInfo:
+    assert info.traits is not None
+    found, warning = info.tuning_file(settings).read()
+    if warning:
+        _warn_once(warning)
+    return info.model_copy(update={"traits": winners.carrying(info.traits, found), "tuned_products": len(found)})
+
+
 def _tested(info: DeviceInfo, worker: Worker) -> DeviceInfo:
     try:
         working = worker.ask(SelfTest(index=info.index), Working, _PATIENCE_S, _PATIENCE_S)
@@ -77,7 +92,8 @@ def _tested(info: DeviceInfo, worker: Worker) -> DeviceInfo:
 
 def _try(settings: Settings, listing: Listing, environment: Mapping[str, str], device_id: int) -> DeviceInfo:
     with contextlib.closing(Worker(settings, environment, None, trusted=True, cache=PROBES)) as worker:
-        return _tested(_untried(listing, environment, device_id), worker)
+        info = _tested(_untried(listing, environment, device_id), worker)
+    return _with_winners(settings, info) if info.usable else info
 
 
 def survey(settings: Settings, environment: Mapping[str, str], first_id: int = 0) -> list[DeviceInfo]:
@@ -119,6 +135,7 @@ def first_choice(selector: str | None, scouts: Sequence[Worker]) -> tuple[Device
     """The device that `discover` would put first, and the scout that tested it; the other scouts are closed.
 
     None if that device fails or there is none, which leaves the search, and the explanation, to `discover`.
+    It has no winners, which neither a caller's kernel nor the search for them would use.
     """
     chosen, first_id = None, 0
     with contextlib.suppress(Refusal):
