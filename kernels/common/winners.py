@@ -12,7 +12,7 @@ from kernels.plan import DeviceTraits
 Winners = Mapping[Product, Method]
 
 # CPUs' caches differ too much for a cost to choose among these, so only a measurement does.
-_MORE_FOR_CPU = (
+MORE_FOR_CPU = (
     Tiling(tile_m=264, tile_n=256, tile_k=128),
     Tiling(tile_m=132, tile_n=256, tile_k=64),
     Tiling(tile_m=264, tile_n=128, tile_k=256),
@@ -24,7 +24,7 @@ _FOLDERS = ("common", "conv2d", "gemm")
 
 def legal(device: DeviceTraits, product: Product) -> list[Method]:
     """All that may win."""
-    return list(dict.fromkeys([*tuning.candidates(device, product), *(_MORE_FOR_CPU if device.type == "cpu" else ())]))
+    return list(dict.fromkeys([*tuning.candidates(device, product), *(MORE_FOR_CPU if device.type == "cpu" else ())]))
 
 
 def carrying(device: DeviceTraits, winners: Winners) -> DeviceTraits:

@@ -1,0 +1,26 @@
+"""The tiles that only a search picks, under `full`."""
+
+from kernels.common import winners
+from kernels.registry import OPS
+from schemas.base import parse
+from tests.kernels.cases import builds, pick, seeded, values
+from tests.kernels.oracle import as_body
+
+TILES = {f"{each.tile_m}x{each.tile_n}x{each.tile_k}": each for each in winners.MORE_FOR_CPU}
+
+
+@builds([("72x64x256", "gemm")], tile=TILES, op=["gemm", "conv2d"])
+@seeded(3)
+def test_a_product_that_ends_anywhere_in_a_tile_is_clean(cpu_only, service, run_op, tile, op, rng):
+    tiling, device, heard = TILES[tile], service.devices.pick(None), []
+    m, n, k = (pick(rng, [3, each - 1, each + 1]) for each in (tiling.tile_m, tiling.tile_n, tiling.tile_k))
+    shapes = {"a": (m, k), "b": (k, n)} if op == "gemm" else {"x": (1, k // 2, 1, n + 1), "weights": (m, k // 2, 1, 2)}
+    body = as_body({name: values(rng, shape) for name, shape in shapes.items()})
+    OPS[op].plan(parse(OPS[op].request, body), winners.listening(plain := device.traits, heard))
+    device.traits = winners.carrying(plain, {heard[0]: tiling})
+    try:
+        outcome = run_op(op, **body, checks="full", verify=True, timeout_s=400)
+    finally:
+        device.traits = plain
+    assert outcome.diagnostics.status == "clean", outcome.diagnostics
+    assert outcome.verification.passed
