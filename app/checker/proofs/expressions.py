@@ -94,6 +94,8 @@ class Expressions:
 
     def convert(self, value: Value, source: Type, target: Type) -> Value:
         know, old, new = self.state.know, width_of(source), width_of(target)
+        if old is new and old and source.form == target.form == "integer":
+            return value
         if "pointer" in (source.form, target.form) or target.form == "void":
             return value if source.form == target.form else None
         if old is None or new is None:

@@ -48,7 +48,7 @@ class Knowledge:
 
     def box(self, form: Form) -> Box:
         """Quick, and blind to how the atoms are related."""
-        return self.atoms.box(form, self._boxes)
+        return self.atoms.box(form, self._boxes) if form.terms else (form.constant, form.constant)
 
     def assume(self, form: Form) -> bool:
         """That the form is not above 0. False if it plainly must be."""
@@ -102,7 +102,8 @@ class Knowledge:
         return self.box(form)[0] >= low or self.lower(form, low) >= low
 
     def within(self, form: Form, low: int, high: int) -> bool:
-        return self.at_least(form, low) and self.upper(form, high) <= high
+        least, most = self.box(form)
+        return (least >= low or self.lower(form, low) >= low) and (most <= high or self.upper(form, high) <= high)
 
     def limits(self, atom: Atom, factor: int, with_laws: bool) -> list[Form]:
         """The facts that bound `atom * factor` from above by older atoms."""

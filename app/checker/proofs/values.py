@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from app.checker.proofs import algebra
@@ -34,6 +34,7 @@ def _width(dtype: str) -> Width | None:
     return Width(0, size - 1) if dtype.startswith("u") else Width(-size // 2, size // 2 - 1)
 
 
+@lru_cache(maxsize=1024)
 def width_of(kind: Type) -> Width | None:
     """Of an integer, or of the integers in a vector or an array."""
     dtype = kind.innermost.dtype
@@ -91,9 +92,11 @@ def anything(know: Knowledge, kind: Type) -> Value:
 
 def lanewise(operation: Callable[..., Value], kind: Type, *operands: Value) -> Value:
     """For a result of the type `kind`. A scalar among vectors goes with every lane."""
+    if kind.form != "vector" and list not in map(type, operands):
+        return operation(*operands)
     lengths = {len(operand) for operand in operands if isinstance(operand, list)}
     if kind.form != "vector" or lengths - {kind.length}:
-        return None if lengths else operation(*operands)
+        return None
     spread = (operand if isinstance(operand, list) else [operand] * kind.length for operand in operands)
     return [operation(*lanes) for lanes in zip(*spread, strict=True)]
 
