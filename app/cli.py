@@ -12,7 +12,7 @@ import typer
 from pydantic import ValidationError
 
 from app.device import pocl, process
-from app.settings import Settings, is_loopback
+from app.settings import Settings, is_loopback, misspellings
 from schemas.errors import Refusal
 
 if TYPE_CHECKING:
@@ -107,6 +107,8 @@ def serve(
     settings = _settings(host=host, port=port, device=device, models=models, insecure_no_key=insecure_no_key or None)
     logging.getLogger("fencepost").setLevel(logging.DEBUG if verbose else logging.INFO)
     logs.install(settings)
+    for warning in misspellings():
+        logging.getLogger("fencepost").warning("%s", warning)
     _check_folder(settings.models)
     listener = _listen(settings)
     try:
@@ -121,6 +123,7 @@ def serve(
         if not found.served:
             typer.echo("Device: none")
         typer.echo(f"Models: {settings.models}")
+        typer.echo(f"Access: {settings.access}")
         typer.echo(f"Docs:   http://{address}:{listener.getsockname()[1]}/docs")
         server.run([listener])
 

@@ -1,17 +1,20 @@
 """The service's settings. Each is also a `FENCEPOST_*` variable."""
 
 import ipaddress
+import os
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from schemas.base import suggestion
 from schemas.build_options import MAX_TOKENS
 from schemas.errors import Loc, beyond_limit
 
+_PREFIX = "FENCEPOST_"
 # A socket cannot wait for much longer than this.
 LONGEST_WAIT_S = 2_000_000
 Seconds = Annotated[float, Field(gt=0, le=LONGEST_WAIT_S)]
@@ -20,7 +23,11 @@ Seconds = Annotated[float, Field(gt=0, le=LONGEST_WAIT_S)]
 def _split(value: object) -> object:
     if isinstance(value, str) and value.lstrip().startswith("["):
         raise ValueError("give the items separated by commas, not as a JSON list")
-    return value.replace(",", " ").split() if isinstance(value, str) else value
+    if not isinstance(value, str):
+        return value
+    if value and not (items := value.replace(",", " ").split()):
+        raise ValueError("it is set, but lists nothing")
+    return items if value else []
 
 
 @lru_cache(maxsize=16)
@@ -55,13 +62,18 @@ class Limits(BaseModel):
     build_timeout_s: Seconds = Field(120, description="For checking and compiling each kernel.")
     max_worker_bytes: int = Field(2**35, gt=0, description="Of the host's memory, for each worker.")
 
+    @model_validator(mode="after")
+    def _default_within_greatest(self) -> Self:
+        self.timeout_s = min(self.timeout_s, self.max_timeout_s)
+        return self
+
     def enforce(self, limit: str, value: float, what: str, loc: Loc = (), advice: str = "") -> None:
         if value > (allowed := getattr(self, limit)):
             raise beyond_limit(limit, allowed, f"{what} is {value:,}", loc, advice)
 
 
 class Settings(BaseSettings, Limits):
-    model_config = SettingsConfigDict(env_prefix="FENCEPOST_", env_ignore_empty=True, hide_input_in_errors=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, hide_input_in_errors=True)
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
@@ -83,3 +95,17 @@ class Settings(BaseSettings, Limits):
     @property
     def needs_key(self) -> bool:
         return bool(self.api_keys or self.admin_keys)
+
+    @property
+    def access(self) -> str:
+        """For the operator to read at the start."""
+        senders = "admin keys" if self.admin_keys else "any key" if self.api_keys else "anyone"
+        kernels, uploads = (senders if allowed else "no one" for allowed in (self.allow_kernels, self.allow_uploads))
+        return f"ops and models: {'any key' if self.needs_key else 'anyone'}; kernels: {kernels}; uploads: {uploads}"
+
+
+def misspellings() -> list[str]:
+    """A warning for each variable that looks like a setting and is none, since a misspelt guard is no guard."""
+    known = [f"{_PREFIX}{name.upper()}" for name in Settings.model_fields]
+    unknown = (name for name in os.environ if name.upper().startswith(_PREFIX) and name.upper() not in known)
+    return [f"{name} is not a setting of the server, and is ignored; {suggestion(name, known)}" for name in unknown]

@@ -42,11 +42,22 @@ def test_a_port_in_use_is_named():
     assert f"cannot listen on 127.0.0.1:{port}" in result.stderr
 
 
-@pytest.mark.parametrize(("name", "value"), [("FENCEPOST_PORT", "http"), ("FENCEPOST_TIMEOUT_S", "inf")])
+@pytest.mark.parametrize(
+    ("name", "value"), [("FENCEPOST_PORT", "http"), ("FENCEPOST_TIMEOUT_S", "inf"), ("FENCEPOST_API_KEYS", " , ")]
+)
 def test_a_bad_setting_is_named(name, value):
     result = fencepost("serve", "--device", "none", **{"FENCEPOST_PORT": 0, name: value})
     assert result.returncode == 2
     assert result.stderr.startswith(f"fencepost: {name}: ")
+
+
+def test_a_server_says_who_may_do_what_and_warns_of_a_misspelt_guard():
+    variables = {"API_KEYS": "secret", "ADMIN_KEY": "secret-too", "ALLOW_UPLOADS": "false", "MAX_TIMEOUT_S": 2}
+    with serving("--device", "none", **{f"FENCEPOST_{name}": value for name, value in variables.items()}) as server:
+        assert server.client.get("/v1/limits", headers={"authorization": "Bearer secret"}).json()["timeout_s"] == 2
+    assert "Access: ops and models: any key; kernels: any key; uploads: no one" in server.printed
+    assert "FENCEPOST_ADMIN_KEY is not a setting" in server.printed
+    assert "did you mean 'FENCEPOST_ADMIN_KEYS'?" in server.printed
 
 
 def test_a_device_that_devices_lists_can_be_served_by_its_id(service):

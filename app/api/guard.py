@@ -89,7 +89,8 @@ class Guard:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
         name = _hostname(host)
         if is_loopback(self._settings.host) and not is_loopback(name) and name not in self._hosts:
-            message = f"the Host {host!r} is not this machine; if it is a proxy's, add it to FENCEPOST_ALLOWED_ORIGINS"
+            advice = "add its origin, as in https://HOST, to FENCEPOST_ALLOWED_ORIGINS"
+            message = f"the Host {host!r} is not this machine; if it is a proxy's, {advice}"
             raise Refusal.of("forbidden", message)
         if origin is not None and origin.lower() not in (f"{scheme}://{host}", *self._origins):
             raise Refusal.of("forbidden", f"the Origin {origin!r} is not among FENCEPOST_ALLOWED_ORIGINS")

@@ -91,6 +91,8 @@ class Recorder:
                 return
             self._last_polled[route] = reply.status
         line = {"method": method, "route": route, "status": reply.status, "duration_ms": round(seconds * 1000, 3)}
+        if client := scope.get("client"):
+            line["client"] = client[0]
         if reply.code:
             line["code"] = reply.code
         if ticket.waited_s:

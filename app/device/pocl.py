@@ -53,7 +53,8 @@ def fetch(cache: Path) -> None:
         )
         raise Refusal.of("no_device", message) from None
     except Exception as error:  # Rattler's errors share no base class.
-        raise Refusal.of("no_device", f"PoCL could not be fetched ({error}); {INSTALL_ADVICE}") from None
+        message = f"PoCL could not be fetched into {cache}, which FENCEPOST_CACHE_DIR names ({error}); {INSTALL_ADVICE}"
+        raise Refusal.of("no_device", message) from None
 
 
 async def _install(cache: Path) -> None:

@@ -1,5 +1,5 @@
 # Two servers, each with an NVIDIA GPU, on one folder of models. Name your image below, and then:
-#   kubectl create secret generic fencepost --from-literal=api-keys=your-key
+#   kubectl create secret generic fencepost --from-literal=api-keys=KEY --from-literal=admin-keys=ADMIN-KEY
 #   kubectl apply -f docker/kubernetes
 apiVersion: apps/v1
 kind: Deployment
@@ -43,6 +43,11 @@ spec:
                 secretKeyRef: {name: fencepost, key: admin-keys, optional: true}
             - name: FENCEPOST_MODELS_POLL_S
               value: "2"
+            - name: FENCEPOST_CONFINEMENT
+              value: required
+            # A third of the pod's, for each of a GPU's two workers.
+            - name: FENCEPOST_MAX_WORKER_BYTES
+              value: "17179869184"
           ports:
             - {name: http, containerPort: 8000}
           resources:
@@ -79,4 +84,4 @@ spec:
         - name: models
           persistentVolumeClaim: {claimName: fencepost-models}
         - name: tmp
-          emptyDir: {}
+          emptyDir: {sizeLimit: 8Gi}

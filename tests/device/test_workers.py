@@ -1,5 +1,6 @@
 import contextlib
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -37,6 +38,14 @@ def test_after_a_crash_the_next_request_works(run_kernel, cpu_only):
         run_kernel("kernel void k(global int *y) { y[1L << 60] = 1; }", Y, checks="off")
     assert caught.value.code == "kernel_crashed"
     assert run_kernel(ANSWER, Y).outputs["y"].tolist() == [42]
+
+
+def test_a_worker_whose_scratch_has_been_cleared_away_is_replaced(service, run_kernel):
+    run_kernel(ANSWER, Y)
+    (seat,) = service.devices.pick(None).kernels
+    (scratch,) = seat.worker._child._folders
+    shutil.rmtree(scratch)
+    assert run_kernel(ANSWER.replace("42", "43"), Y).outputs["y"].tolist() == [43]
 
 
 def test_after_a_kernel_that_never_ends_the_next_request_works(run_kernel, cpu_only):

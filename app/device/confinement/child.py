@@ -33,6 +33,13 @@ def _home() -> list[Path]:
         return []
 
 
+def _inode(folder: Path) -> int | None:
+    try:
+        return folder.stat().st_ino
+    except OSError:
+        return None
+
+
 def _tether(group: int) -> contextlib.ExitStack:
     """Has Linux kill a process group when the result is closed, or this process ends, however it does.
 
@@ -90,6 +97,7 @@ class Child:
                 writable=[scratch, cache] if cache else [scratch],
                 private=[settings.models, *_home(), folders.caches(settings.cache_dir), scratch.parent],
             )
+            self._folders = {folder: _inode(folder) for folder in policy.writable}
             self.socket, theirs = socket.socketpair()
             cleanup.enter_context(self.socket)
             with theirs:
@@ -112,7 +120,12 @@ class Child:
 
     @property
     def alive(self) -> bool:
-        """Once it is found to have ended, so does all that it started."""
+        """Once it is found to have ended, so does all that it started.
+
+        One whose folders someone has cleared away can build nothing more, and is ended here.
+        """
+        if any(_inode(folder) != inode for folder, inode in self._folders.items()):
+            self.close()
         if ended := self._process.poll() is not None:
             self._cut_tether()
         return not ended
