@@ -1,6 +1,7 @@
 """What the host adds to a run over HTTP, beside FastAPI routes that do nothing: `python -m benchmarks.over_http`.
 
-The two servers take turns, with one client and one body, and a time is the median of all its turns.
+The two servers take turns, with one client and one body, and each counts at its best turn, since a CPU is seldom
+idle. A turn is one large request, or the median of several small ones.
 """
 
 import contextlib
@@ -32,7 +33,8 @@ from schemas.values import Array
 _PAYLOAD_BYTES = 2**26
 # Large enough to take the same builds, which are then no part of the peak.
 _WARMING_BYTES = 2**21
-_ROUNDS, _SMALL_TURN = 15, 60
+# By the peer: how many turns, and how many requests in each.
+_TURNS = {"empty": (100, 21), "echo": (9, 1)}
 _PATIENCE_S = 600
 _OWN_MEMORY = re.compile(r"^Pss_(?:Anon|Shmem): +(\d+) kB", re.MULTILINE)
 
@@ -138,16 +140,15 @@ def _times_ms(post: Callable[[], bytes], count: int) -> Iterator[float]:
         yield (time.perf_counter() - started) * 1000
 
 
-def _race(client: str, ports: tuple[int, int], exchange: _Exchange, peer_path: str, turn: int) -> tuple[float, float]:
-    ours, theirs = list[float](), list[float]()
+def _race(client: str, ports: tuple[int, int], exchange: _Exchange, peer: str) -> tuple[float, float]:
+    ours, theirs, (turns, count) = list[float](), list[float](), _TURNS[peer]
     with _CLIENTS[client](ports[0]) as to_ours, _CLIENTS[client](ports[1]) as to_peer:
-        to_peer(peer_path, exchange)
         exchange.check(to_ours(exchange.path, exchange))
-        for _ in range(_ROUNDS):
-            ours += _times_ms(partial(to_ours, exchange.path, exchange), turn)
-            theirs += _times_ms(partial(to_peer, peer_path, exchange), turn)
+        for _ in range(turns):
+            ours.append(statistics.median(_times_ms(partial(to_ours, exchange.path, exchange), count)))
+            theirs.append(statistics.median(_times_ms(partial(to_peer, f"/{peer}", exchange), count)))
         exchange.check(to_ours(exchange.path, exchange))
-    return statistics.median(ours), statistics.median(theirs)
+    return min(ours), min(theirs)
 
 
 def _memory_bytes(processes: list[psutil.Process]) -> int:
@@ -168,7 +169,7 @@ def _peak_bytes(processes: list[psutil.Process], post: _Post, exchange: _Exchang
 
 def _timed(title: str, ports: tuple[int, int], exchange: _Exchange, peer: str, target: float) -> Iterator[Row]:
     for client in _CLIENTS:
-        ours, theirs = _race(client, ports, exchange, f"/{peer}", _SMALL_TURN if peer == "empty" else 1)
+        ours, theirs = _race(client, ports, exchange, peer)
         judged = target if client == "httpx" else None
         yield Row(f"{title}, {client}", f"{peer} route", ours / theirs, judged, True, ours, theirs)
 
