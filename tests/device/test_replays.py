@@ -96,6 +96,7 @@ def run():
     assert (arrays["y"].tolist(), arrays["total"].tolist()) == ([30, 40, 10, 20], [1200])
     print(len(settings))
 
+assert runner._shop.driver_is_host == (driver.is_pocl and driver.traits.type == "cpu")
 run(), run(), run()
 runner._shop.pool.make_room(driver.traits.global_memory_bytes)
 run(), run()

@@ -1,4 +1,4 @@
-"""Device memory: a pool of buffers, and copies that go through pinned memory."""
+"""Device memory: a pool of buffers, buffers over the host's arrays, and copies that go through pinned memory."""
 
 import contextlib
 from collections import deque
@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 import pyopencl as cl
 
+from app.device.arena import ALIGNMENT
 from app.device.copying import copy_into
 from app.device.inside.driver import Driver
 from schemas.tensor import ceil_div
@@ -21,6 +22,27 @@ STAGE_BYTES = 2**23
 # Below this, a driver's own staging is as quick as ours.
 _STAGED_FROM = 2**18
 _ZEROS = np.zeros(64, np.uint8)
+_IN_HOST = cast("cl.mem_flags", cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR)
+
+
+def aligned_words(count: int) -> Array:
+    """Zeros, which start where a buffer may."""
+    spare = np.zeros(count + ALIGNMENT, np.uint32)
+    first = -spare.ctypes.data % ALIGNMENT // spare.itemsize
+    return spare[first : first + count]
+
+
+def over_host(driver: Driver, array: Array) -> cl.Buffer:
+    return cl.Buffer(driver.context, _IN_HOST, 0, array)
+
+
+def works_in_host_memory(driver: Driver) -> bool:
+    """Whether `over_host` gives the array itself. OpenCL lets a driver keep a copy until the buffer is mapped."""
+    if not (driver.is_pocl and driver.traits.type == "cpu"):
+        return False
+    buffer = over_host(driver, words := aligned_words(ALIGNMENT))
+    cl.enqueue_fill_buffer(driver.queue, buffer, np.ones(1, words.dtype), 0, words.nbytes).wait()
+    return bool(words.all())
 
 
 class BufferPool:

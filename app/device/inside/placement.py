@@ -6,20 +6,16 @@ hold. A later run takes the same buffers again if they are all still there, and 
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import cast
 
-import numpy as np
 import pyopencl as cl
 
 from app.checker.records import MARK_WORDS
-from app.device.arena import ALIGNMENT
 from app.device.inside import images
+from app.device.inside.memory import aligned_words, over_host
 from app.device.inside.step import Step
 from app.device.inside.workshop import Workshop
 from kernels.plan import Buffer, Plan
 from schemas.values import Array
-
-_IN_HOST = cast("cl.mem_flags", cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR)
 
 
 def _lendable(plan: Plan) -> list[Buffer]:
@@ -30,12 +26,6 @@ def _lendable(plan: Plan) -> list[Buffer]:
         for buffer in plan.crossing
         if tenants[buffer.allocation] == 1 and buffer.role != "inout" and buffer.size and buffer.image is None
     ]
-
-
-def _aligned_words(rows: int) -> Array:
-    spare = np.zeros(rows * MARK_WORDS + ALIGNMENT, np.uint32)
-    first = -spare.ctypes.data % ALIGNMENT // spare.itemsize
-    return spare[first : first + rows * MARK_WORDS].reshape(rows, MARK_WORDS)
 
 
 class Placement:
@@ -58,9 +48,9 @@ class Placement:
         }
         self.memory: dict[str, cl.Buffer | cl.Image] = {**self.buffers, **self._images}
         self._pooled = list(allocations.values())
-        self._words = _aligned_words(len(steps) or 1)
+        self._words = aligned_words((len(steps) or 1) * MARK_WORDS).reshape(-1, MARK_WORDS)
         if lends:
-            self.marks = cl.Buffer(shop.driver.context, _IN_HOST, hostbuf=self._words)
+            self.marks = over_host(shop.driver, self._words)
         else:
             self.marks = shop.pool.take(self._words.nbytes)
             self._pooled.append(self.marks)
@@ -78,7 +68,7 @@ class Placement:
     def open(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = arrays
         for name in self._lent:
-            self.memory[name] = self.buffers[name] = cl.Buffer(self._shop.driver.context, _IN_HOST, 0, arrays[name])
+            self.memory[name] = self.buffers[name] = over_host(self._shop.driver, arrays[name])
         for kernel, position, name in self._borrowers:
             kernel.set_arg(position, self.buffers[name])
 

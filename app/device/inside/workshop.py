@@ -7,7 +7,7 @@ from functools import cached_property
 import pyopencl as cl
 
 from app.device.inside.driver import Driver
-from app.device.inside.memory import BufferPool, Transfers
+from app.device.inside.memory import BufferPool, Transfers, works_in_host_memory
 from app.device.protocol import Phase
 
 
@@ -21,8 +21,7 @@ class Workshop:
 
     @cached_property
     def driver_is_host(self) -> bool:
-        """Whether a buffer that is made over the host's memory is that memory, with no copy and no need to map it."""
-        return self.driver.is_pocl and self.driver.traits.type == "cpu"
+        return works_in_host_memory(self.driver)
 
     @cached_property
     def compare(self) -> cl.Kernel:
