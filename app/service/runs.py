@@ -101,7 +101,7 @@ class Service:
         def prove(order: Prove) -> Proved:
             return (device or self.devices.analysts).prove(order.model_copy(update={"plan": self._bounded(order.plan)}))
 
-        target = Target(device.info.name, device.traits) if device else TYPICAL_GPU
+        target = Target(device.info.name, device.traits) if device else validation.ROOMY_GPU
         return validation.explain_kernel(request, self.limits, target, prove)
 
     def describe(self, request: SignatureRequest) -> Signatures:

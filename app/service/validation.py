@@ -50,6 +50,9 @@ TYPICAL_GPU = Target(
         address_bits=64,
     ),
 )
+# A caller's kernel is not planned, so it may ask for as much as a large GPU has.
+_ROOM = {"max_work_group_size": 1024, "max_work_item_sizes": (1024, 1024, 1024), "local_memory_bytes": 2**16}
+ROOMY_GPU = Target(TYPICAL_GPU.name, TYPICAL_GPU.traits.model_copy(update=_ROOM))
 
 
 def enforce_limits(limits: Limits, options: RunOptions, tensors: Mapping[Loc, TensorSpec]) -> None:

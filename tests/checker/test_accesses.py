@@ -330,3 +330,11 @@ def test_other_standards_are_checked_alike(run_kernel, standard, name):
     )
     (finding,) = launch(run_kernel, case.body, case.bad, case.above, options=options).diagnostics.findings
     assert (finding.kind, finding.buffer, finding.first_index, finding.last_index) == case.finding
+
+
+@pytest.mark.parametrize("checks", ["bounds", "full"])
+def test_the_fourth_of_three_lanes_and_enums_of_no_known_size_can_be_checked(run_kernel, checks):
+    source = "kernel void k(global int3 *p) { enum F *unused = 0; p[0] = 1; p[0].hi.y = 2; p[1].hi.y = 3; }"
+    p = {"name": "p", "role": "inout", "dtype": "int32", "data": [0] * 4}
+    findings = run_kernel(source, p, checks=checks).diagnostics.findings
+    assert [(finding.kind, finding.count) for finding in findings] == [("out_of_bounds_write", 1)]

@@ -7,6 +7,7 @@ bool inside(int x, int n) { if (x < 0) return false; return x < n; }
 void bump(int *x) { *x += 100; }
 int *leak(void) { int gone[4] = {0}; return gone; }
 typedef struct { int x, y[2]; } pair;
+int old(x) char x; { return x; }
 """
 
 # The body, and the fewest elements with which it is safe.
@@ -27,6 +28,8 @@ EXACT = {
     "a loop that counts down": ("for (int k = n - 1; k >= 0; k--) a[k] = 0;", 50),
     "a loop that halves": ("for (uint k = 8; k; k /= 2) if (l < k) a[l + k] = 0;", 16),
     "a pointer that advances": ("global int *p = a;\nfor (int k = 0; k < n; k++, p += 2) *p = 0;", 99),
+    "a pointer that runs to an end": ("for (global int *p = a; p < a + n; p++)\n*p = 0;", 50),
+    "a vector from an input": ("a[vload4(l, (global const uchar *)data).w] = 0;", 256),
     "the counter after its loop": ("int k = 0;\nwhile (k < n) k++;\na[min(k, 50)] = 0;", 51),
     "a vector store": ("if (4 * i < 48) vstore4((int4)0, i, a);", 48),
     "lanes": ("int4 at = i + (int4)(0, 1, 2, 3), ok = at < n;\nif (ok.w) a[at.w] = 0;", 50),
@@ -43,6 +46,16 @@ NEVER = {
     "a signed overflow behind a guard": "int j = i * 100000000;\nif (j >= 0 && j < n) a[j] = 0;",
     "an overflow that has been through memory": (
         "pair s; s.x = i * 100000000; int j = s.x;\nif (j >= 0 && j < n) a[j] = 0;"
+    ),
+    "a float that does not fit": "a[convert_uchar4((float4)data[i]).x] = 0;",
+    "a cast of such a float, behind a guard": "int j = (float)data[i];\nif (j >= 0 && j < n) a[j] = 0;",
+    "the magnitude of the most negative number": "a[abs(data[i]) >> 31] = 0;",
+    "the fourth of three lanes": "a[as_uchar4(vload3(0, (global const uchar *)data)).w] = 0;",
+    "that lane by a swizzle": "a[((global const uchar3 *)data)->hi.y] = 0;",
+    "the size of the function's own name": "a[sizeof(__PRETTY_FUNCTION__)] = 0;",
+    "an argument with no prototype": "a[old(200) - 200] = 0;",
+    "a typedef of local memory that asks for more alignment": (
+        "local int4 b[8]; local int __attribute__((aligned(16))) typedef T;\n*(T *)((local int *)b + 1) = 0;"
     ),
     "an unsigned value that wraps": "a[i - 1u] = 0;",
     "a counter that wraps": "for (char k = 0; k < 127; k += 100) a[k] = 0;",

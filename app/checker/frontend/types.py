@@ -68,10 +68,9 @@ class Types:
         if kind == TypeKind.POINTER:
             return self._pointer(self.convert(clang.get_pointee()), space)
         size = max(clang.get_size(), 0) if kind != TypeKind.INCOMPLETEARRAY else 0
-        if kind in _SCALARS or kind == TypeKind.ENUM:
-            name, dtype = _SCALARS[
-                clang.get_declaration().enum_type.get_canonical().kind if kind == TypeKind.ENUM else kind
-            ]
+        scalar = clang.get_declaration().enum_type.get_canonical().kind if kind == TypeKind.ENUM else kind
+        if scalar in _SCALARS:
+            name, dtype = _SCALARS[scalar]
             return Type("float" if dtype.startswith("float") else "integer", name, space, size, dtype=dtype)
         if kind == TypeKind.EXTVECTOR:
             lane, length = self.convert(clang.element_type), clang.element_count

@@ -28,20 +28,11 @@ class Proof:
 
 def analyse(survey: Survey, launch: LaunchFacts, explains: bool = False) -> Proof:
     """It holds if each work-item runs as C says, with every other access checked, in which a bad read yields 0."""
+    context, kernel = Context(survey, launch, explains), survey.unit.kernel
+    arguments = [argument(each, given) for each, given in zip(kernel.parameters, launch.arguments, strict=True)]
     try:
-        context = _follow(survey, launch, trusts_memory=True, explains=explains)
-        if context.has_leaked:
-            context = _follow(survey, launch, trusts_memory=False, explains=explains)
+        Frame(context).call(kernel, arguments, State(context.start, {}))
     except Exhausted:
         return Proof.of_nothing("the kernel is too large to analyse")
     verdicts = context.verdicts
     return Proof(frozenset(verdicts.met - verdicts.doubts.keys()), verdicts.doubts, _NEVER_PROVED)
-
-
-def _follow(survey: Survey, launch: LaunchFacts, trusts_memory: bool, explains: bool) -> Context:
-    context, kernel = Context(survey, launch, trusts_memory, explains), survey.unit.kernel
-    arguments = [
-        argument(parameter, given) for parameter, given in zip(kernel.parameters, launch.arguments, strict=True)
-    ]
-    Frame(context).call(kernel, arguments, State(context.start, {}))
-    return context

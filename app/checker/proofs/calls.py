@@ -9,7 +9,7 @@ from app.checker.proofs import functions, places
 from app.checker.proofs.forms import ZERO, Form
 from app.checker.proofs.judge import Doubt, Span
 from app.checker.proofs.knowledge import common
-from app.checker.proofs.values import Integer, Pointer, Value, assume, lanewise, one_of, read, width_of
+from app.checker.proofs.values import Integer, Pointer, Value, alike, assume, lanewise, one_of, read, width_of
 from app.checker.rewrite.arguments import subscripted
 from app.checker.syntax import Node, Type
 
@@ -22,6 +22,9 @@ def call(evaluator: "Expressions", node: Node) -> Value:
         return _accessing(evaluator, node, effects)
     arguments = [evaluator.value(argument) for argument in node.children]
     if node.function is not None:
+        # With no prototype, an argument is not converted where it is given.
+        for position, (given, parameter) in enumerate(zip(node.children, node.function.parameters, strict=False)):
+            arguments[position] = arguments[position] if alike(given.type, parameter.type) else None
         return evaluator.statements.call(node.function, arguments, evaluator.state)
     name, know, target = node.word, evaluator.state.know, width_of(node.type)
     if (identity := _work_item(evaluator, name, arguments)) is not None:
@@ -31,7 +34,7 @@ def call(evaluator: "Expressions", node: Node) -> Value:
         return select(evaluator, node.type, node.children[2].type, *arguments)
     if functions.KNOWN.fullmatch(name) and target and len(widths) == 1 and (source := widths.pop()):
         return lanewise(lambda *lanes: functions.apply(know, name, lanes, source, target), node.type, *arguments)
-    return evaluator.opaque(node, arguments)
+    return None
 
 
 def _work_item(evaluator: "Expressions", name: str, arguments: Sequence[Value]) -> Form | None:
@@ -78,7 +81,8 @@ def _accessing(evaluator: "Expressions", node: Node, effects: list[Effect]) -> V
             values.append(evaluator.value(argument))
     doubts += (_doubt(evaluator, node, effect, values) for effect in effects)
     evaluator.context.verdicts.record(node, next(filter(None, doubts), None))
-    return evaluator.opaque(node, values)
+    is_load = node.word.startswith("vload") and len(values) == 2
+    return places.read_through(evaluator.state.know, values[1], node.type) if is_load else None
 
 
 def _doubt(evaluator: "Expressions", node: Node, effect: Effect, values: list[Value]) -> Doubt | None:

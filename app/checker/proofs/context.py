@@ -7,8 +7,8 @@ from app.checker.proofs.judge import Doubt, Verdicts
 from app.checker.proofs.knowledge import Budget, Knowledge
 from app.checker.proofs.launch import LaunchFacts, work_item_functions
 from app.checker.proofs.survey import Survey, is_followed
-from app.checker.proofs.values import Pointer, Region, Value, anything, is_sound, width_of
-from app.checker.syntax import Function, Node, Type, Variable
+from app.checker.proofs.values import Pointer, Region
+from app.checker.syntax import Function, Node, Variable
 
 # About a second's work.
 _STEPS = 150_000
@@ -17,15 +17,11 @@ _UNROLLED = 30_000
 
 
 class Context:
-    def __init__(self, survey: Survey, launch: LaunchFacts, trusts_memory: bool, explains: bool) -> None:
-        """Unless it `trusts_memory`, what is read from memory that the kernel can write may have overflowed."""
+    def __init__(self, survey: Survey, launch: LaunchFacts, explains: bool) -> None:
         self.survey, self.budget, self.verdicts = survey, Budget(_STEPS), Verdicts(explains=explains)
         self.start = Knowledge(Atoms(), self.budget)
         self.work_item = work_item_functions(self.start, launch)
         self.unrolling_left = _UNROLLED
-        # Whether a value that may have overflowed has gone where it is no longer followed.
-        self.has_leaked = False
-        self._trusts_memory = trusts_memory
         self._addresses: dict[Variable, Pointer | None] = {}
         self._passed_over: set[tuple[Function | Node, bool]] = set()
 
@@ -39,13 +35,6 @@ class Context:
             region = Region(variable.name, kind.size, kind.alignment, writable, element or 1, variable)
             self._addresses[variable] = Pointer(region) if kind.size and not kind.holds_pointer else None
         return self._addresses[variable]
-
-    def unknown(self, know: Knowledge, kind: Type, is_input: bool = False) -> Value:
-        """A value from memory or from a float, which a guard can tell more about."""
-        return anything(know, kind) if kind.form != "array" and (self._trusts_memory or is_input) else None
-
-    def release(self, value: Value, kind: Type) -> None:
-        self.has_leaked |= width_of(kind) is not None and not is_sound(value)
 
     def pass_over(self, nodes: Iterable[Node], doubt: Doubt | None = None) -> None:
         """Code that is not run, with all that it calls: for good reason, or because it cannot be followed."""

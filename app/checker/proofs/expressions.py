@@ -14,6 +14,8 @@ from app.checker.proofs.values import (
     Pointer,
     State,
     Value,
+    alike,
+    anything,
     assume,
     constant,
     exact,
@@ -67,7 +69,7 @@ class Expressions:
 
     def _constant(self, node: Node) -> Value:
         if node.value is None or (width := width_of(node.type)) is None:
-            return self.context.unknown(self.state.know, node.type, is_input=True)
+            return anything(self.state.know, node.type)
         return Integer(exact(self.state.know, constant(node.value).form, width))
 
     def _read(self, node: Node) -> Value:
@@ -84,8 +86,8 @@ class Expressions:
 
     def _cast(self, node: Node) -> Value:
         operand = node.children[0]
-        if operand.type.form == "array":
-            return self._address(node) if node.type.form == "pointer" else self.opaque(node, [self.value(operand)])
+        if operand.type.form == "array" and node.type.form == "pointer":
+            return self._address(node)
         value = self.value(operand)
         # A bool that is spread over a vector may become all ones, by way of what looks like any other cast.
         if node.type.form == "vector" and operand.bare.written.type.dtype == "bool":
@@ -94,14 +96,13 @@ class Expressions:
 
     def convert(self, value: Value, source: Type, target: Type) -> Value:
         know, old, new = self.state.know, width_of(source), width_of(target)
-        if old is new and old and source.form == target.form == "integer":
-            return value
+        if old and new and source.form == target.form == "integer":
+            return integers.convert(know, value, old, new)
         if "pointer" in (source.form, target.form) or target.form == "void":
             return value if source.form == target.form else None
         if old is None or new is None:
-            self.context.release(value, source)
-            return self.context.unknown(know, target) if new else None
-        if source.form == target.form and source.length == target.length:
+            return None
+        if source.form == target.form == "vector" and source.length == target.length:
             return lanewise(lambda lane: integers.convert(know, lane, old, new), target, value)
         if (source.form, target.form) == ("integer", "vector"):
             return [integers.convert(know, value, old, new)] * target.length
@@ -112,13 +113,7 @@ class Expressions:
         is_as = self.context.survey.unit.tokens[node.first].text.startswith("as_")
         if is_as and [(child.type.length, child.type.size) for child in node.children] == [(kind.length, kind.size)]:
             return self.convert(values[0], node.children[0].type, kind)
-        return self.opaque(node, values)
-
-    def opaque(self, node: Node, operands: Sequence[Value]) -> Value:
-        """The result of what is not modelled. The operands are those of the node's children."""
-        for child, operand in zip(node.children, operands, strict=True):
-            self.context.release(operand, child.type)
-        return self.context.unknown(self.state.know, node.type)
+        return None
 
     def _unary(self, node: Node) -> Value:
         operand = node.children[0]
@@ -126,7 +121,7 @@ class Expressions:
             return self._logical(node)
         value, know, width = self.value(operand), self.state.know, width_of(node.type)
         if width is None or width != width_of(operand.type):
-            return self.opaque(node, [value])
+            return None
         return lanewise(lambda lane: integers.unary(know, node.word, lane, width, -1), node.type, value)
 
     def _logical(self, node: Node) -> Value:
@@ -143,7 +138,11 @@ class Expressions:
         condition, *arms = node.children
         if not is_ordered(node):
             mask, yes, no = (self.value(child) for child in node.children)
-            return calls.select(self, node.type, condition.type, no, yes, mask) if _alike(node, *arms) else None
+            return (
+                calls.select(self, node.type, condition.type, no, yes, mask)
+                if all(alike(node.type, arm.type) for arm in arms)
+                else None
+            )
         outcomes: list[tuple[State | None, Value]] = []
         for arm, path in zip(arms, self.branch(condition), strict=True):
             if path is None:
@@ -151,7 +150,7 @@ class Expressions:
                 continue
             self.state = path
             value = self.value(arm)
-            outcomes.append((self.state, value if _alike(node, arm) else None))
+            outcomes.append((self.state, value if alike(node.type, arm.type) else None))
         return self._chosen(outcomes, node.type)
 
     def _binary(self, node: Node) -> Value:
@@ -165,17 +164,17 @@ class Expressions:
         if node.word == ",":
             return b
         if isinstance(a, Pointer) and isinstance(b, Pointer):
-            return self._relate(node.word, a, b)
+            return self._relate(node.word, a, b, left.type)
         know, width, symbol = self.state.know, width_of(left.type), node.word
         if width is None:
-            return None if left.type.form == "pointer" else self.opaque(node, [a, b])
+            return None
         if symbol not in ("<<", ">>") and width != width_of(right.type):
             return None
         if symbol in integers.COMPARISONS:
             true = -1 if node.type.form == "vector" else 1
             return lanewise(lambda x, y: integers.compare(know, symbol, x, y, width, true), node.type, a, b)
         if symbol in ("&&", "||") or width != width_of(node.type):
-            return self.opaque(node, [a, b])
+            return None
         return lanewise(lambda x, y: integers.binary(know, symbol, x, y, width), node.type, a, b)
 
     def _advance(self, pointer: Value, kind: Type, symbol: str, count: Node | None) -> Value:
@@ -183,12 +182,13 @@ class Expressions:
         by = places.distance(self.state.know, index, kind.target)
         return places.moved(self.state.know, pointer, by.times(-1) if by and symbol[0] == "-" else by)
 
-    def _relate(self, symbol: str, left: Pointer, right: Pointer) -> Value:
-        """Outside their object, addresses may wrap around."""
+    def _relate(self, symbol: str, left: Pointer, right: Pointer, kind: Type) -> Value:
+        """Outside their object, addresses may wrap around, but not those of 64 bits past the end of a buffer."""
         know, region = self.state.know, left.region
+        is_buffer = region.variable is None and kind.target.space == "global" and kind.size == 8
         if symbol in integers.COMPARISONS and region is right.region:
             offsets = Integer(left.offset), Integer(right.offset)
-            if all(know.within(each.form, 0, region.size) for each in offsets):
+            if all(know.within(each.form, 0, LONG.high if is_buffer else region.size) for each in offsets):
                 return integers.compare(know, symbol, *offsets, LONG, 1)
         return None
 
@@ -197,7 +197,7 @@ class Expressions:
         place, kind = places.locate(self, target), target.type
         given = None if kind.form == "pointer" and node.word != "=" else self.value(operands[0]) if operands else None
         if node.word == "=":
-            old, new = None, given if _alike(target, operands[0]) else None
+            old, new = None, given if alike(kind, operands[0].type) else None
             is_sure = places.judge(self, target, place, writes=True)
         else:
             is_sure = places.judge(self, target, place, writes=True)
@@ -206,7 +206,7 @@ class Expressions:
                 new = self._advance(old, kind, node.word, next(iter(operands), None))
             else:
                 new = self._update(node, old, given if operands else constant(1))
-        places.store(self, place, kind, new)
+        places.store(self, place, new)
         return old if node.kind is Kind.STEP and target.first == node.first else new
 
     def _update(self, node: Node, old: Value, operand: Value) -> Value:
@@ -214,9 +214,7 @@ class Expressions:
         kind, other = node.children[0].type, node.children[-1].type if node.kind is Kind.ASSIGN else _INT
         own, given, know = width_of(kind), width_of(other), self.state.know
         if own is None or given is None:
-            self.context.release(old, kind)
-            self.context.release(operand, other)
-            return self.context.unknown(know, kind)
+            return None
         symbol = node.word[0] if node.kind is Kind.STEP else node.word[:-1]
         shifts = symbol in ("<<", ">>")
         width = own if kind.form == "vector" else integers.usual(own, INT if shifts else given)
@@ -237,14 +235,13 @@ class Expressions:
             )
             flat = [lane for lanes in spread for lane in lanes]
             return flat if len(flat) == kind.length and width_of(kind) else None
-        self.opaque(node, values)
         is_plain = all(child.kind is not Kind.DESIGNATED and child.type.form == "integer" for child in node.children)
         if kind.form == "array" and kind.target.form == "integer" and is_plain and len(values) == kind.length:
             return [self.convert(value, c.type, kind.target) for c, value in zip(node.children, values, strict=True)]
         return None
 
     def _designated(self, node: Node) -> Value:
-        self.context.release(self._inner(node), node.children[0].type)
+        self._inner(node)
         return None
 
     def _statements(self, node: Node) -> Value:
@@ -252,10 +249,6 @@ class Expressions:
         assert after is not None
         self.state = after
         return None
-
-
-def _alike(*nodes: Node) -> bool:
-    return len({(node.type.form, node.type.dtype, node.type.length) for node in nodes}) == 1
 
 
 _RULES: dict[Kind, Callable[[Expressions, Node], Value]] = {

@@ -32,7 +32,9 @@ def _form(know: Knowledge, name: str, forms: list[Form], source: Width, target: 
             # OpenCL C leaves the result undefined otherwise.
             return _clamped(know, x, low, high) if know.at_least(high.minus(low), 0) else None
         case "abs", [x]:
-            return algebra.greatest(know, algebra.greatest(know, x, x.times(-1)), ZERO)
+            # PoCL takes it that the most negative number never comes.
+            is_safe = not source.low or know.at_least(x, source.low + 1)
+            return algebra.greatest(know, algebra.greatest(know, x, x.times(-1)), ZERO) if is_safe else None
         case "mul24" | "mad24", [a, b, *added]:
             reach = (-(2**23), 2**23 - 1) if source.low else (0, 2**24 - 1)
             if not (know.within(a, *reach) and know.within(b, *reach)):

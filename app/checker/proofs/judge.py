@@ -7,7 +7,10 @@ from app.checker.proofs.knowledge import Knowledge
 from app.checker.proofs.values import NULL, Pointer
 from app.checker.syntax import Node
 
-_UNBOUNDED = "its index could not be bounded: it may overflow, or comes from something that is not followed"
+_UNBOUNDED = (
+    "its index could not be bounded: it may overflow, or come from a float, from memory that the kernel can write, "
+    "or from a loop or call that is not followed"
+)
 
 
 @dataclass(frozen=True)

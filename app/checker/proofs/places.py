@@ -8,7 +8,7 @@ from app.checker.proofs.context import Context
 from app.checker.proofs.forms import ZERO, Form, alone
 from app.checker.proofs.judge import Doubt, Span, Subscript
 from app.checker.proofs.knowledge import Knowledge
-from app.checker.proofs.values import LONG, Integer, Pointer, State, Value, constant, exact, one_of, width_of
+from app.checker.proofs.values import LONG, Integer, Pointer, State, Value, anything, constant, exact, one_of, width_of
 from app.checker.rewrite import lanes
 from app.checker.rewrite.places import THROUGH_POINTER
 from app.checker.syntax import Kind, Node, Type, Variable
@@ -114,12 +114,16 @@ def load(evaluator: Evaluator, place: Place, kind: Type, is_sure: bool) -> Value
     if (variable is None and place.span is None and place.temporary is not None) or context.follows(variable):
         whole = place.temporary if variable is None else evaluator.state.variables.get(variable)
         return _part(know, whole, place.path, kind) if is_sure else None
-    if variable in context.survey.unordered:
-        return None
-    region = place.address.region if place.address else None
-    if is_sure and place.address and region and region.entries and (entry := _entry(know, place.address, kind)):
+    if is_sure and place.address and place.address.region.entries and (entry := _entry(know, place.address, kind)):
         return entry
-    return context.unknown(know, kind, is_input=region is not None and not region.writable)
+    start = place.span.pointer if place.span else context.address_of(variable) if variable else None
+    return None if any(isinstance(step, list) for step in place.path) else read_through(know, start, kind)
+
+
+def read_through(know: Knowledge, pointer: Value, kind: Type) -> Value:
+    """What the kernel can write may hold a value that is lost, and a compiler may hand that straight back."""
+    is_input = isinstance(pointer, Pointer) and not pointer.region.writable
+    return anything(know, kind) if is_input and kind.form != "array" else None
 
 
 def _entry(know: Knowledge, address: Pointer, kind: Type) -> Value:
@@ -151,12 +155,10 @@ def _part(know: Knowledge, value: Value, path: list[Form | list[int] | None], ki
     return one_of(know, [know] * len(candidates), candidates, kind) if candidates else None
 
 
-def store(evaluator: Evaluator, place: Place, kind: Type, value: Value) -> None:
+def store(evaluator: Evaluator, place: Place, value: Value) -> None:
     variables, variable = evaluator.state.variables, place.variable
     if variable is not None and evaluator.context.follows(variable):
         variables[variable] = _replaced(variables.get(variable), variable.type, place.path, value)
-    else:
-        evaluator.context.release(value, kind)
 
 
 def _replaced(whole: Value, kind: Type, path: list[Form | list[int] | None], value: Value) -> Value:

@@ -39,7 +39,6 @@ class Frame:
         context, frame = self._context, Frame(self._context)
         if function in context.survey.tangled or len(arguments) != len(function.parameters):
             context.pass_over([function.body], _TANGLED)
-            context.has_leaked = True
             return None
         state = State(caller.know.copy(), {})
         for parameter, argument in zip(function.parameters, arguments, strict=True):
@@ -58,8 +57,6 @@ class Frame:
     def _initialise(self, state: State, variable: Variable, value: Value) -> None:
         if self._context.follows(variable):
             state.variables[variable] = value
-        else:
-            self._context.release(value, variable.type)
 
     def run(self, node: Node, state: State | None) -> State | None:
         if state is None:
@@ -107,9 +104,7 @@ class Frame:
         state.variables.pop(node.variable, None)
         if node.children and node.variable.automatic and not node.type.is_sampler:
             state, value = self._evaluate(node.children[0], state)
-            # The elements of a list have been released one by one.
-            if node.children[0].kind is not Kind.LIST or self._context.follows(node.variable):
-                self._initialise(state, node.variable, value)
+            self._initialise(state, node.variable, value)
         return state
 
     def _switch(self, node: Node, state: State) -> State | None:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from app.checker.proofs.values import width_of
 from app.checker.syntax import Function, Kind, Node, Type, Unit, Variable
@@ -10,6 +11,7 @@ from app.checker.uniformity import has_case
 # An array of more integers than this is memory like any other.
 _MOST_LANES = 64
 _ACTIVE = (Kind.SUBSCRIPT, Kind.DEREFERENCE, Kind.ASSIGN, Kind.STEP, Kind.STATEMENTS, Kind.CALL)
+_MAKES_A_TYPE = frozenset(("typedef", "typeof", "struct", "union", "enum", "*"))
 # C fixes the order in which these run their children.
 _ORDERED = (Kind.BLOCK, Kind.DECLARATIONS, Kind.IF, Kind.LOOP, Kind.SWITCH)
 
@@ -140,14 +142,8 @@ def _loop_facts(loop: Node, effects: Effects, condition_reads: bool) -> LoopFact
 
 def _has_odd_alignments(unit: Unit) -> bool:
     """A typedef can give a type another alignment than its own. On a local array the attribute is harmless."""
-    start = 0
-    for index, token in enumerate(unit.tokens):
-        if token.text in (";", "{", "}") or token.kind == "pragma":
-            start = index + 1
-        elif token.text.strip("_") == "aligned" and (
-            unit.tokens[start].text.strip("_") != "local"
-            or any(each.text in ("typedef", "*") for each in unit.tokens[start:index])
-            or unit.tokens[start + 1].text == "typedef"
-        ):
-            return True
-    return False
+    words = (token.text.strip("_") for token in unit.tokens if token.kind != "pragma")
+    statements = (list(run) for _, run in groupby(words, lambda word: word in (";", "{", "}")))
+    return any(
+        "aligned" in words and (words[0] != "local" or not _MAKES_A_TYPE.isdisjoint(words)) for words in statements
+    )

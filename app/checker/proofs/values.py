@@ -41,6 +41,10 @@ def width_of(kind: Type) -> Width | None:
     return _width(dtype) if dtype else None
 
 
+def alike(one: Type, other: Type) -> bool:
+    return (one.form, one.dtype, one.length) == (other.form, other.dtype, other.length)
+
+
 class Integer(NamedTuple):
     """A signed one is its form. An unsigned one is its form modulo the type's size, which `exact` works out."""
 
@@ -73,8 +77,9 @@ class Pointer:
 
 NULL = Pointer(Region("a null pointer", 0, 128, False, 1))
 
-# None is a value of which nothing can be learnt, not even from a guard: a float, a pointer of unknown origin, or an
-# integer that may have overflowed, on which a compiler need not agree with itself. A list is a vector or an array.
+# None is a value that is lost: nothing can be learnt of it, not even from a guard. A compiler need not agree with
+# itself on an integer that may have overflowed, or come from a float out of range, nor keep it within its type. So
+# whatever is not modelled is lost too. A list is a vector or an array.
 Value = Integer | Pointer | list["Value"] | None
 
 

@@ -2,6 +2,8 @@
 
 from app.checker.syntax import Kind, Node
 
+_FOURTH = 3
+
 
 def named(lvalue: Node) -> list[int]:
     """In the swizzle's order, counted in the outermost vector. A whole value has all its lanes, and a scalar one."""
@@ -25,6 +27,8 @@ def pick(within: list[int], word: str) -> list[int]:
     halves = {"lo": within[:half], "hi": within[half:], "even": within[::2], "odd": within[1::2]}
     if word in halves:
         return halves[word] or within
+    # A swizzle of such a half can still name it.
+    within = [*within, *[_FOURTH] * (len(within) == 1)]
     if word[0] in "sS":
         return [within[int(digit, 16)] for digit in word[1:]]
     return [within[("xyzw" if letter in "xyzw" else "rgba").index(letter)] for letter in word]
