@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from app.service.runs import Service
-from benchmarks import checker, in_torch, models, networks, peers, work
+from benchmarks import checker, in_torch, models, networks, over_http, peers, work
 from benchmarks.callers import six
 from benchmarks.peers import Absent
 from benchmarks.rows import Row
@@ -129,6 +129,7 @@ def on_cpu(service: Service, repeat: int) -> Iterator[Row]:
     title = f"{task.title}, on the CPU"
     yield speed(title, ours, "NumPy", lambda: theirs, 1.0, f"each is the best of {_CPU_ROUNDS} medians")
     yield _cost(title, ours, task.time(service, "bounds", repeat))
+    yield from over_http.measure()
 
 
 def measure(service: Service, repeat: int) -> Iterator[Row]:

@@ -59,6 +59,8 @@ def _pick(lanes, names):
     half = (len(lanes) + 1) // 2
     if names in ("lo", "hi", "even", "odd"):
         return {"lo": lanes[:half], "hi": lanes[half:], "even": lanes[::2], "odd": lanes[1::2]}[names]
+    # The upper half of three lanes has a fourth.
+    lanes = (*lanes, 3)
     if names[0] in "sS":
         return tuple(lanes[int(digit, 16)] for digit in names[1:])
     return tuple(lanes["xyzwrgba".index(letter) % 4] for letter in names)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from app.device.protocol import Proved
 from app.service.validation import TYPICAL_GPU, explain_op
 from app.settings import Limits
 from kernels.registry import OPS
@@ -50,7 +51,7 @@ VALID = {
 
 def explain(case, changes):
     op = OPS[case.split()[0]]
-    return explain_op(op, parse(op.request, VALID[case] | changes), Limits(), TYPICAL_GPU)
+    return explain_op(op, parse(op.request, VALID[case] | changes), Limits(), TYPICAL_GPU, lambda _: Proved())
 
 
 def problems(case, changes):
