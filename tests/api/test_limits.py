@@ -310,13 +310,14 @@ def test_max_requests(capped):
     wait_until(lambda: run_sum(capped, 1).status_code == 200)
 
 
-@pytest.fixture(scope="module")
-def hasty():
-    """`timeout_s` also bounds the wait for a worker that is starting, so its callers try again."""
-    with serving(FENCEPOST_TIMEOUT_S=2, FENCEPOST_BUILD_TIMEOUT_S=4) as server:
+@pytest.fixture
+def hasty(request):
+    """A server for each, since a slow machine could not build within the one limit what is to meet the other."""
+    with serving(**request.param) as server:
         yield server.client
 
 
+@pytest.mark.parametrize("hasty", [{"FENCEPOST_TIMEOUT_S": 2}], indirect=True)
 def test_timeout_s(hasty):
     if not any(device["default"] and device["type"] == "cpu" for device in hasty.get("/v1/devices").json()):
         pytest.skip("this kernel is only safe on a CPU device")
@@ -325,10 +326,12 @@ def test_timeout_s(hasty):
         args = [{"name": "x", "role": "input", "dtype": "int32", "data": [value]}]
         return run_kernel(hasty, "kernel void k(volatile global int *x) { while (*x); }", args=args, timeout_s=None)
 
+    # The limit also bounds the wait for a worker that is starting.
     wait_until(lambda: run(0).status_code == 200, pause_s=0.5)
     assert "after 2 s (timeout_s)" in refusal(run(1), 422, "kernel_timeout")["error"]
 
 
+@pytest.mark.parametrize("hasty", [{"FENCEPOST_BUILD_TIMEOUT_S": 8}], indirect=True)
 def test_build_timeout_s(hasty):
     wait_until(lambda: run_kernel(hasty).status_code == 200, pause_s=0.5)
     response = run_kernel(hasty, "kernel void k() {" + "{;}" * 1_600_000 + "}")
