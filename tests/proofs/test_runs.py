@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+from app.device.protocol import Prove
+from app.service.validation import ROOMY_GPU
 from kernels.registry import OPS
 from schemas.base import parse
 
@@ -102,3 +104,13 @@ def test_a_lifted_check_finds_exactly_the_overruns_of_its_loop(run_kernel, given
     assert sum(finding.count for finding in outcome.diagnostics.findings) == len(indices) - len(inside)
     assert outcome.diagnostics.not_checked == []
     assert given[0] == 2 or outcome.outputs["out"][0] == inside.sum()
+
+
+def test_every_access_of_the_tensor_cores_kernel_is_proved(service):
+    half = {"dtype": "float16", "shape": [1024, 1024]}
+    request = parse(OPS["gemm"].request, {"a": half, "b": half, "post_ops": [{"op": "add", "arg": half}]})
+    device = ROOMY_GPU.traits.model_copy(update={"tensor_cores": True})
+    plan, _ = OPS["gemm"].plan(request, device)
+    proved = service.devices.analysts.prove(Prove(plan=plan, device=device))
+    assert "common/tiles_tensor.cl" in {each.file for each in proved.verdicts}
+    assert proved.sites.checked == 0

@@ -11,7 +11,7 @@ from app.checker.uniformity import has_case
 # An array of more integers than this is memory like any other.
 _MOST_LANES = 64
 _ACTIVE = (Kind.SUBSCRIPT, Kind.DEREFERENCE, Kind.ASSIGN, Kind.STEP, Kind.STATEMENTS, Kind.CALL)
-_MAKES_A_TYPE = frozenset(("typedef", "typeof", "struct", "union", "enum", "*"))
+_MAKES_A_TYPE = frozenset(("typedef", "typeof", "struct", "union", "enum"))
 # C fixes the order in which these run their children.
 _ORDERED = (Kind.BLOCK, Kind.DECLARATIONS, Kind.IF, Kind.LOOP, Kind.SWITCH)
 
@@ -144,6 +144,10 @@ def _has_odd_alignments(unit: Unit) -> bool:
     """A typedef can give a type another alignment than its own. On a local array the attribute is harmless."""
     words = (token.text.strip("_") for token in unit.tokens if token.kind != "pragma")
     statements = (list(run) for _, run in groupby(words, lambda word: word in (";", "{", "}")))
-    return any(
-        "aligned" in words and (words[0] != "local" or not _MAKES_A_TYPE.isdisjoint(words)) for words in statements
-    )
+    return any("aligned" in each and not _is_local_array(each) for each in statements)
+
+
+def _is_local_array(words: list[str]) -> bool:
+    """Its extents may hold a product."""
+    head = words[: words.index("[")] if "[" in words else words
+    return words[0] == "local" and "*" not in head and _MAKES_A_TYPE.isdisjoint(words)
