@@ -1,8 +1,15 @@
 """One format for all that the server logs, with the request's id and without any key."""
 
+import atexit
+import contextlib
 import logging
 import sys
+import threading
+import time
+from collections import deque
 from collections.abc import Callable
+from functools import cache
+from typing import TextIO
 
 import structlog
 from structlog.typing import EventDict, Processor, WrappedLogger
@@ -11,6 +18,37 @@ from app import tickets
 from app.settings import Settings
 
 _LOGGERS = ("fencepost", "uvicorn")
+_PAUSE_S = 0.05
+# Beyond these, the oldest are dropped.
+_MOST_WAITING_LINES = 100_000
+
+
+class Outlet:
+    """Writes from a thread of its own, so that a slow disk or a full pipe cannot hold up the event loop."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._waiting = stream, deque[str](maxlen=_MOST_WAITING_LINES)
+        self._lock = threading.Lock()
+        threading.Thread(target=self._keep_writing, name="log", daemon=True).start()
+        atexit.register(self._drain)
+
+    def info(self, line: str) -> None:
+        self._waiting.append(f"{line}\n")
+
+    def _keep_writing(self) -> None:
+        while not self._stream.closed:
+            time.sleep(_PAUSE_S)
+            self._drain()
+
+    def _drain(self) -> None:
+        if self._waiting and self._lock.acquire(timeout=1):
+            with contextlib.suppress(OSError, ValueError):
+                self._stream.write("".join([self._waiting.popleft() for _ in range(len(self._waiting))]))
+                self._stream.flush()
+            self._lock.release()
+
+
+_outlet_to = cache(Outlet)
 
 
 def secrets_of(settings: Settings) -> list[str]:
@@ -79,4 +117,4 @@ def install(settings: Settings) -> structlog.typing.FilteringBoundLogger:
     # Its lines have the path and the query, where a client may have put a key.
     logging.getLogger("uvicorn.access").disabled = True
     bound = structlog.make_filtering_bound_logger(logging.INFO)
-    return bound(structlog.WriteLogger(sys.stderr), processors, {})  # type: ignore[call-arg]
+    return bound(_outlet_to(sys.stderr), processors, {})  # type: ignore[call-arg]

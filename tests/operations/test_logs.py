@@ -1,5 +1,6 @@
 import json
 import logging
+import os
 import re
 import signal
 import socket
@@ -8,6 +9,7 @@ import pytest
 
 from app import logs
 from app.device.pool import Devices
+from app.logs import Outlet
 from app.main import create_app
 from app.settings import Settings
 from app.tickets import Ticket
@@ -134,3 +136,12 @@ def test_in_text_a_callers_words_can_neither_forge_a_line_nor_steer_a_terminal(o
     first, second = capsys.readouterr().err.splitlines()
     assert first.endswith(r"Could not load [key]\x1b[2J\r")
     assert second.startswith("    forged") and second.endswith("request_id=abc")
+
+
+def test_a_log_that_nobody_reads_holds_up_no_request_and_loses_no_line():
+    readable, writable = os.pipe()
+    with os.fdopen(readable) as reader, os.fdopen(writable, "w") as writer:
+        outlet, lines = Outlet(writer), [f"{number:0100}" for number in range(5000)]
+        for line in lines:
+            outlet.info(line)
+        assert [reader.readline().strip() for _ in lines] == lines

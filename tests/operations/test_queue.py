@@ -35,6 +35,7 @@ def arenas(server):
 def test_a_run_is_logged_and_counted_with_its_verdict(server):
     response = post(server, OP, indices={"data": [7]})
     assert server.metric("findings_total", kind="index_out_of_range") == 1
+    wait_until(lambda: server.lines(request_id=response.headers["x-request-id"]))
     (line,) = server.lines(request_id=response.headers["x-request-id"])
     assert (line["route"], line["verdict"]) == (OP[0], response.json()["diagnostics"]["status"])
     kernel_ms = response.json()["timing"]["kernel_ms"]

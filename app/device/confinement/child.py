@@ -20,7 +20,6 @@ from app.settings import Settings
 from schemas.errors import Refusal
 
 _log = logging.getLogger("fencepost")
-_NICENESS = 8
 
 
 class OutOfMemory(Exception):
@@ -55,15 +54,6 @@ def _tether(group: int) -> contextlib.ExitStack:
             fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
             fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
     return ends
-
-
-def _give_way(leader: int) -> None:
-    """To the server, whose probes must be answered while kernels and compilers fill every core."""
-    with contextlib.suppress(OSError):
-        os.setpriority(os.PRIO_PGRP, leader, min(os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS, 19))
-    # Where Linux shares the processors out by session, it is the session's niceness that counts.
-    with contextlib.suppress(OSError):
-        Path(f"/proc/{leader}/autogroup").write_text(str(_NICENESS))
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
@@ -123,7 +113,6 @@ class Child:
                     start_new_session=True,
                 )
             cleanup.callback(_end, self._process)
-            _give_way(self._process.pid)
             self._cut_tether = weakref.finalize(self, _tether(self._process.pid).close)
             cleanup.callback(self._cut_tether)
             # It runs once, whichever threads ask, and at the latest when Python exits.
