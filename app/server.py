@@ -16,6 +16,7 @@ import uvicorn
 
 from app.api.admission import Admission
 from app.api.heads import BoundedHeads
+from app.api.turnstile import Turnstile
 from app.device.pool import Devices
 from app.main import create_app
 from app.settings import Settings
@@ -23,6 +24,8 @@ from app.settings import Settings
 _log = logging.getLogger("fencepost")
 # The event loop gives up the interpreter at each system call, and then waits this long for each thread that computes.
 _SWITCH_INTERVAL_S = 0.0005
+# In a turn of the loop, libuv accepts one connection from each descriptor. With one, a probe waits out a whole burst.
+_ACCEPTS_PER_TURN = 8
 
 
 class HttpServer(uvicorn.Server):
@@ -34,7 +37,7 @@ class HttpServer(uvicorn.Server):
         patience_s = math.ceil(settings.timeout_s)
         super().__init__(
             uvicorn.Config(
-                app,
+                Turnstile(app),
                 http=BoundedHeads,
                 log_config=None,
                 access_log=False,
@@ -66,7 +69,7 @@ class HttpServer(uvicorn.Server):
         await anyio.to_thread.run_sync(int)
         # A full collection stops every thread, for longer than a probe may take if it must visit all that was imported.
         gc.freeze()
-        await super().startup(sockets)
+        await super().startup([*sockets, *(each.dup() for each in sockets for _ in range(_ACCEPTS_PER_TURN - 1))])
 
     async def on_tick(self, counter: int) -> bool:
         if self._signalled and not self._announced:

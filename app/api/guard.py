@@ -14,7 +14,8 @@ from app.api.errors import respond
 from app.settings import Settings, is_loopback
 from schemas.errors import Refusal
 
-_OPEN_PATHS = ("/", "/docs", "/openapi.json", "/v2/health/live", "/v2/health/ready")
+PROBES = ("/v2/health/live", "/v2/health/ready")
+_OPEN_PATHS = ("/", "/docs", "/openapi.json", *PROBES)
 _OPEN_PREFIX = "/static/"
 _KERNELS_PREFIX = "/v1/kernels/"
 

@@ -11,6 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
 from app.api.admission import RECEIVE
+from app.api.guard import PROBES
 from app.api.metrics import Metrics
 from app.settings import Settings
 from app.tickets import Ticket
@@ -21,7 +22,7 @@ _SANE_ID = re.compile(rb"[\w.:=+/@-]{1,128}")
 # Inside a JSON string, a quote has a backslash before it.
 _CODE = re.compile(rb',"code":"(\w+)"')
 _METHODS = frozenset(HTTPMethod)
-_POLLED = ("/v2/health/live", "/v2/health/ready", "/metrics")
+_POLLED = (*PROBES, "/metrics")
 # As nginx has it.
 _HUNG_UP = 499
 
