@@ -54,7 +54,7 @@ class Admission:
     async def with_body(self, request: Request, work: Callable[[Body], Result]) -> Result:
         """For a body of JSON, or a form of JSON and files."""
         with self._place() as ticket:
-            body = await bodies.read(self._paced(request, ticket), self._limits.max_body_bytes)
+            body = await bodies.read(self._paced(request, ticket))
             return await self._in_thread(ticket, lambda: work(body))
 
     async def with_bytes(self, request: Request, work: Callable[[bytes], Result]) -> Result:

@@ -57,7 +57,7 @@ class Body:
         return decoding.load(bytes(files.pop(_JSON_PART)), limits), Parts(files, limit)
 
 
-async def read(request: Request, max_bytes: int) -> Body:
+async def read(request: Request) -> Body:
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
         raise _malformed(f"Content-Encoding {encoding} is not supported; send the body as it is")
     return Body(await receive(request), request.headers.get("content-type", ""))

@@ -2,11 +2,13 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request
 from fastapi.responses import Response
+from pydantic import BaseModel
 
 from app.api import openapi, pieces, rights
 from app.api.admission import Admission
@@ -34,14 +36,25 @@ BODIES: list[type[Strict]] = [
     GraphRequest,
     *(op.request for op in OPS.values()),
 ]
-_RUN_RESPONSES = {200: {"model": Reply, "content": {NPZ: {}}}, **openapi.ERRORS}
+_VALIDATES = "The same body, with values optional. Touches no device."
+# Its last argument is when the request came.
+_Work = Callable[[Request, Body, float], Response]
 
 
-def _documented(model: type[Strict], examples: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    body = openapi.request_body(model, examples)
-    if model is GraphRequest:
-        return body | rights.needed("send kernels", "if a node is a kernel")
-    return body | rights.needed("send kernels") if issubclass(model, KernelSource) else body
+@dataclass(frozen=True)
+class _Route:
+    path: str
+    name: str
+    tag: str
+    model: type[Strict]
+    examples: dict[str, dict[str, Any]]
+
+    @property
+    def documented(self) -> dict[str, Any]:
+        body = openapi.request_body(self.model, self.examples)
+        if self.model is GraphRequest:
+            return body | rights.needed("send kernels", "if a node is a kernel")
+        return body | rights.needed("send kernels") if issubclass(self.model, KernelSource) else body
 
 
 class RunRoutes:
@@ -51,16 +64,72 @@ class RunRoutes:
         self.router = APIRouter(prefix="/v1")
         for op in OPS.values():
             self._add_op(op)
-        self._add_run("/kernels/run", "run_kernel", "kernels", KernelRequest, EXAMPLES, service.run_kernel)
-        self._add_validate(
-            "/kernels/validate", "validate_kernel", "kernels", KernelOutline, EXAMPLES, service.validate_kernel
-        )
-        self._add_signature()
-        examples = {"a convolution and its gradients": EXAMPLE}
-        self._add_run("/graphs/run", "run_graph", "graphs", GraphRequest, examples, service.run_graph)
-        self._add_validate(
-            "/graphs/validate", "validate_graph", "graphs", GraphRequest, examples, service.validate_graph
-        )
+        self._add_kernels()
+        self._add_graphs()
+
+    def _add_op(self, op: Op[Any]) -> None:
+        path, examples, service = f"/ops/{op.name}", {op.name: op.example}, self._service
+        self._add_run(_Route(path, f"run_{op.name}", "ops", op.request, examples), partial(service.run_op, op))
+        route = _Route(f"{path}/validate", f"validate_{op.name}", "ops", op.request, examples)
+        self._add_validate(route, partial(service.validate_op, op))
+
+    def _add_kernels(self) -> None:
+        service = self._service
+        self._add_run(_Route("/kernels/run", "run_kernel", "kernels", KernelRequest, EXAMPLES), service.run_kernel)
+        route = _Route("/kernels/validate", "validate_kernel", "kernels", KernelOutline, EXAMPLES)
+        self._add_validate(route, service.validate_kernel, KernelOutline.__doc__)
+
+        def describe(request: Request, body: Body, _: float) -> Response:
+            return _as_json(service.describe(self._parse(request, body, SignatureRequest)))
+
+        examples = {"scale": {"source": EXAMPLES["fixed"]["source"]}}
+        route = _Route("/kernels/signature", "kernel_signature", "kernels", SignatureRequest, examples)
+        self._add(route, describe, SignatureRequest.__doc__, {"model": Signatures})
+
+    def _add_graphs(self) -> None:
+        examples, service = {"a convolution and its gradients": EXAMPLE}, self._service
+        self._add_run(_Route("/graphs/run", "run_graph", "graphs", GraphRequest, examples), service.run_graph)
+        route = _Route("/graphs/validate", "validate_graph", "graphs", GraphRequest, examples)
+        self._add_validate(route, service.validate_graph)
+
+    def _add_run(self, route: _Route, run: Callable[[Any, bool], Outcome]) -> None:
+        def work(request: Request, body: Body, started: float) -> Response:
+            parsed = self._parse(request, body, route.model)
+            assert isinstance(parsed, RunOptions)
+            if NPZ in request.headers.get("accept", "").lower():
+                # An archive holds every value, whatever `returns` asks of its JSON.
+                outcome = run(parsed.model_copy(update={"returns": "data"}), False)
+                return pieces.respond(replies.as_npz(outcome, parsed.returns, started), {}, NPZ)
+            outcome = run(parsed, parsed.returns == "data")
+            return Response(replies.as_json(outcome, parsed.returns, started), media_type="application/json")
+
+        self._add(route, work, route.model.__doc__, {"model": Reply, "content": {NPZ: {}}})
+
+    def _add_validate(
+        self, route: _Route, validate: Callable[[Any], Validation], description: str | None = _VALIDATES
+    ) -> None:
+        def work(request: Request, body: Body, _: float) -> Response:
+            try:
+                return _as_json(validate(self._parse(request, body, route.model)))
+            except UnusableTensor as refusal:
+                return _as_json(Validation(valid=False, errors=refusal.problems))
+
+        self._add(route, work, description, {"model": Validation})
+
+    def _add(self, route: _Route, work: _Work, description: str | None, success: dict[str, Any]) -> None:
+        async def answer(request: Request) -> Response:
+            started = time.perf_counter()
+            return await self._admission.with_body(request, lambda body: work(request, body, started))
+
+        self.router.post(
+            route.path,
+            name=route.name,
+            operation_id=route.name,
+            tags=[route.tag],
+            description=description,
+            responses={200: success, **openapi.ERRORS},
+            openapi_extra=route.documented,
+        )(answer)
 
     def _parse(self, request: Request, body: Body, model: type[Model]) -> Model:
         limits = self._service.limits
@@ -74,90 +143,6 @@ class RunRoutes:
                 limit_nodes(limits, len(nodes))
         return parse(model, decoded, files)
 
-    def _add_run(
-        self,
-        path: str,
-        name: str,
-        tag: str,
-        model: type[RunOptions],
-        examples: dict[str, dict[str, Any]],
-        run: Callable[[Any, bool], Outcome],
-    ) -> None:
-        async def route(request: Request) -> Response:
-            started, as_npz = time.perf_counter(), NPZ in request.headers.get("accept", "").lower()
 
-            def work(body: Body) -> Response:
-                parsed = self._parse(request, body, model)
-                if as_npz:
-                    # An archive holds every value, whatever `returns` asks of its JSON.
-                    outcome = run(parsed.model_copy(update={"returns": "data"}), False)
-                    return pieces.respond(replies.as_npz(outcome, parsed.returns, started), {}, NPZ)
-                outcome = run(parsed, parsed.returns == "data")
-                return Response(replies.as_json(outcome, parsed.returns, started), media_type="application/json")
-
-            return await self._admission.with_body(request, work)
-
-        self.router.post(
-            path,
-            name=name,
-            operation_id=name,
-            tags=[tag],
-            description=model.__doc__,
-            responses=_RUN_RESPONSES,
-            openapi_extra=_documented(model, examples),
-        )(route)
-
-    def _add_signature(self) -> None:
-        def describe(request: Request, body: Body) -> Response:
-            signatures = self._service.describe(self._parse(request, body, SignatureRequest))
-            return Response(signatures.model_dump_json(exclude_none=True), media_type="application/json")
-
-        async def route(request: Request) -> Response:
-            return await self._admission.with_body(request, partial(describe, request))
-
-        self.router.post(
-            "/kernels/signature",
-            name="kernel_signature",
-            operation_id="kernel_signature",
-            tags=["kernels"],
-            description=SignatureRequest.__doc__,
-            responses={200: {"model": Signatures}, **openapi.ERRORS},
-            openapi_extra=_documented(SignatureRequest, {"scale": {"source": EXAMPLES["fixed"]["source"]}}),
-        )(route)
-
-    def _add_op(self, op: Op[Any]) -> None:
-        path, examples, service = f"/ops/{op.name}", {op.name: op.example}, self._service
-        self._add_run(path, f"run_{op.name}", "ops", op.request, examples, partial(service.run_op, op))
-        validate = partial(service.validate_op, op)
-        self._add_validate(f"{path}/validate", f"validate_{op.name}", "ops", op.request, examples, validate)
-
-    def _add_validate(
-        self,
-        path: str,
-        name: str,
-        tag: str,
-        model: type[RunOptions],
-        examples: dict[str, dict[str, Any]],
-        validate: Callable[[Any], Validation],
-    ) -> None:
-        def work(request: Request, body: Body) -> Response:
-            try:
-                verdict = validate(self._parse(request, body, model))
-            except UnusableTensor as refusal:
-                verdict = Validation(valid=False, errors=refusal.problems)
-            return Response(verdict.model_dump_json(exclude_none=True), media_type="application/json")
-
-        async def route(request: Request) -> Response:
-            return await self._admission.with_body(request, partial(work, request))
-
-        self.router.post(
-            path,
-            name=name,
-            operation_id=name,
-            tags=[tag],
-            description=model.__doc__
-            if model is KernelOutline
-            else "The same body, with values optional. Touches no device.",
-            responses={200: {"model": Validation}, **openapi.ERRORS},
-            openapi_extra=_documented(model, examples),
-        )(route)
+def _as_json(reply: BaseModel) -> Response:
+    return Response(reply.model_dump_json(exclude_none=True), media_type="application/json")
