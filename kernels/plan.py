@@ -39,6 +39,8 @@ class DeviceTraits(BaseModel, frozen=True):
     max_buffer_bytes: int
     max_constant_bytes: int
     address_bits: int
+    # How many floats one of its vector registers holds.
+    vector_floats: int = 1
     # Whether it builds the instructions of `common/warps.cl`.
     tensor_cores: bool = False
     # Gives a product's measured winner, or None. It is hashed by identity, and stays in the process that plans.

@@ -53,6 +53,15 @@ class Tiling:
 
 
 @dataclass(frozen=True)
+class WideTiling(Tiling):
+    """For `tiles_cpu.cl`, where a vector register holds 16 floats."""
+
+    @property
+    def macros(self) -> dict[str, object]:
+        return {**super().macros, "LONG_VECTORS": 1}
+
+
+@dataclass(frozen=True)
 class GpuTiling(Tiling):
     """For `tiles_gpu.cl`."""
 

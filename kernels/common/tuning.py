@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from kernels.common.tilings import GpuTiling, Method, Product, TensorTiling, Tiling, Winograd
+from kernels.common.tilings import GpuTiling, Method, Product, TensorTiling, Tiling, WideTiling, Winograd
 from kernels.plan import DeviceTraits
 from schemas.tensor import ceil_div
 
@@ -65,12 +65,17 @@ def share(device: DeviceTraits, product: Product, tiling: Tiling) -> int:
     return ceil_div(max(product.k, 1), tiling.parts * tiling.tile_k) * tiling.tile_k
 
 
+def for_cpu(device: DeviceTraits, tiling: Tiling) -> Tiling:
+    """The same tile, in the device's own vectors."""
+    return WideTiling(tiling.tile_m, tiling.tile_n, tiling.tile_k) if device.vector_floats >= 16 else tiling
+
+
 def candidates(device: DeviceTraits, product: Product) -> list[Method]:
     """Each of them gives the right result on this device."""
     on_cpu, room = device.type == "cpu", min(_MOST_SCRATCH_BYTES, device.max_buffer_bytes)
-    shapes: list[Tiling] = [CPU] if on_cpu else [each for each in GPU if each.fits(device)] or [FRUGAL]
+    shapes: list[Tiling] = [for_cpu(device, CPU)] if on_cpu else [each for each in GPU if each.fits(device)] or [FRUGAL]
     if on_cpu and product.size * product.k >= _LEAST_LARGE:
-        shapes.append(LARGE_CPU)
+        shapes.append(for_cpu(device, LARGE_CPU))
     if device.tensor_cores and product.k and product.repacked is not None and 2 * product.repacked <= room:
         shapes += [each for each in TENSOR if each.fits(device)]
     most = min(product.k // _LEAST_SHARES["cpu" if on_cpu else "gpu"], _MOST_PART_ELEMENTS // product.size)

@@ -24,7 +24,8 @@ _FOLDERS = ("common", "conv2d", "gemm")
 
 def legal(device: DeviceTraits, product: Product) -> list[Method]:
     """All that may win."""
-    return list(dict.fromkeys([*tuning.candidates(device, product), *(MORE_FOR_CPU if device.type == "cpu" else ())]))
+    more = [tuning.for_cpu(device, each) for each in MORE_FOR_CPU if device.type == "cpu"]
+    return list(dict.fromkeys([*tuning.candidates(device, product), *more]))
 
 
 def carrying(device: DeviceTraits, winners: Winners) -> DeviceTraits:

@@ -23,9 +23,10 @@ def edit_kernel(monkeypatch):
 @pytest.fixture
 def use_tiling(monkeypatch, service):
     def use(tiling, parts=1):
-        if tiling is tuning.CPU and service.devices.pick(None).info.type != "cpu":
-            tiling = tuning.FRUGAL
-        if not tiling.fits(service.devices.pick(None).traits):
+        device = service.devices.pick(None).traits
+        if tiling in (tuning.CPU, tuning.LARGE_CPU):
+            tiling = tuning.for_cpu(device, tiling) if device.type == "cpu" else tuning.FRUGAL
+        if not tiling.fits(device):
             pytest.skip("the device's work-groups are too small for this tiling")
         monkeypatch.setattr(tuning, "choose", lambda *_: replace(tiling, parts=parts))
 

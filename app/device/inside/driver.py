@@ -131,6 +131,7 @@ class Driver:
             max_buffer_bytes=device.max_mem_alloc_size,
             max_constant_bytes=device.max_constant_buffer_size,
             address_bits=device.address_bits,
+            vector_floats=device.native_vector_width_float,
         )
         pocl = re.search(r"PoCL (\d+)\.", device.platform.version, re.IGNORECASE)
         self._pocl_version = int(pocl[1]) if pocl else None
