@@ -69,7 +69,8 @@ class HttpServer(uvicorn.Server):
         await anyio.to_thread.run_sync(int)
         # A full collection stops every thread, for longer than a probe may take if it must visit all that was imported.
         gc.freeze()
-        await super().startup([*sockets, *(each.dup() for each in sockets for _ in range(_ACCEPTS_PER_TURN - 1))])
+        copies = [each.dup() for each in sockets or () for _ in range(_ACCEPTS_PER_TURN - 1)]
+        await super().startup(sockets and [*sockets, *copies])
 
     async def on_tick(self, counter: int) -> bool:
         if self._signalled and not self._announced:
