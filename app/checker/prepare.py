@@ -157,7 +157,7 @@ def _instrument(kernel: Prepared, read_only: Collection[str], full: bool) -> tup
     unit = kernel.unit
     if unit.obstacle is not None:
         raise unit.obstacle
-    instrument = partial(rewrite.instrument, unit, kernel.dialect, read_only, not kernel.program.trusted, full)
+    instrument = partial(rewrite.instrument, unit, kernel.dialect, read_only, kernel.program.trusted, full)
     unproved = uniformity.unproved(unit, read_only) if unit.synchronises else []
     try:
         return instrument(predicated=bool(unproved)), []

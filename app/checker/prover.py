@@ -70,11 +70,12 @@ class Prover:
 
     def relieved(self, proved: frozenset[Node]) -> Prepared:
         """Only for launches that prove at least these."""
-        checked, relief = self._checked, Relief(proved, self._liftable - proved, self._lifts)
+        checked, is_total = self._checked, len(proved) == len(self._sites)
+        relief = Relief(proved, self._liftable - proved, self._lifts, is_total)
         if not (proved or relief.lifted):
             return checked
-        wipe = not checked.program.trusted
-        instrumented = rewrite.instrument(checked.unit, checked.dialect, self._read_only, wipe, False, False, relief)
+        unit, trusted = checked.unit, checked.program.trusted
+        instrumented = rewrite.instrument(unit, checked.dialect, self._read_only, trusted, False, False, relief)
         return replace(checked, instrumented=instrumented)
 
     def verdicts(self, launch: LaunchFacts) -> list[SiteVerdict]:

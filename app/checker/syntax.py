@@ -129,6 +129,8 @@ class Node:
     function: "Function | None" = None
     # Of a constant integer, where every driver must agree on it.
     value: int | None = None
+    # Of a cast from a float to an integer: the float is a constant that the integer can hold.
+    fits: bool = False
 
     def walk(self) -> Iterator["Node"]:
         pending = [self]

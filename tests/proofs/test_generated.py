@@ -23,6 +23,10 @@ def overruns(diagnostics):
     return [finding for finding in diagnostics.findings if finding.kind in OVERRUNS]
 
 
+def places(diagnostics):
+    return {(finding.kind, finding.line, finding.column) for finding in overruns(diagnostics)}
+
+
 def contradictions(findings, verdicts, tally):
     by_place = {}
     for verdict in verdicts:
@@ -51,6 +55,10 @@ def test_no_overrun_that_full_finds_is_proved_or_beyond_its_bounds(service, cpu_
         assert not found.not_checked
         wrong = list(contradictions(overruns(found), verdict.verdicts, tally))
         assert not wrong, "\n".join([*wrong, str(body["args"][1:]), str(body["global_size"]), source])
+        if turn == len(ELEMENTS) - 1:
+            # Unlike the other, this build is optimised, so a check that the compiler drops is missed here.
+            quick = service.run_kernel(parse(KernelRequest, body | {"checks": "bounds"})).diagnostics
+            assert places(quick) == places(found), source
         tally["proved"] += verdict.sites.proved
         tally["overruns"] += len(overruns(found))
     record_property("tally", dict(tally))

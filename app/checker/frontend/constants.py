@@ -11,17 +11,19 @@ from clang.cindex import CursorKind
 from app.checker.frontend import libclang
 from app.checker.frontend.types import Types
 from app.checker.preprocessor.tokens import Token
+from app.checker.syntax import Type
 
 # The other macros of the language, such as CLK_LOCAL_MEM_FENCE, are each driver's to choose.
 _STANDARD = re.compile(r"[0-9].*|'[ -\[\]-~]'|true|false|U?(?:S?CHAR|SHRT|INT|LONG)_(?:MIN|MAX)|CHAR_BIT")
 _NUMBER_TYPE = re.compile(r"(?:u?(?:char|short|int|long)|half|float|double)(?:2|3|4|8|16)?")
-_INTEGER_RESULT = 1
+_INTEGER_RESULT, _FLOAT_RESULT = 1, 2
 
 # The Python bindings leave these out.
 for _name, _argument, _result in (
     ("Cursor_Evaluate", cindex.Cursor, ctypes.c_void_p),
     ("EvalResult_getKind", ctypes.c_void_p, ctypes.c_int),
     ("EvalResult_getAsLongLong", ctypes.c_void_p, ctypes.c_longlong),
+    ("EvalResult_getAsDouble", ctypes.c_void_p, ctypes.c_double),
     ("EvalResult_dispose", ctypes.c_void_p, None),
 ):
     _function = getattr(cindex.conf.lib, f"clang_{_name}")
@@ -37,6 +39,18 @@ def _evaluate(cursor: Any) -> int | None:
     value = int(lib.clang_EvalResult_getAsLongLong(result)) if is_integer else None
     lib.clang_EvalResult_dispose(result)
     return value
+
+
+def fits(number: Any, integer: Type) -> bool:
+    """Whether a float expression is a constant within the range of an integer type."""
+    lib, span = cindex.conf.lib, 256**integer.size
+    if not (result := lib.clang_Cursor_Evaluate(number)):
+        return False
+    is_float = lib.clang_EvalResult_getKind(result) == _FLOAT_RESULT
+    lowest = 0 if integer.name.startswith("u") else -span // 2
+    within = is_float and lowest - 1 < float(lib.clang_EvalResult_getAsDouble(result)) < lowest + span
+    lib.clang_EvalResult_dispose(result)
+    return bool(within)
 
 
 def _is_portable(cursor: Any) -> bool:

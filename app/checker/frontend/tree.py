@@ -126,6 +126,8 @@ class TreeBuilder:
             self._check_ranges(node)
             if node.kind is Kind.CONSTANT and node.type.form == "integer":
                 node.value = constants.of_expression(cursor, self._tokens[node.first : node.last + 1], self._types)
+            if node.kind is Kind.CAST and (node.type.form, node.children[0].type.form) == ("integer", "float"):
+                node.fits = constants.fits([*cursor.get_children()][-1], node.type)
             if node.type.form == "array":
                 self._correct_decayed(node)
         except Uncheckable as obstacle:

@@ -1,7 +1,7 @@
 """Reads and writes of memory. A bad read yields 0, and a bad write is dropped."""
 
 from app.checker.builtins import Mode
-from app.checker.rewrite import unwritten
+from app.checker.rewrite import arithmetic, unwritten
 from app.checker.rewrite.places import THROUGH_POINTER, Evaluator, Guard, guard, is_fixed, take_apart, touch
 from app.checker.rewrite.scope import ANY_ORIGIN, NO_ORIGIN, Traced, block
 from app.checker.syntax import Kind, Node, Type, Uncheckable
@@ -93,7 +93,7 @@ def write(evaluator: Evaluator, node: Node) -> Traced:
         return _write_pointer(evaluator, node, lvalue, check)
     operands = [(operand, evaluator.value(operand)) for operand in node.children[1:]]
     if not check.allowed:
-        return Traced(scope.text.splice(node, [(target, lvalue), *operands]))
+        return Traced(arithmetic.assignment(scope, node, lvalue, operands))
 
     type_name = scope.type_of(target)
     if plain:
@@ -103,7 +103,7 @@ def write(evaluator: Evaluator, node: Node) -> Traced:
     for position, (operand, text) in enumerate(operands):
         operands[position] = (operand, name := scope.name("w"))
         setup.append(f"{scope.type_of(operand)} {name} = {text};")
-    applied, pretended = (scope.text.splice(node, [(target, to), *operands]) for to in (lvalue, blank))
+    applied, pretended = (arithmetic.assignment(scope, node, to, operands) for to in (lvalue, blank))
     refused = f"{type_name} {blank} = {zero(kind, type_name)}; {value} = {pretended};"
     return Traced(block(*setup, f"{type_name} {value};", _either(check, f"{value} = {applied};", refused), f"{value};"))
 

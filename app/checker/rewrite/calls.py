@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from app.checker import builtins
 from app.checker.builtins import Effect
-from app.checker.rewrite import groups, images
+from app.checker.rewrite import arithmetic, groups, images
 from app.checker.rewrite.accesses import zero
 from app.checker.rewrite.arguments import Arguments
 from app.checker.rewrite.places import Evaluator
@@ -47,7 +47,7 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
     if (pointers and name not in builtins.NO_ACCESS) or node.type.holds_pointer or handles:
         scope.lose_sight(node, f"the checker does not know what {name} does with memory")
     texts = [(argument, evaluator.value(argument)) for argument in node.children]
-    return Traced(scope.text.splice(node, texts), ANY_ORIGIN if node.type.holds_pointer else NO_ORIGIN)
+    return Traced(arithmetic.built_in(scope, node, texts), ANY_ORIGIN if node.type.holds_pointer else NO_ORIGIN)
 
 
 def _is_scoped_narrowly(scope: Scope, node: Node) -> bool:

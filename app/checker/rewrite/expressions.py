@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from app.checker.rewrite import accesses, calls, unwritten
+from app.checker.rewrite import accesses, arithmetic, calls, unwritten
 from app.checker.rewrite.places import THROUGH_POINTER
 from app.checker.rewrite.scope import NO_ORIGIN, Scope, Traced, block
 from app.checker.sites import Site
@@ -29,17 +29,7 @@ class Expressions:
         if node.kind in (Kind.BINARY, Kind.ASSIGN) and node.word.rstrip("=") in ("/", "%"):
             self._divisors.add(node.children[1])
         traced = self.stand_ins.get(node) or self._rewrite(node)
-        return Traced(self._never_zero(node, traced.text)) if node in self._divisors else traced
-
-    def _never_zero(self, divisor: Node, text: str) -> str:
-        """OpenCL leaves a quotient by 0 unspecified, but a CPU traps, and a bad read yields just that 0."""
-        kind = divisor.type
-        if "int" not in (kind.dtype or "") or all(
-            part.kind in (Kind.CONSTANT, Kind.CAST, Kind.PARENS) for part in divisor.walk()
-        ):
-            return text
-        value, name = self.scope.name("v"), kind.name
-        return block(f"{name} {value} = {text};", f"{value} = {value} == ({name})0 ? ({name})1 : {value};", f"{value};")
+        return Traced(arithmetic.divisor(self.scope, node, traced.text)) if node in self._divisors else traced
 
     def _rewrite(self, node: Node) -> Traced:
         match node.kind:
@@ -72,7 +62,8 @@ class Expressions:
             case Kind.STATEMENTS if node.type.form != "pointer":
                 return Traced(self._around(node, self._statement(node.children[0])))
             case Kind.UNARY | Kind.REINTERPRET | Kind.CONDITIONAL | Kind.LITERAL if node.type.form != "pointer":
-                return Traced(self._text.splice(node, [(child, self.value(child)) for child in node.children]))
+                operands = [(child, self.value(child)) for child in node.children]
+                return Traced(arithmetic.operation(self.scope, node, operands))
         shown = self._text.of(node)[:60]
         raise Uncheckable(f"the expression `{shown}`", self.scope.unit.at(node))
 
@@ -115,7 +106,7 @@ class Expressions:
                 origin = _combined(node.word[:-1], companion, traced.origin)
                 text = self.into(traced._replace(origin=origin), self.scope.type_of(operand), companion)
             replaced.append((operand, text))
-        return Traced(self._text.splice(node, replaced), companion)
+        return Traced(arithmetic.assignment(self.scope, node, self._text.of(target), replaced), companion)
 
     def _address(self, node: Node) -> Traced:
         """An lvalue that is only located, not accessed, with the object that it lies in."""
@@ -155,7 +146,7 @@ class Expressions:
         if wanted.form == "void" and (variable := operand.written.bare.variable) is not None and variable.automatic:
             return Traced("((void)0)")
         traced = self.traced(operand)
-        text = self._around(node, traced.text)
+        text = self._around(node, arithmetic.cast_operand(node, traced.text))
         if wanted.form != "pointer":
             keeps = wanted.form == "integer" and wanted.size * 8 >= self.scope.dialect.address_bits
             return Traced(text, traced.origin if keeps else NO_ORIGIN)
@@ -190,7 +181,7 @@ class Expressions:
             moved = [(pointer, traced.text), (count, accesses.offset(self, count, pointer))]
             return Traced(self._text.splice(node, moved), traced.origin)
         first, second = self.traced(left), self.traced(right)
-        text = self._text.splice(node, [(left, first.text), (right, second.text)])
+        text = arithmetic.operation(self.scope, node, [(left, first.text), (right, second.text)])
         if node.word == ",":
             return Traced(text, second.origin)
         return Traced(text, _combined(node.word, first.origin, second.origin))

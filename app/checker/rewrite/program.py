@@ -72,14 +72,14 @@ def instrument(
     unit: Unit,
     dialect: Dialect,
     read_only: Collection[str],
-    wipe: bool,
+    trusted: bool,
     full: bool,
     predicated: bool,
     relief: Relief | None = None,
 ) -> Instrumented:
     """Raises Uncheckable, or if `predicated`, Unpredicable."""
-    text = Text(unit)
-    scope = Scope(unit, dialect, text, predicated, full, relief or Relief())
+    text, relief, wipe = Text(unit), relief or Relief(), not trusted
+    scope = Scope(unit, dialect, text, predicated, full, relief, wraps=not (trusted or relief.is_total))
     if unit.has_copies:
         for index, token in enumerate(unit.tokens):
             if token.text == "event_t" and text.piece(index) == token.text:

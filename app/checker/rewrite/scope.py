@@ -36,6 +36,8 @@ class Relief:
     proved: frozenset[Node] = frozenset()
     lifted: frozenset[Node] = frozenset()
     loops: Mapping[Node, Lift] = field(default_factory=dict)
+    # Whether every access is proved.
+    is_total: bool = False
 
 
 @dataclass
@@ -46,6 +48,8 @@ class Scope:
     predicated: bool
     full: bool
     relief: Relief
+    # Whether signed overflow is given a meaning, so that the checks that remain can be trusted.
+    wraps: bool
     table: SiteTable = field(default_factory=SiteTable)
     not_checked: list[NotChecked] = field(default_factory=list)
     # Whether pointers are kept in memory, so that the kernel needs a table of objects.
