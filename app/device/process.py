@@ -22,11 +22,14 @@ if TYPE_CHECKING:
 Expected = TypeVar("Expected", bound="Answer")
 
 _MAIN = "app.device.inside.main"
-_FIXED_ENVIRONMENT = {
+DRIVER_ENVIRONMENT = {
     "PYOPENCL_NO_CACHE": "1",
     # PoCL 7's default method can give a whole group its first work-item's branch after a conditional
     # barrier, which would take a check's verdict from the wrong work-item. PoCL 3 ignores this.
     "POCL_WORK_GROUP_METHOD": "cbs",
+    # PoCL 7 takes that default all the same for a kernel with no barrier, and adds barriers of its own to its loops.
+    # A group's first work-item can then get another's global id, and a proved access would stray unseen.
+    "POCL_FORCE_PARALLEL_OUTER_LOOP": "0",
 }
 # After these, a driver's context cannot be trusted to work again.
 _FATAL = ("kernel_crashed", "internal_error", "no_device")
@@ -54,7 +57,7 @@ class Worker:
             settings,
             _MAIN,
             [str(device_index), *([str(lasting / _ARCHIVE)] if lasting and cache == "ops" else [])],
-            drivers={**environment, **_FIXED_ENVIRONMENT},
+            drivers={**environment, **DRIVER_ENVIRONMENT},
             cache=lasting,
             seed=folders.caches(settings.cache_dir) / PROBES,
         )

@@ -6,11 +6,13 @@ from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 
+from app.device.process import DRIVER_ENVIRONMENT
+
 
 def process(device):
     """A process of its own, since a driver reads its environment once, and may crash."""
-    # PoCL's default method miscompiles valid kernels with a conditional barrier.
-    environment = {**device.environment, "POCL_WORK_GROUP_METHOD": "cbs", "PYOPENCL_NO_CACHE": "1"}
+    # With its default settings, PoCL miscompiles some valid kernels.
+    environment = {**device.environment, **DRIVER_ENVIRONMENT}
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _enter, (environment,))
 
 

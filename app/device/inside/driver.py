@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import os
 import re
 from collections.abc import Iterable, Sequence
 from importlib.resources import files
@@ -143,6 +144,9 @@ class Driver:
         if self.is_pocl and self.device.image_support and "_image" in text and "-cl-std=CL3.0" not in options:
             # Without it, PoCL 7 declares the built-ins for images only in OpenCL C 3.0.
             options = [*options, "-D__opencl_c_images=1"]
+        if self.is_pocl and os.environ.get("POCL_FORCE_PARALLEL_OUTER_LOOP") == "0":
+            # Its cache is keyed by the options but not by that setting, and may hold a wrong build made without it.
+            options = [*options, "-D__fp_no_added_barriers"]
         try:
             program._build(" ".join(options).encode(), None)
         except cl.Error as error:
