@@ -12,7 +12,7 @@ from app.device.residence import Routine
 from app.graph import memory
 from app.models import hoisting, idioms, reading, rows
 from app.models.lowering import Lowering, Witness
-from app.models.signature import Port, misfits, unknown_names
+from app.models.signature import Port, disagreements, misfits, unknown_names
 from app.settings import Settings
 from kernels.plan import Buffer, DeviceTraits
 from schemas.errors import Refusal
@@ -68,7 +68,14 @@ class Model:
             if key in self._plans:
                 self._plans.move_to_end(key)
                 return self._plans[key]
-        planned = self._lower(specs, deciding, names, device)
+        try:
+            planned = self._lower(specs, deciding, names, device)
+        except Refusal as refusal:
+            if refusal.code != "shape_mismatch" or not (causes := disagreements(specs, self.inputs)):
+                raise
+            first, *rest = refusal.problems
+            first = first.model_copy(update={"message": "; ".join([first.message, *causes])})
+            raise Refusal([first, *rest]) from None
         with self._lock:
             planned = self._plans.setdefault(key, planned)
             if len(self._plans) > MOST_PLANS:

@@ -51,3 +51,17 @@ def misfits(given: Mapping[str, TensorSpec], ports: Sequence[Port]) -> list[Prob
             message = f"the input {port.name!r} has shape {spell_shape(spec.shape)}, but the model takes {port}"
             problems.append(mismatch(message, "inputs"))
     return problems
+
+
+def disagreements(given: Mapping[str, TensorSpec], ports: Sequence[Port]) -> list[str]:
+    """Axes of one name that were given different lengths. Exporters reuse names, so that alone is no fault."""
+    lengths: dict[str, dict[int, str]] = {}
+    for port in ports:
+        for axis, length in zip(port.shape or (), given[port.name].shape, strict=False):
+            if isinstance(axis, str):
+                lengths.setdefault(axis, {}).setdefault(length, port.name)
+    return [
+        f"the axis {axis!r} is " + " but ".join(f"{length} in {name!r}" for length, name in inputs.items())
+        for axis, inputs in lengths.items()
+        if len(inputs) > 1
+    ]

@@ -195,6 +195,13 @@ def test_a_wrong_input_is_told_the_right_one(load, infer, inputs, outputs, code,
     assert words in str(refused.value)
 
 
+def test_inputs_that_disagree_on_an_axis_are_named_if_a_node_cannot_take_them(load, infer):
+    loaded = load(model([node("Add", "a b", "y")], {"a": ("float32", ["length"]), "b": ("float32", ["length"])}))
+    with pytest.raises(Refusal, match=r"node 'y': .*; the axis 'length' is 2 in 'a' but 3 in 'b'$"):
+        infer(loaded, {"a": np.ones(2, "float32"), "b": np.ones(3, "float32")})
+    assert infer(loaded, {"a": np.ones(2, "float32"), "b": np.ones(1, "float32")}).outputs["y"].tolist() == [2, 2]
+
+
 def test_results_outlive_the_next_inference_whatever_its_size(load, infer, monkeypatch):
     monkeypatch.setattr(arena, "MOST_KEPT_BYTES", 2**22)
     loaded = load(model([node("Add", "x x", "y")], {"x": ("float32", ["n"])}))
