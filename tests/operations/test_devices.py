@@ -109,8 +109,8 @@ def test_work_keeps_to_one_device_until_that_is_busy(client, devices, ran_on, mo
 
 
 def test_requests_that_are_planned_at_once_go_to_different_devices(client, devices, ran_on, monkeypatch):
-    both, run = threading.Barrier(2, timeout=PATIENCE_S), Device.run
-    monkeypatch.setattr(Device, "run", lambda *arguments: (both.wait(), run(*arguments))[1])
+    both, perform = threading.Barrier(2, timeout=PATIENCE_S), Device.perform
+    monkeypatch.setattr(Device, "perform", lambda *arguments: (both.wait(), perform(*arguments))[1])
     settle(devices)
     with ThreadPoolExecutor(2) as threads:
         assert list(threads.map(lambda _: values(client.post(OP[0], json=OP[1])), range(2))) == [[6], [6]]
