@@ -1,6 +1,7 @@
 """The memory of a real server and of its device, over many inferences of mixed shapes."""
 
 import contextlib
+import math
 import os
 import re
 import shutil
@@ -18,6 +19,8 @@ import orjson
 from benchmarks import networks
 
 _REQUESTS, _REPORT_EVERY = 2000, 250
+# In the second half, when the caches are full. A leak of 5 KB a request is above it.
+_MOST_GROWTH_MB = 4
 # Together they give twice as many shapes as a model caches plans for.
 _BATCHES, _LENGTHS, _WORDS = 4, range(1, 65), 1000
 
@@ -53,17 +56,17 @@ def _children(pid: int) -> list[int]:
     return [int(status.parent.name) for status in Path("/proc").glob("[0-9]*/stat") if parent(status) == pid]
 
 
-def _gpu_mb() -> str:
+def _gpu_mb() -> float:
     if shutil.which("nvidia-smi") is None:
-        return "-"
+        return math.nan
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0]
+    return float(subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0])
 
 
 def measure(device: str | None) -> None:
     print("\nA small BERT over HTTP, in 256 shapes. On a CPU device, the workers' memory is the device's")
     print("  requests  server, MiB  workers, MiB  GPU, MiB")
-    generator = np.random.default_rng(0)
+    generator, sizes = np.random.default_rng(0), {}
     with _server(device) as (pid, client):
         client.put("/v1/models/bert", content=networks.bert(1, 128, 4, _WORDS).SerializeToString()).raise_for_status()
         for done in range(1, _REQUESTS + 1):
@@ -79,5 +82,13 @@ def measure(device: str | None) -> None:
             if reply["parameters"]["diagnostics_status"] != "clean" or reply["outputs"][0]["shape"] != [*shape, 128]:
                 sys.exit(f"request {done} went wrong: {reply['parameters']}")
             if done % _REPORT_EVERY == 0:
-                workers = sum(map(_resident_mb, _children(pid)))
-                print(f"{done:>10}{_resident_mb(pid):>13.0f}{workers:>14.0f}{_gpu_mb():>10}", flush=True)
+                sizes[done] = server, workers, gpu = (
+                    _resident_mb(pid),
+                    sum(map(_resident_mb, _children(pid))),
+                    _gpu_mb(),
+                )
+                print(
+                    f"{done:>10}{server:>13.0f}{workers:>14.0f}{'-' if math.isnan(gpu) else round(gpu):>10}", flush=True
+                )
+    if (growth := np.nanmax(np.subtract(sizes[_REQUESTS], sizes[_REQUESTS // 2]))) > _MOST_GROWTH_MB:
+        sys.exit(f"memory grew by {growth:.0f} MiB in the second half, which is more than {_MOST_GROWTH_MB}")

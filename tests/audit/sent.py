@@ -56,7 +56,7 @@ def _deeply(function, *arguments):
 
 
 @cache
-def _driver(index):
+def driver(index):
     from app.device.inside.driver import Driver
 
     return Driver(index)
@@ -65,7 +65,7 @@ def _driver(index):
 def dialect(index, options):
     from schemas.build_options import read_options
 
-    return _driver(index).dialect(read_options(options))
+    return driver(index).dialect(read_options(options))
 
 
 def _audit(index, program, kernel, inputs, checks, reasons):

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import linecache
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -106,6 +107,13 @@ def require_completion(event: cl.Event, kernel: str) -> None:
         raise Refusal.of("kernel_crashed", f"the driver did not run {kernel}: its event has status {status}")
 
 
+def new_kernel(program: cl.Program | cl._cl._Program, name: str) -> cl.Kernel:
+    kernel = cl.Kernel(program, name)
+    # PyOpenCL writes Python for each kernel object, leaves its text there for good, and looks through all for a name.
+    linecache.clearcache()
+    return kernel
+
+
 def set_arguments(kernel: cl.Kernel, arguments: Iterable[object]) -> None:
     for position, argument in enumerate(arguments):
         # `set_arg` finds out that it has a value by way of exceptions, which takes a hundred times as long.
@@ -152,7 +160,7 @@ class Driver:
         except cl.Error as error:
             log = str(program.get_build_info(self.device, cl.program_build_info.LOG))
             raise BuildError(_SERVER_PATH.sub("", log).strip() or str(error)) from None
-        return cl.Kernel(program, kernel)
+        return new_kernel(program, kernel)
 
     def build_own(self, name: str) -> cl.Kernel:
         """One of this package's small kernels, each of which has a file of its name."""

@@ -16,7 +16,7 @@ from app.checker.report.scene import Scene
 from app.checker.sites import SiteTable
 from app.checker.syntax import Node
 from app.device.inside import binding, images
-from app.device.inside.driver import BuildError, Driver, set_arguments
+from app.device.inside.driver import BuildError, Driver, new_kernel, set_arguments
 from app.device.inside.programs import Compiled, ProgramCache
 from kernels.plan import Buffer, Launch, Stage
 from schemas.diagnostics import Checks, NotChecked
@@ -175,7 +175,7 @@ class Step:
     @cached_property
     def _own_kernel(self) -> cl.Kernel:
         """A kernel object holds one set of arguments, and many steps share a build."""
-        return cl.Kernel(self._programs.kernel(self._first, Variant.FIRST).program, self.prepared.name)
+        return new_kernel(self._programs.kernel(self._first, Variant.FIRST).program, self.prepared.name)
 
     def bind(self, memory: Memory, marks: cl.Buffer, slot: int) -> tuple[cl.Kernel, Callable[[], cl.Event]]:
         """For first passes without a shadow, after `enqueue` has made one. It undoes an earlier binding."""
