@@ -163,10 +163,14 @@ def _peak_mb(pid: int) -> float:
 
 def _measure(job: _Job, device: str | None, repeat: int) -> list[tuple[float, float]]:
     """Seconds and megabytes at the usual size and at the larger, less the fixed cost."""
-    costs = []
+    costs, sizes = [], (job.tiny, job.usual, _GROWTH * job.usual)
+    # An earlier server fills the caches on disk. A first build's peak would count as the usual size's, and hide growth.
+    with _server(device) as (_, client):
+        for size in sizes:
+            job.send(client, size)
     with _server(device) as (pid, client):
         job.send(client, job.tiny)
-        for size in (job.tiny, job.usual, _GROWTH * job.usual):
+        for size in sizes:
             times = []
             for _ in range(repeat):
                 before = _cpu_s(pid)
