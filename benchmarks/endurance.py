@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import os
 import re
 import shutil
 import subprocess
@@ -19,7 +18,7 @@ import orjson
 from benchmarks import networks
 
 _REQUESTS, _REPORT_EVERY = 2000, 250
-# In the second half, when the caches are full. A leak of 5 KB a request is above it.
+# In the second half, when the caches are nearly full. A leak of 5 KB a request is above it.
 _MOST_GROWTH_MB = 4
 # Together they give twice as many shapes as a model caches plans for.
 _BATCHES, _LENGTHS, _WORDS = 4, range(1, 65), 1000
@@ -44,7 +43,8 @@ def _server(device: str | None) -> Iterator[tuple[int, httpx.Client]]:
 
 
 def _resident_mb(pid: int) -> float:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 2**20
+    """Without the pages of files, which the system drops as it likes, and which could so hide a leak."""
+    return sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", Path(f"/proc/{pid}/status").read_text()))) / 1024
 
 
 def _children(pid: int) -> list[int]:
