@@ -9,12 +9,14 @@ run: python
 	@$(BOOTSTRAP) cpu
 	$(BIN)/fencepost serve $(ARGS)
 
+# The tests start many servers and workers, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
 test: python
 	@$(BOOTSTRAP) cluster cpu test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m compileall -q app kernels schemas
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 bench: python
