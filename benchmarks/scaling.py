@@ -9,6 +9,7 @@ import io
 import os
 import secrets
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,6 +30,7 @@ _GROWTH = 10
 _MOST_GROWTH = 2 * _GROWTH
 # A cost below these is mostly noise, and is taken to be this much.
 _LEAST_S, _LEAST_MB = 0.02, 4
+_IDLE_SHARE = 0.05
 _WIDTH = 128
 _JSON_LENGTH = "Inference-Header-Content-Length"
 
@@ -161,6 +163,14 @@ def _peak_mb(pid: int) -> float:
     return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses if "VmHWM:" in status) / 1024
 
 
+def _await_rest(pid: int) -> None:
+    """New workers load their compilers unasked, which must count as a fixed cost and not as a job's."""
+    before = 0.0
+    while (now := _cpu_s(pid)) - before > _IDLE_SHARE:
+        before = now
+        time.sleep(1)
+
+
 def _measure(job: _Job, device: str | None, repeat: int) -> list[tuple[float, float]]:
     """Seconds and megabytes at the usual size and at the larger, less the fixed cost."""
     costs, sizes = [], (job.tiny, job.usual, _GROWTH * job.usual)
@@ -170,6 +180,7 @@ def _measure(job: _Job, device: str | None, repeat: int) -> list[tuple[float, fl
             job.send(client, size)
     with _server(device) as (pid, client):
         job.send(client, job.tiny)
+        _await_rest(pid)
         for size in sizes:
             times = []
             for _ in range(repeat):
