@@ -9,7 +9,7 @@ run: python
 	@$(BOOTSTRAP) cpu
 	$(BIN)/fencepost serve $(ARGS)
 
-# The tests start many servers and workers, and under PYTHONDONTWRITEBYTECODE each would compile the source anew.
+# Without compileall, under PYTHONDONTWRITEBYTECODE each server and worker of the tests would compile the source anew.
 test: python
 	@$(BOOTSTRAP) cluster cpu test
 	$(BIN)/ruff check .
@@ -20,7 +20,7 @@ test: python
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
 
 bench: python
-	@$(BOOTSTRAP) cpu
+	@$(BOOTSTRAP) cpu test
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Checked here because an old Python cannot even parse the bootstrap script.
