@@ -1,7 +1,6 @@
 """The memory of a real server and of its device, over many inferences of mixed shapes."""
 
 import contextlib
-import math
 import re
 import shutil
 import subprocess
@@ -14,6 +13,7 @@ from pathlib import Path
 import httpx
 import numpy as np
 import orjson
+import psutil
 
 from benchmarks import networks
 
@@ -47,20 +47,11 @@ def _resident_mb(pid: int) -> float:
     return sum(map(int, re.findall(r"Rss(?:Anon|Shmem):\s+(\d+)", Path(f"/proc/{pid}/status").read_text()))) / 1024
 
 
-def _children(pid: int) -> list[int]:
-    def parent(status: Path) -> int | None:
-        with contextlib.suppress(OSError):
-            return int(status.read_text().rpartition(")")[2].split()[1])
-        return None
-
-    return [int(status.parent.name) for status in Path("/proc").glob("[0-9]*/stat") if parent(status) == pid]
-
-
-def _gpu_mb() -> float:
+def _gpu_mb() -> int:
     if shutil.which("nvidia-smi") is None:
-        return math.nan
+        return 0
     query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return float(subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0])
+    return int(subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0])
 
 
 def measure(device: str | None) -> None:
@@ -82,13 +73,8 @@ def measure(device: str | None) -> None:
             if reply["parameters"]["diagnostics_status"] != "clean" or reply["outputs"][0]["shape"] != [*shape, 128]:
                 sys.exit(f"request {done} went wrong: {reply['parameters']}")
             if done % _REPORT_EVERY == 0:
-                sizes[done] = server, workers, gpu = (
-                    _resident_mb(pid),
-                    sum(map(_resident_mb, _children(pid))),
-                    _gpu_mb(),
-                )
-                print(
-                    f"{done:>10}{server:>13.0f}{workers:>14.0f}{'-' if math.isnan(gpu) else round(gpu):>10}", flush=True
-                )
-    if (growth := np.nanmax(np.subtract(sizes[_REQUESTS], sizes[_REQUESTS // 2]))) > _MOST_GROWTH_MB:
+                workers = sum(_resident_mb(each.pid) for each in psutil.Process(pid).children())
+                sizes[done] = server, workers, gpu = _resident_mb(pid), workers, _gpu_mb()
+                print(f"{done:>10}{server:>13.0f}{workers:>14.0f}{gpu or '-':>10}", flush=True)
+    if (growth := max(np.subtract(sizes[_REQUESTS], sizes[_REQUESTS // 2]))) > _MOST_GROWTH_MB:
         sys.exit(f"memory grew by {growth:.0f} MiB in the second half, which is more than {_MOST_GROWTH_MB}")
