@@ -1,6 +1,7 @@
 """The memory of a real server and of its device, over many inferences of mixed shapes."""
 
 import contextlib
+import itertools
 import re
 import shutil
 import subprocess
@@ -21,7 +22,7 @@ _REQUESTS, _REPORT_EVERY = 2000, 250
 # In the second half, when the caches are nearly full. A leak of 5 KB a request is above it.
 _MOST_GROWTH_MB = 4
 # Together they give twice as many shapes as a model caches plans for.
-_BATCHES, _LENGTHS, _WORDS = 4, range(1, 65), 1000
+_BATCHES, _LENGTHS, _WORDS = range(1, 5), range(1, 65), 1000
 
 
 @contextlib.contextmanager
@@ -54,14 +55,19 @@ def _gpu_mb() -> int:
     return int(subprocess.run(query, capture_output=True, text=True, check=True).stdout.split()[0])
 
 
+def _shapes(generator: np.random.Generator) -> list[list[int]]:
+    """Each comes once at the start: a new one may build a kernel, which in the second half would look like a leak."""
+    every = list(itertools.product(_BATCHES, _LENGTHS))
+    return [*generator.permutation(every).tolist(), *generator.choice(every, _REQUESTS - len(every)).tolist()]
+
+
 def measure(device: str | None) -> None:
     print("\nA small BERT over HTTP, in 256 shapes. On a CPU device, the workers' memory is the device's")
     print("  requests  server, MiB  workers, MiB  GPU, MiB")
     generator, sizes = np.random.default_rng(0), {}
     with _server(device) as (pid, client):
         client.put("/v1/models/bert", content=networks.bert(1, 128, 4, _WORDS).SerializeToString()).raise_for_status()
-        for done in range(1, _REQUESTS + 1):
-            shape = [int(generator.integers(_BATCHES)) + 1, int(generator.choice(_LENGTHS))]
+        for done, shape in enumerate(_shapes(generator), 1):
             tensors = {"ids": generator.integers(_WORDS, size=shape), "mask": np.ones(shape, np.int64)}
             inputs = [
                 {"name": name, "datatype": "INT64", "shape": shape, "data": each.tolist()}
