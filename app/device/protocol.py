@@ -65,6 +65,8 @@ class Job(BaseModel):
     build_only: bool = False
     # Give each launch's time.
     profile: bool = False
+    # Without `profile`, a replay may count its launches as one, gaps and all: an event takes as long as a small kernel.
+    spares_events: bool = False
     # The buffers that stay on the device afterwards, as residents under their own names.
     settles: tuple[str, ...] = ()
     # The key under which the worker keeps the plan, for a `Replay`.

@@ -38,7 +38,7 @@ class Engine:
         validation.enforce_limits(self._limits, options, {("inputs", name): spec for name, spec in specs.items()})
         device = self._devices.pick(options.device)
         planned = self._plan(model, specs, inputs, outputs, device.traits)
-        job = Job(plan=planned.routine.plan, checks=options.checks, repeat=options.repeat, profile=options.profile)
+        job = _job(planned, options)
         result = device.perform(planned.routine, job, inputs, options.timeout_s or self._limits.timeout_s)
         arrays = {name: _array(buffer, result) for name, buffer in planned.outputs.items()}
         outcome = outcome_of(device, options, result, arrays, _findings(planned, result), None)
@@ -83,7 +83,7 @@ class Engine:
             self._trial(model, TYPICAL_GPU.traits)
         for device in self._devices.defaults:
             if planned := self._trial(model, device.traits):
-                job = Job(plan=planned.routine.plan, checks=InferOptions().checks, build_only=True)
+                job = _job(planned, InferOptions(), build_only=True)
                 device.rehearse(planned.routine, job, self._limits.timeout_s)
 
     def release(self, model: Model) -> None:
@@ -95,6 +95,11 @@ class Engine:
         if (planned := self._trial(model, self._default_traits())) is None:
             return None
         return [FusedNode(node=stage.node, ops=planned.fused[stage.node]) for stage in planned.routine.plan.stages]
+
+
+def _job(planned: Planned, options: InferOptions, build_only: bool = False) -> Job:
+    asked = options.model_dump(include={"checks", "repeat", "profile"})
+    return Job(plan=planned.routine.plan, build_only=build_only, spares_events=True, **asked)
 
 
 def _array(buffer: Buffer, result: Result) -> Array:

@@ -24,20 +24,28 @@ SOURCE = """kernel void pick(const global int *x, const global int *at, global i
     const size_t i = get_global_id(0);
     y[i] += x[at[i]];
     atomic_add(total, y[i]);
+}
+kernel void pick_plainly(const global int *x, const global int *at, global int *y) {
+    y[get_global_id(0)] = x[at[get_global_id(0)]];
 }"""
 X = np.array([10, 20, 30, 40], np.int32)
 
 
-def picking(traits):
-    """Two launches of one build, each with arguments of its own. `y` is `x[at][at]`, and `total` sums both results."""
+def picking(traits, thrice=False):
+    """Two launches of one build, each with arguments of its own. `y` is `x[at][at]`, and `total` sums both results.
+
+    `thrice` puts a launch between them that picks once more, and has nothing to clear.
+    """
     four, one = (TensorSpec(dtype="int32", shape=(size,)) for size in (4, 1))
     x, at = (Buffer(name=name, dtype="int32", shape=(4,), role="input") for name in ("x", "at"))
     total, y = Buffer.output("total", one).but(role="inout"), Buffer.output("y", four)
     layer, program = Layer(traits, {}, Names([])), Program(source=SOURCE, trusted=True)
-    between = layer.scratch("between", (4,), "int32")
-    for source, target in ((x, between), (between, y)):
-        layer.launch(program, "pick", 4, {"x": source, "at": at}, {}, updates={"y": target, "total": total}, group=4)
-    return Plan(buffers=(x, at, total, y, between), launches=tuple(layer.launches))
+    between = [layer.scratch(f"between{number}", (4,), "int32") for number in range(1 + thrice)]
+    layer.launch(program, "pick", 4, {"x": x, "at": at}, {}, updates={"y": between[0], "total": total}, group=4)
+    if thrice:
+        layer.launch(program, "pick_plainly", 4, {"x": between[0], "at": at}, {"y": between[1]}, group=4)
+    layer.launch(program, "pick", 4, {"x": between[-1], "at": at}, {}, updates={"y": y, "total": total}, group=4)
+    return Plan(buffers=(x, at, total, y, *between), launches=tuple(layer.launches))
 
 
 @pytest.fixture
@@ -64,6 +72,22 @@ def test_a_replay_finds_a_fault_that_earlier_runs_did_not_have(pick):
     assert pick([0, 1, 2, 3])[0].findings == []
 
 
+def test_a_launch_without_an_event_runs_and_has_its_faults_found(service):
+    device = service.devices.pick(None)
+    routine = Routine(picking(device.traits, thrice=True), {}, of_model=False)
+
+    def run(at):
+        inputs = {"x": X, "at": np.array(at, np.int32), "total": np.array([0], np.int32)}
+        return device.perform(routine, Job(plan=routine.plan, checks="bounds", spares_events=True), inputs, 60)
+
+    run([0, 1, 2, 3])
+    replayed = run([1, 2, 3, 0])
+    assert replayed.arrays["y"].tolist() == [40, 10, 20, 30]
+    assert (replayed.report.findings, replayed.report.kernel_ms) == ([], replayed.report.device_ms)
+    faulty = run([1, 2, 4, 0]).report
+    assert ([each.kind for each in faulty.findings], faulty.not_checked) == (["out_of_bounds_read"] * 3, [])
+
+
 def test_results_that_stay_in_the_arena_outlive_later_runs(pick, monkeypatch):
     monkeypatch.setattr(cargo, "LEFT_IN_ARENA_BYTES", 0)
     parts = [pick([position] * 4)[1][1:] for position in range(4)]
@@ -75,6 +99,7 @@ def test_results_that_stay_in_the_arena_outlive_later_runs(pick, monkeypatch):
 
 INSIDE = """
 import sys
+from unittest import mock
 import pyopencl as cl
 from app.device import arena
 from app.device.inside import step
@@ -85,7 +110,8 @@ from schemas.errors import Refusal
 from tests.device.test_replays import X, picking
 
 driver, settings, set_arguments = Driver(int(sys.argv[1])), [], step.set_arguments
-runner, job = Runner(driver, lambda phase: None), Job(plan=picking(driver.traits), checks="bounds", routine="key")
+runner = Runner(driver, lambda phase: None)
+job = Job(plan=picking(driver.traits, thrice=True), checks="bounds", routine="key", spares_events=True)
 step.set_arguments = lambda *given: settings.append(set_arguments(*given))
 
 def run():
@@ -93,18 +119,20 @@ def run():
     arrays = arena.Arena.of_size(arena.room(job.plan.crossing)).views(job.plan.crossing)
     arrays["x"][:], arrays["at"][:], arrays["total"][:] = X, [1, 2, 3, 0], 1000
     runner.run(job, arrays)
-    assert (arrays["y"].tolist(), arrays["total"].tolist()) == ([30, 40, 10, 20], [1200])
+    assert (arrays["y"].tolist(), arrays["total"].tolist()) == ([40, 10, 20, 30], [1200])
     print(len(settings))
 
 assert runner._shop.driver_is_host == (driver.is_pocl and driver.traits.type == "cpu")
 run(), run(), run()
 runner._shop.pool.make_room(driver.traits.global_memory_bytes)
 run(), run()
-runner._routines["key"][1]["bounds"]._placement.launches[1] = lambda: cl.enqueue_marker(driver.queue)
-try:
-    run()
-except Refusal as refusal:
-    print(refusal.code)
+_, middle, last = runner._routines["key"][1]["bounds"]._placement.launches
+for launch, method, nothing in ((middle, "untimed", None), (last, "timed", cl.enqueue_marker(driver.queue))):
+    with mock.patch.object(launch, method, return_value=nothing):
+        try:
+            run()
+        except Refusal as refusal:
+            print(refusal.code)
 """
 
 
@@ -112,7 +140,7 @@ def test_launches_are_bound_again_only_if_their_memory_was_given_up_and_are_know
     info = service.devices.pick(None).info
     command, environment = [sys.executable, "-c", INSIDE, str(info.index)], os.environ | info.environment
     printed = subprocess.check_output(command, cwd=ROOT, env=environment, text=True, timeout=PATIENCE_S)
-    assert printed.split() == ["2", "2", "0", "2", "0", "kernel_crashed"]
+    assert printed.split() == ["3", "3", "0", "3", "0", "kernel_crashed", "kernel_crashed"]
 
 
 @pytest.fixture

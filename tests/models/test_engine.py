@@ -64,6 +64,16 @@ def test_a_residual_block_is_three_launches(load, matches_runtime, jobs, checks)
     assert sum(each.kernel_ms for each in outcome.profile) == pytest.approx(outcome.kernel_ms, abs=1e-5)
 
 
+def test_a_replay_times_each_launch_only_for_a_profile(load, matches_runtime):
+    loaded = load(BLOCK)
+    _, plain, profiled = (
+        matches_runtime(BLOCK, uniform(seed, x=(3, 4, 4, 4)), loaded, profile=seed == 2) for seed in range(3)
+    )
+    assert 0 < plain.kernel_ms == plain.device_ms
+    assert [each.kernel_ms > 0 for each in profiled.profile] == [True] * 3
+    assert sum(each.kernel_ms for each in profiled.profile) == pytest.approx(profiled.kernel_ms, abs=1e-5)
+
+
 def test_weights_are_sent_and_packed_once_for_every_shape(load, matches_runtime, jobs):
     loaded = load(BLOCK)
     for batch in (1, 2, 1):

@@ -64,12 +64,14 @@ class Execution:
     def breaches(self) -> list[Finding]:
         return self._integrity.findings if self._integrity else []
 
-    def clock(self, events: Sequence[cl.Event]) -> None:
-        """Takes the times of a run that has ended."""
-        starts = cast("list[int]", [event.get_profiling_info(_START) for event in events])
-        ends = cast("list[int]", [event.get_profiling_info(_END) for event in events])
-        self._times.append([end - start for start, end in zip(starts, ends, strict=True)])
-        self._spans.append(ends[-1] - starts[0] if events else 0)
+    def clock(self, events: Sequence[cl.Event | None]) -> None:
+        """Takes the times of a run that has ended. Unless each launch has an event, they all count as one."""
+        timed = [event for event in events if event is not None]
+        starts = cast("list[int]", [event.get_profiling_info(_START) for event in timed])
+        ends = cast("list[int]", [event.get_profiling_info(_END) for event in timed])
+        self._spans.append(span := ends[-1] - starts[0] if timed else 0)
+        each = [end - start for start, end in zip(starts, ends, strict=True)]
+        self._times.append(each if len(timed) == len(events) else [span])
 
     def conclude(self) -> None:
         done = self.done
@@ -113,29 +115,30 @@ class Execution:
 
     def first_pass(self) -> list[int]:
         """Runs and clocks every step, with checks that only raise a flag. Gives the positions of those that did."""
-        placement, busy = self._placement, self._script.busy
-        if not placement.launches and self._script.may_be_bound:
-            placement.bind()
+        if not self._placement.launches and self._script.may_be_bound:
+            self._placement.bind()
         self.reset()
         with self.printing():
-            if placement.launches:
-                events = [
-                    self.enqueue(position, Variant.FIRST, [None]) if position in busy else launch()
-                    for position, launch in enumerate(placement.launches)
-                ]
-            else:
-                events = [self.enqueue(position, Variant.FIRST, [None]) for position in range(len(self.steps))]
+            events = [self._enqueue_first(position) for position in range(len(self.steps))]
             words = self._wait(events, 0)
         self._script.has_run = True
         self.clock(events)
         return records.flagged(words, Flag.FAULTED)
+
+    def _enqueue_first(self, position: int) -> cl.Event | None:
+        launches = self._placement.launches
+        if not launches or position in self._script.busy:
+            return self.enqueue(position, Variant.FIRST, [None])
+        if self.job.spares_events and not self.job.profile and position not in self._script.timed:
+            return launches[position].untimed()
+        return launches[position].timed()
 
     def enqueue(self, position: int, variant: Variant, checker: Sequence[cl.Buffer | None]) -> cl.Event:
         step, placement = self.steps[position], self._placement
         for name in step.launch.clears:
             self.shop.transfers.clear(placement.buffers[name], self.job.plan.named[name].nbytes)
         if placement.launches and variant is Variant.FIRST:
-            event = placement.launches[position]()
+            event = placement.launches[position].timed()
         else:
             with blaming(step.stage):
                 event = self._launch(position, variant, checker)
@@ -166,11 +169,11 @@ class Execution:
             self.shop.announce(Phase(name="run"))
         return event
 
-    def _wait(self, events: Sequence[cl.Event], first: int) -> Array:
+    def _wait(self, events: Sequence[cl.Event | None], first: int) -> Array:
         """The marks of the steps from position `first` on, once each is known to have run."""
         self.shop.driver.queue.finish()
         for position, event in enumerate(events, first):
-            if event.get_info(_STATUS) != _COMPLETE:
+            if event is not None and event.get_info(_STATUS) != _COMPLETE:
                 with blaming(self.steps[position].stage):
                     require_completion(event, self.steps[position].prepared.name)
         words = self._placement.read_marks()[first : first + len(events)]

@@ -5,12 +5,13 @@ hold. A later run takes the same buffers again if they are all still there, and 
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import pyopencl as cl
 
 from app.checker.records import MARK_WORDS
 from app.device.inside import images
+from app.device.inside.launches import BoundLaunch
 from app.device.inside.memory import aligned_words, over_host
 from app.device.inside.step import Step
 from app.device.inside.workshop import Workshop
@@ -58,7 +59,7 @@ class Placement:
         self._returned = [each.name for each in plan.buffers if each.returned]
         self._arrays: Mapping[str, Array] = {}
         # These are there once it is bound.
-        self.launches: list[Callable[[], cl.Event]] = []
+        self.launches: list[BoundLaunch] = []
         self._borrowers: list[tuple[cl.Kernel, int, str]] = []
 
     def reclaim(self) -> bool:
@@ -74,9 +75,8 @@ class Placement:
 
     def bind(self) -> None:
         for slot, step in enumerate(self._steps):
-            kernel, launch = step.bind(self.memory, self.marks, slot)
-            self.launches.append(launch)
-            self._borrowers += [(kernel, position, name) for position, name in step.places if name in self._lent]
+            self.launches.append(launch := step.bind(self.memory, self.marks, slot))
+            self._borrowers += [(launch.kernel, position, name) for position, name in step.places if name in self._lent]
 
     def settle(self, name: str) -> None:
         self._pooled.remove(self.buffers[name])

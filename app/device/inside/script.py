@@ -23,6 +23,8 @@ class Script:
         # The positions at which there is more to enqueue than a launch.
         self.busy = {position for position, step in enumerate(steps) if step.launch.clears}
         self.busy |= {position for position, number in self.ends.items() if plan.stages[number].keeps}
+        # These always have an event: the ends for the clock, and the rest since a missing mark would prove nothing.
+        self.timed = {0, len(steps) - 1} | {at for at, step in enumerate(steps) if step.prepared.may_diverge}
         # A caller's kernel is announced to the server, and `full` has work to do between launches.
         self._is_plain = self.trusted and checks != "full"
         self.has_run = False

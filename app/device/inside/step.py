@@ -3,8 +3,8 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pyopencl as cl
@@ -17,6 +17,7 @@ from app.checker.sites import SiteTable
 from app.checker.syntax import Node
 from app.device.inside import binding, images
 from app.device.inside.driver import BuildError, Driver, new_kernel, set_arguments
+from app.device.inside.launches import BoundLaunch
 from app.device.inside.programs import Compiled, ProgramCache
 from kernels.plan import Buffer, Launch, Stage
 from schemas.diagnostics import Checks, NotChecked
@@ -177,11 +178,10 @@ class Step:
         """A kernel object holds one set of arguments, and many steps share a build."""
         return new_kernel(self._programs.kernel(self._first, Variant.FIRST).program, self.prepared.name)
 
-    def bind(self, memory: Memory, marks: cl.Buffer, slot: int) -> tuple[cl.Kernel, Callable[[], cl.Event]]:
+    def bind(self, memory: Memory, marks: cl.Buffer, slot: int) -> BoundLaunch:
         """For first passes without a shadow, after `enqueue` has made one. It undoes an earlier binding."""
         set_arguments(kernel := self._own_kernel, self._arguments(memory, marks, slot, [None]))
-        extent = self.launch.global_size, self.launch.local_size, self.launch.global_offset
-        return kernel, partial(cl.enqueue_nd_range_kernel, self._driver.queue, kernel, *extent)
+        return BoundLaunch(self._driver.queue, kernel, self.launch)
 
     def enqueue(
         self, memory: Memory, marks: cl.Buffer, slot: int, variant: Variant, checker: Sequence[cl.Buffer | None]
