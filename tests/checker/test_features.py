@@ -56,11 +56,11 @@ FEATURES = {
 }
 
 
-def launch(run_kernel, above, body, options, n):
+def launch(run_kernel, above, body, options, n, checks="full"):
     source = f"{above}\nkernel void k(global int *y, int n) {{ const int i = get_global_id(0); {body} }}"
     y = {"name": "y", "role": "output", "dtype": "int32", "shape": [8]}
     return run_kernel(
-        source, y, {"name": "n", "value": n}, global_size=[8], local_size=[8], options=options, checks="full"
+        source, y, {"name": "n", "value": n}, global_size=[8], local_size=[8], options=options, checks=checks
     )
 
 
@@ -75,6 +75,32 @@ def test_a_feature_is_checked_or_its_lack_is_named(run_kernel, name):
     assert (good.diagnostics.status, good.diagnostics.not_checked, good.outputs["y"].sum()) == ("clean", [], total)
     (finding,) = launch(run_kernel, above, body, options, 2).diagnostics.findings
     assert (finding.kind, finding.buffer, finding.count) == ("out_of_bounds_read", "v", 8)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y[i] = 1; y[i] += (half)(i + n) * (half)0.5f;",
+        "y[i] = (char)(half)(n - i) + ((int2)(half)i).y;",
+        "half4 h = (half4)((half)i); h.z += (half)n; y[i] = h.z + h.x;",
+        "y[i] = convert_short2_rtp((half2)((half)(i * 0.25f))).y;",
+        "local half t[8]; t[i] = i; t[i] *= (half)3; barrier(CLK_LOCAL_MEM_FENCE); y[i] = t[7 - i];",
+        "global half2 *h = (global half2 *)y; h[i] = (half2)((half)i); h[i].y += (half)n;",
+        "struct { half a; int b; } s = {i, n}; half *p = &s.a; y[i] = *p + s.b;",
+    ],
+)
+def test_halves_that_build_unchecked_are_checked_and_keep_their_values(run_kernel, body):
+    """NVIDIA's compiler has the type, but few of its built-ins."""
+    above = FEATURES["half"][0]
+    try:
+        plain = launch(run_kernel, above, body, [], 1, "off")
+    except Refusal as refusal:
+        assert "cl_khr_fp16" in str(refusal)
+        return
+    for checks in ("bounds", "full"):
+        checked = launch(run_kernel, above, body, [], 1, checks)
+        assert (checked.diagnostics.not_checked, checked.diagnostics.status) == ([], "clean")
+        assert checked.outputs["y"].tolist() == plain.outputs["y"].tolist()
 
 
 def test_the_barrier_of_a_groups_only_sub_group_orders_it(run_kernel):

@@ -10,7 +10,6 @@ from app.checker.rewrite.scope import Scope, block
 from app.checker.syntax import Kind, Node, Type
 
 _ZERO = "__fp_c->zero"
-_BITS = {2: "ushort", 4: "uint", 8: "ulong"}
 _CONVERSION = re.compile(r"convert_[a-z]+(?P<suffix>\d*(?:_sat)?(?:_rt[enpz])?)")
 _OVERFLOWING = ("+", "-", "*")
 # A driver may write these with signed operators.
@@ -26,10 +25,13 @@ def _truncates(source: Type, target: Type) -> bool:
 
 
 def _hidden(kind: Type, text: str) -> str:
-    """The same floats, of which the compiler knows nothing."""
-    lane = _BITS[_lane(kind).size]
-    bits = f"{lane}{kind.length or ''}"
-    return f"as_{kind.name}(({bits})(as_{bits}(({text})) ^ ({lane}){_ZERO}))"
+    """The same numbers, of which the compiler knows nothing."""
+    width, size = kind.length or "", _lane(kind).size
+    if size == 2:
+        # NVIDIA's compiler has halves but no `as_half`. A float holds each of them exactly.
+        text = f"convert_float{width}({text})" if width else f"(float)({text})"
+    real, bits = ("double", "ulong") if size == 8 else ("float", "uint")
+    return f"as_{real}{width}(({bits}{width})(as_{bits}{width}(({text})) ^ ({bits}){_ZERO}))"
 
 
 def _to_integer(source: Type, target: Type, text: str) -> str:
