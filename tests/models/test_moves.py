@@ -70,7 +70,7 @@ AWKWARD = [
     case("Tile", counting(2, 1, 3), ints(2, 3, 2)),
     case("SpaceToDepth", counting(2, 2, 6, 3), blocksize=3),
     case("Pad", counting(4, 5), ints(2, -1, -1, 3), mode="reflect"),
-    case("Pad", counting(2, 3), ints(7, 4), None, ints(-1), mode="wrap"),
+    case("Pad", counting(2, 3), ints(2, 3), None, ints(-1), mode="wrap"),
     case("Pad", counting(2, 3, dtype="int64"), ints(0, 1, 1, 0), np.int64(LAST)),
     case("Trilu", counting(2, 3, 4), np.int64(-HUGE)),
     case("Range", np.int64(HUGE + 9), np.int64(HUGE), np.int64(-4)),
@@ -118,8 +118,9 @@ def test_einsum_matches_numpy(load, infer, equation, shapes):
     np.testing.assert_array_equal(infer(load(proto), inputs).outputs["y"], np.einsum(equation, *inputs.values()))
 
 
-@pytest.mark.parametrize("mode", ["reflect", "edge"])
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
 def test_a_pad_may_be_longer_than_its_axis(load, infer, mode):
+    """NumPy is the oracle, since ONNX Runtime 1.30 wraps such a pad from beyond its tensor."""
     proto, inputs = case("Pad", x := counting(1, 3), ints(2, 7, 1, 8), mode=mode).values
     outcome = infer(load(proto), inputs, checks="full")
     np.testing.assert_array_equal(outcome.outputs["y"], np.pad(x, [(2, 1), (7, 8)], mode))
