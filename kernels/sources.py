@@ -15,10 +15,11 @@ def read(path: str) -> str:
     return files("kernels").joinpath(path).read_text(encoding="utf-8")
 
 
-def _included(path: str) -> dict[str, str]:
+@cache
+def _included(path: str) -> Mapping[str, str]:
     found: dict[str, str] = {}
     for name in _INCLUDE.findall(read(path)):
-        found |= {name: read(name)} | _included(name)
+        found |= {name: read(name), **_included(name)}
     return found
 
 
