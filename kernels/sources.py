@@ -16,10 +16,14 @@ def read(path: str) -> str:
 
 
 @cache
-def _included(path: str) -> Mapping[str, str]:
+def _includes(text: str) -> tuple[str, ...]:
+    return tuple(_INCLUDE.findall(text))
+
+
+def _included(path: str) -> dict[str, str]:
     found: dict[str, str] = {}
-    for name in _INCLUDE.findall(read(path)):
-        found |= {name: read(name), **_included(name)}
+    for name in _includes(read(path)):
+        found |= {name: read(name)} | _included(name)
     return found
 
 
