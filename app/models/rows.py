@@ -12,6 +12,7 @@ import onnx
 
 from app.models.network import Network, Node
 from app.models.operators import OPERATORS
+from app.models.operators.einsum import labels
 from schemas.values import Array
 
 _BATCHES = (5, 7)
@@ -20,7 +21,8 @@ _EXTENTS = (32, 224, 1)
 _MOST_EVALUATED, _MOST_DECIDING = 2**12, 2**20
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _REPEATS = ("Expand", "ConstantOfShape", "Tile")
-_ALONG_AXIS = ("LpNormalization", "Gather", "GatherElements", "Scatter", "ScatterElements", "Concat", "Split")
+_BY_ELEMENT = ("GatherElements", "Scatter", "ScatterElements")
+_ALONG_AXIS = ("LpNormalization", "Gather", "Concat", "Split", *_BY_ELEMENT)
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _OF_IMAGES = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool", "LRN", "DepthToSpace", "SpaceToDepth")
 
@@ -151,8 +153,10 @@ def _judged(node: Node, operands: dict[int, _Tensor], result: _Tensor) -> _Tenso
     batched = {at: each for at, each in read.items() if each.axes}
     if not batched and not result.axes:
         return result
-    if len(result.axes) != 1:
-        raise _Mixes("pairs each row with the others" if result.axes else "reduces or selects along the batch axis")
+    if any(len(each.axes) > 1 for each in (result, *batched.values())):
+        raise _Mixes("pairs each row with the others")
+    if not result.axes:
+        raise _Mixes("reduces or selects along the batch axis")
     (axis,) = result.axes
     along = _Mixes("works along the batch axis")
     if (result.few.shape[axis], result.many.shape[axis]) != tuple(result.per_row * rows for rows in _BATCHES):
@@ -172,7 +176,17 @@ def _judged(node: Node, operands: dict[int, _Tensor], result: _Tensor) -> _Tenso
         raise along
     if any(each.axes[0] in _crossed(node, at, operands) for at, each in batched.items()):
         raise along
+    if node.op in _BY_ELEMENT and not _lined_up(node, operands, axis):
+        raise along
     return replace(result, laps=first.laps)
+
+
+def _lined_up(node: Node, operands: dict[int, _Tensor], axis: int) -> bool:
+    """Off the node's own axis, an index's place picks the data's, and the two need not be equally long."""
+    data = operands[0]
+    if node.op == "GatherElements" and not data.axes:
+        return bool(axis == node.attributes["axis"] % len(data.few.shape))
+    return all(each.axes == [axis] for each in operands.values())
 
 
 def _crossed(node: Node, position: int, operands: dict[int, _Tensor]) -> Collection[int]:
@@ -187,8 +201,13 @@ def _crossed(node: Node, position: int, operands: dict[int, _Tensor]) -> Collect
 
     if op in _OF_IMAGES or op in ("InstanceNormalization", "GroupNormalization"):
         return range(position == 0, rank)
+    if op == "Einsum":
+        terms, output = labels(node.attributes["equation"], [len(each.few.shape) for each in operands.values()])
+        return [at for at, label in enumerate(terms[position]) if label not in output]
     if position:
         return ()
+    if op in ("Resize", "Upsample"):
+        return _resampled(node, operands)
     if op in ("LayerNormalization", "RMSNormalization") or (op in _SOFTMAXES and node.version < 13):
         return range(axis, rank)
     if op in (*_ALONG_AXIS, *_SOFTMAXES):
@@ -198,7 +217,7 @@ def _crossed(node: Node, position: int, operands: dict[int, _Tensor]) -> Collect
         return range(start, start + operands[1].few.shape[-1])
     if op == "CumSum":
         return [each % rank for each in ints(1, "axis", range(rank))]
-    if op == "Trilu":
+    if op in ("Trilu", "EyeLike"):
         return range(rank - 2, rank)
     if op == "Slice":
         starts, ends = ints(1, "starts"), ints(2, "ends")
@@ -208,3 +227,21 @@ def _crossed(node: Node, position: int, operands: dict[int, _Tensor]) -> Collect
         pads, axes = ints(1, "pads"), ints(3, "axes", range(rank))
         return [each % rank for at, each in enumerate(axes) if pads[at] or pads[at + len(axes)]]
     return ()
+
+
+def _resampled(node: Node, operands: dict[int, _Tensor]) -> list[int]:
+    """An axis keeps its length at a scale of 1.1, or when it is cropped, but not its values."""
+    rank = len(operands[0].few.shape)
+    axes = [each % rank for each in node.attributes.get("axes") or range(rank)]
+
+    def floats(at: int) -> list[float]:
+        known = operands[at].few.known if at in operands else None
+        return [] if known is None else list(map(float, known.reshape(-1)))
+
+    scales = floats(1 if node.version < 11 else 2) or [1.0] * len(axes)
+    mode, region = node.attributes.get("coordinate_transformation_mode"), [0.0] * len(axes) + [1.0] * len(axes)
+    if mode == "tf_crop_and_resize":
+        region = floats(1) or [math.nan] * len(region)
+    if node.attributes.get("keep_aspect_ratio_policy", "stretch") != "stretch":
+        return axes
+    return [each for at, each in enumerate(axes) if (scales[at], region[at], region[at + len(axes)]) != (1, 0, 1)]

@@ -29,7 +29,12 @@ def _too_many(node: Node, dtype: str) -> str | None:
 @operator("Einsum", attributes={"equation": ANY}, dtypes=FLOAT_DTYPES, also_lacks=_too_many)
 def einsum(call: Call) -> Buffer:
     call.require_one_dtype(*range(len(call.operands)))
-    terms, output = _labels(call)
+    equation = call.attribute("equation")
+    ranks = [len(call.spec(position).shape) for position in range(len(call.operands))]
+    try:
+        terms, output = labels(equation, ranks)
+    except ValueError:
+        raise call.refusal(f"the equation {equation[:200]!r} does not suit operands with {ranks} axes") from None
     extents = _extents(call, terms)
     shape = [extents[label] for label in output]
 
@@ -59,26 +64,22 @@ def einsum(call: Call) -> Buffer:
     return arranged(product.shaped(*(extents[label] for label in order)), order, output).shaped(*shape)
 
 
-def _labels(call: Call) -> tuple[list[Labels], Labels]:
-    """Those of each operand's axes, and of the result's."""
-    equation = call.attribute("equation")
+def labels(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:
+    """Those of each operand's axes, and of the result's. Raises ValueError if the equation does not suit the ranks."""
     given, arrow, wanted = equation.replace(" ", "").partition("->")
-    ranks = [len(call.spec(position).shape) for position in range(len(call.operands))]
-    refusal = call.refusal(f"the equation {equation[:200]!r} does not suit operands with {ranks} axes")
 
     def spelled(term: str, dots: int) -> Labels:
         if not (match := _TERM.fullmatch(term)):
-            raise refusal
+            raise ValueError(term)
         return [*match[1], *(map(str, range(dots, 0, -1)) if match[2] else ()), *match[3]]
 
-    if len(written := given.split(",")) != len(ranks):
-        raise refusal
+    written = given.split(",")
     terms = [spelled(term, rank - len(term) + len("...")) for term, rank in zip(written, ranks, strict=True)]
     counts = Counter(label for term in terms for label in term)
     once = sorted(label for label, count in counts.items() if count == 1 and label.isalpha())
     output = spelled(wanted if arrow else "..." + "".join(once), sum(label.isdigit() for label in counts))
-    if list(map(len, terms)) != ranks or len(set(output) & set(counts)) != len(output):
-        raise refusal
+    if list(map(len, terms)) != list(ranks) or len(set(output) & set(counts)) != len(output):
+        raise ValueError(equation)
     return terms, output
 
 
