@@ -5,6 +5,7 @@ Fencepost's time is `device_ms`, from the start of its first kernel to the end o
 
 import importlib.util
 import statistics
+import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
@@ -29,6 +30,8 @@ _TEN_SHAPES = [
     (256, 256, 65536),  # A covariance.
 ]
 _CPU_ROUNDS = 7
+# After a product, OpenBLAS's threads keep their cores busy for about a tenth of a second.
+_SPINNING_S = 0.3
 
 
 def speed(
@@ -121,14 +124,15 @@ def on_cpu(service: Service, repeat: int) -> Iterator[Row]:
     """A CPU is seldom idle, so the two take turns, and each counts at its best."""
     task = work.gemm(1024, 1024, 1024)
     a, b = task.arrays
-    rounds = [
-        (task.time(service, "off", repeat), task.checked("NumPy", peers.numpy_gemm(a, b, repeat)))
-        for _ in range(_CPU_ROUNDS)
-    ]
-    ours, theirs = map(min, zip(*rounds, strict=True))
+    rounds = []
+    for _ in range(_CPU_ROUNDS):
+        time.sleep(_SPINNING_S)
+        plain, checked = (task.time(service, checks, repeat) for checks in ("off", "bounds"))
+        rounds.append((plain, checked, task.checked("NumPy", peers.numpy_gemm(a, b, repeat))))
+    ours, bounds, theirs = map(min, zip(*rounds, strict=True))
     title = f"{task.title}, on the CPU"
     yield speed(title, ours, "NumPy", lambda: theirs, 1.0, f"each is the best of {_CPU_ROUNDS} medians")
-    yield _cost(title, ours, task.time(service, "bounds", repeat))
+    yield _cost(title, ours, bounds)
     yield from over_http.measure()
 
 
