@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from kernels.plan import Argument, Buffer, BufferArgument, DeviceTraits, Launch, Program, ScalarArgument
 from schemas.kernel import Role
@@ -104,7 +105,15 @@ def _entries(tensor: Tensor, role: Role) -> tuple[int, ...]:
     return entries if all(0 <= entry < 2 ** (8 * tensor.spec.nbytes // len(entries) - 1) for entry in entries) else ()
 
 
+@lru_cache(maxsize=4096)
+def _integer(value: int) -> ScalarArgument:
+    """Most of a large plan's arguments are the same few sizes, and the collector would visit each copy."""
+    return ScalarArgument(value=value)
+
+
 def _argument(value: Given) -> Argument:
     if isinstance(value, Buffer):
         return BufferArgument(buffer=value.name, role="input")
+    if type(value) is int:
+        return _integer(value)
     return ScalarArgument(value=list(value) if isinstance(value, Sequence) else value)
