@@ -26,6 +26,8 @@ _log = logging.getLogger("fencepost")
 _SWITCH_INTERVAL_S = 0.0005
 # In a turn of the loop, libuv accepts one connection from each descriptor. With one, a probe waits out a whole burst.
 _ACCEPTS_PER_TURN = 8
+# At Python's 10, the collector goes through a large graph's plan again and again while it is being made.
+_COLLECTIONS_BETWEEN_FULL = 100
 
 
 class HttpServer(uvicorn.Server):
@@ -69,6 +71,7 @@ class HttpServer(uvicorn.Server):
         await anyio.to_thread.run_sync(int)
         # A full collection stops every thread, for longer than a probe may take if it must visit all that was imported.
         gc.freeze()
+        gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_BETWEEN_FULL)
         copies = [each.dup() for each in sockets or () for _ in range(_ACCEPTS_PER_TURN - 1)]
         await super().startup(sockets and [*sockets, *copies])
 
