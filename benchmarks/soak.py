@@ -138,7 +138,7 @@ class Soak:
             clients.append(threads.submit(self._kill))
             try:
                 while not probes.done():
-                    self.samples.append(watching.sample(self._server.process))
+                    self.samples.append(watching.sample(self._server))
                     time.sleep(min(self._seconds / 40, 1))
             finally:
                 self._over.set()
@@ -181,12 +181,13 @@ def _report_probes(times: list[float]) -> list[str]:
 
 
 def _report_growth(samples: list[watching.Sample]) -> list[str]:
-    """The first quarter is for warming up. Workers come and go, so it is their peak that counts."""
+    """The first quarter is for warming up, and the oldest worker lasts only from the third."""
     quarter, failures = len(samples) // 4, []
-    print(f"\n{'':<20}{'2nd quarter':>12}{'4th quarter':>12}{'allowed':>9}")
+    print(f"\n{'':<20}{'earlier':>12}{'4th quarter':>12}{'allowed':>9}")
     for name, slack in watching.SLACK.items():
-        typical = max if name == "workers, MiB" else statistics.median
-        early, late = (typical([each[name] for each in samples[at : at + quarter]]) for at in (quarter, 3 * quarter))
+        typical = max if name == watching.LARGEST else statistics.median
+        starts = (2 if name == watching.OLDEST else 1) * quarter, 3 * quarter
+        early, late = (typical([each[name] for each in samples[at : at + quarter]]) for at in starts)
         print(f"{name:<20}{early:>12.0f}{late:>12.0f}{early + slack:>9.0f}")
         if late > early + slack:
             failures.append(f"{name} grew from {early:.0f} to {late:.0f}")

@@ -14,8 +14,9 @@ from pathlib import Path
 import psutil
 
 Sample = dict[str, float]
+OLDEST, LARGEST = "oldest worker, MiB", "largest worker, MiB"
 # How much each may rise and still be called flat.
-SLACK = {"server, MiB": 8, "workers, MiB": 64, "processes": 1, "descriptors": 8, "threads": 8}
+SLACK = {"server, MiB": 8, OLDEST: 8, LARGEST: 32, "processes": 1, "descriptors": 8, "threads": 8}
 
 
 @dataclass(frozen=True)
@@ -59,13 +60,17 @@ def serving(models: Path) -> Iterator[Server]:
         process.wait()
 
 
-def sample(server: psutil.Process) -> Sample:
-    workers, resident = server.children(), 0
-    for worker in workers:
-        with contextlib.suppress(psutil.Error):
-            resident += worker.memory_info().rss
-    figures = (server.memory_info().rss / 2**20, resident / 2**20, len(workers), server.num_fds(), server.num_threads())
-    return dict(zip(SLACK, figures, strict=True))
+def sample(server: Server) -> Sample:
+    """Not the workers' sum, whose peak depends on how many happen to have the compiler loaded at one moment."""
+    process = server.process
+    while True:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            own, *workers = (each.memory_info().rss / 2**20 for each in (process, *server.workers()))
+            break
+        if process.poll() is not None:
+            sys.exit(f"the server has gone: {server.log.read_text()[-2000:]}")
+    counts = len(process.children()), process.num_fds(), process.num_threads()
+    return dict(zip(SLACK, (own, next(iter(workers), 0), max(workers, default=0), *counts), strict=True))
 
 
 def probe(port: int, seconds: float) -> list[float]:
