@@ -42,8 +42,8 @@ class Shared:
     def place_for_kernel(self) -> Iterator[None]:
         """Some of the server's places are kept from callers' kernels, which may never end."""
         if not self._kernels.acquire(blocking=False):
-            share = "three quarters of FENCEPOST_MAX_REQUESTS"
-            raise Refusal.of("overloaded", f"{self._most_kernels} kernels are already running or waiting ({share})")
+            limit = f"{self._most_kernels} (three quarters of FENCEPOST_MAX_REQUESTS)"
+            raise Refusal.of("overloaded", f"the kernels that are running or waiting are at their limit of {limit}")
         try:
             yield
         finally:
