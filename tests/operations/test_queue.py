@@ -100,7 +100,7 @@ def test_endless_kernels_leave_a_place_for_ops_and_end_with_their_callers(server
     wait_until(lambda: arenas(server) - idle, pause_s=0.1)
     waiting = [server.start_post(*ENDLESS) for _ in range(2)]
     server.wait_for("queue_depth", 2, lane="kernels")
-    assert "3 kernels" in refusal(post(server, ENDLESS), 503, "overloaded")["error"]
+    assert "limit of 3 " in refusal(post(server, ENDLESS), 503, "overloaded")["error"]
     assert values(post(server, OP)) == [6]
     for connection in waiting:
         connection.close()
