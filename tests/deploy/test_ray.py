@@ -120,13 +120,16 @@ def ask_until_both_have_answered(node, model, factor):
 
 
 @contextlib.contextmanager
-def first_reply_among(node, count):
-    """Of requests whose bodies never come, so that each keeps its place."""
+def first_reply_among(node, most):
+    """Of requests whose bodies never come, so that each keeps its place.
+
+    They come one by one: Ray routes a whole burst before it counts any of it against a replica's places.
+    """
     with contextlib.ExitStack() as stack:
-        address = ("127.0.0.1", node.client.base_url.port)
-        connections = [stack.enter_context(socket.create_connection(address)) for _ in range(count)]
-        for connection in connections:
-            connection.sendall(HEAD.encode())
+        address, connections = ("127.0.0.1", node.client.base_url.port), []
+        while len(connections) < most and not select.select(connections, [], [], 0.02)[0]:
+            connections.append(stack.enter_context(socket.create_connection(address)))
+            connections[-1].sendall(HEAD.encode())
         yield select.select(connections, [], [], PATIENCE_S)[0][0].recv(4096).decode().lower()
 
 
@@ -169,7 +172,7 @@ def test_our_queue_and_rays_are_bounded(node):
     try:
         for replica in replicas:
             replica.suspend()
-        with first_reply_among(node, 100) as reply:
+        with first_reply_among(node, 200) as reply:
             assert reply.startswith("http/1.1 503") and "retry-after: 1" in reply
     finally:
         for replica in replicas:
