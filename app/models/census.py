@@ -4,13 +4,13 @@ Parsed, a node of two bytes takes a hundred, and inlined, functions that call ea
 """
 
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import onnx
 
+from app.models import wire
 from app.models.files import refuse
 from app.settings import Limits
 
@@ -18,14 +18,13 @@ from app.settings import Limits
 _FIELDS_FOR_A_NODE = 128
 # Protobuf's own limit.
 _DEEPEST = 100
-_FIXED_WIDTHS = {1: 8, 5: 4}
 
 
 def limit_model(content: bytes, limits: Limits) -> None:
     census, main = _Census(limits), _Body()
     try:
         census.walk(memoryview(content), onnx.ModelProto.DESCRIPTOR, main, 0)
-    except (IndexError, ValueError):
+    except wire.ERRORS:
         raise refuse("the file is not an ONNX model, or is cut short") from None
     census.limit_inlined(main)
 
@@ -53,7 +52,7 @@ class _Census:
         if depth > _DEEPEST:
             raise ValueError
         known, named = kind.fields_by_number, dict[str, bytes]()
-        for number, value in _fields(message):
+        for number, value, _ in wire.fields(message):
             self._fields += 1
             if self._fields % _FIELDS_FOR_A_NODE == 0:
                 what = f"the number of the file's fields so far, at {_FIELDS_FOR_A_NODE} for a node,"
@@ -103,31 +102,3 @@ class _Census:
 def _identity(named: dict[str, bytes], key: str) -> bytes:
     domain = named.get("domain", b"")
     return b":".join([b"" if domain == b"ai.onnx" else domain, named.get(key, b""), named.get("overload", b"")])
-
-
-def _varint(message: memoryview, position: int) -> tuple[int, int]:
-    value = 0
-    for shift in range(0, 70, 7):
-        value |= (message[position] & 0x7F) << shift
-        position += 1
-        if message[position - 1] < 0x80:
-            return value, position
-    raise ValueError
-
-
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview | None]]:
-    """Each field's number in protobuf's wire format, with its bytes where it has a length."""
-    position = 0
-    while position < len(message):
-        tag, position = _varint(message, position)
-        value = None
-        if (form := tag & 7) == 0:
-            _, position = _varint(message, position)
-        elif form == 2:
-            length, start = _varint(message, position)
-            value, position = message[start : start + length], start + length
-        elif form in _FIXED_WIDTHS:
-            position += _FIXED_WIDTHS[form]
-        if tag < 8 or form not in (0, 2, *_FIXED_WIDTHS) or position > len(message):
-            raise ValueError
-        yield tag >> 3, value

@@ -50,14 +50,16 @@ def parse(serialised: bytes) -> onnx.ModelProto:
     return model
 
 
-def array(tensor: onnx.TensorProto, folder: Path) -> Array:
-    """Of a type among DTYPES."""
+def array(tensor: onnx.TensorProto, folder: Path, raw_data: memoryview | None = None) -> Array:
+    """Of a type among DTYPES. `raw_data` is the tensor's, where that was set aside."""
     shape, dtype = list(tensor.dims), np.dtype(DTYPES[tensor.data_type])
     if min(shape, default=0) < 0 or not addressable(shape):
         raise refuse(f"the tensor {tensor.name!r} has the impossible shape {shape}")
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             return np.frombuffer(_external(tensor, folder, math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
+        if raw_data is not None and not tensor.HasField("segment"):
+            return np.frombuffer(raw_data, dtype).reshape(shape)
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, onnx.checker.ValidationError) as error:
         raise refuse(f"the tensor {tensor.name!r} is not a whole {dtype} {shape}: {error}") from None

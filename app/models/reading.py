@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from app.models import files, inspection, support
+from app.models import files, inspection, support, weights
 from app.models.files import DTYPES, refuse
 from app.models.inspector import OWN_DOMAIN, TensorType, own_opset
 from app.models.network import Network, Node
@@ -28,11 +28,12 @@ _from_environment = cache(Settings)
 def read(path: Path, settings: Settings | None = None) -> Network:
     """The settings limit and confine the inspector."""
     settings = settings or _from_environment()
-    content, malformed = inspection.check(files.content(path), settings)
+    content, aside = weights.set_aside(files.content(path))
+    content, malformed = inspection.check(content, settings)
     model = files.parse(content)
     del content
     try:
-        return _Reader(model, path.parent, malformed, settings).network()
+        return _Reader(model, path.parent, malformed, settings).network(aside)
     except (UnicodeError, RuntimeError) as error:
         raise refuse(f"the model is not valid ONNX: {' '.join(str(error).split())[:500]}") from None
 
@@ -46,14 +47,14 @@ class _Reader:
         self._names = Names(())
         self._opset = own_opset(model)
 
-    def network(self) -> Network:
+    def network(self, aside: dict[int, memoryview]) -> Network:
         graph, newest = self._graph, onnx.defs.onnx_opset_version()
         self._check_names()
         if self._opset is not None and self._opset > newest:
             message = f"the model has opset {self._opset}, but only {OLDEST_OPSET} to {newest} are supported"
             raise Refusal.of("unsupported_operator", message)
-        for tensor in graph.initializer:
-            if (array := self._array(tensor, None)) is not None:
+        for position, tensor in enumerate(graph.initializer):
+            if (array := self._array(tensor, None, aside.get(position))) is not None:
                 self._constants[tensor.name] = array
         if graph.sparse_initializer:
             self._lacks.add("sparse initialisers")
@@ -87,11 +88,11 @@ class _Reader:
         if not graph.output:
             raise refuse("the model has no outputs")
 
-    def _array(self, tensor: onnx.TensorProto, node: str | None) -> Array | None:
+    def _array(self, tensor: onnx.TensorProto, node: str | None, raw_data: memoryview | None = None) -> Array | None:
         if tensor.data_type not in DTYPES:
             self._lacks.add(f"tensors of {files.type_name(tensor.data_type)}", node or tensor.name)
             return None
-        return files.array(tensor, self._folder)
+        return files.array(tensor, self._folder, raw_data)
 
     def _port(self, value: onnx.ValueInfoProto) -> Port | None:
         kind, tensor = value.type.WhichOneof("value"), value.type.tensor_type
@@ -164,7 +165,7 @@ class _Reader:
 
     def _without_weights(self) -> onnx.ModelProto:
         graph, large = self._graph, {name: each for name, each in self._constants.items() if each.size > _SMALL}
-        weights = [
+        declared = [
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(each.dtype), each.shape)
             for name, each in large.items()
         ]
@@ -172,7 +173,7 @@ class _Reader:
         light = onnx.helper.make_graph(
             [node for node in graph.node if node.op_type != "Constant"],
             "light",
-            [*(each for each in graph.input if each.name not in self._constants), *weights],
+            [*(each for each in graph.input if each.name not in self._constants), *declared],
             [],
             [onnx.numpy_helper.from_array(each, name) for name, each in small.items()],
         )
