@@ -57,10 +57,10 @@ def array(tensor: onnx.TensorProto, folder: Path, raw_data: memoryview | None = 
         raise refuse(f"the tensor {tensor.name!r} has the impossible shape {shape}")
     try:
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            return np.frombuffer(_external(tensor, folder, math.prod(shape) * dtype.itemsize), dtype).reshape(shape)
-        if raw_data is not None and not tensor.HasField("segment"):
-            return np.frombuffer(raw_data, dtype).reshape(shape)
-        return numpy_helper.to_array(tensor)
+            raw_data = memoryview(_external(tensor, folder, math.prod(shape) * dtype.itemsize))
+        elif raw_data is None or tensor.HasField("segment"):
+            return numpy_helper.to_array(tensor)
+        return np.frombuffer(raw_data, dtype).reshape(shape)
     except (ValueError, TypeError, onnx.checker.ValidationError) as error:
         raise refuse(f"the tensor {tensor.name!r} is not a whole {dtype} {shape}: {error}") from None
 
