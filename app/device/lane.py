@@ -49,8 +49,11 @@ class Lane:
         with self._giving_back(seat):
             for _ in range(_ATTEMPTS):
                 seat.prepare()
-                with contextlib.suppress(Killed):
-                    return work(seat)
+                try:
+                    with contextlib.suppress(Killed):
+                        return work(seat)
+                finally:
+                    seat.retire_if_grown()
         message = f"the worker was killed {_ATTEMPTS} times during this job, as happens when a machine lacks memory"
         raise Refusal.of("overloaded", message)
 

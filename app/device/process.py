@@ -36,6 +36,8 @@ _FATAL = ("kernel_crashed", "internal_error", "no_device")
 # The cache of the kernels that every worker builds to learn about its device. A private cache starts as its copy.
 PROBES = "probes"
 _ARCHIVE = "checked"
+# Of its limit on memory. A cached build may be of any size, and compilers keep part of one that has been dropped.
+_GROWTH_SHARE = 1 / 4
 
 
 class Worker:
@@ -61,13 +63,19 @@ class Worker:
             cache=lasting,
             seed=folders.caches(settings.cache_dir) / PROBES,
         )
-        self._most_bytes = settings.max_worker_bytes
+        self._most_bytes = self._least_held_bytes = settings.max_worker_bytes
         self.environment = environment
         self.has_served = False
 
     @property
     def alive(self) -> bool:
         return self._child.alive
+
+    def has_grown(self) -> bool:
+        """Asked after each job. What its first one left does not count, or a large job would never be cached."""
+        held = self._child.held_bytes
+        self._least_held_bytes = min(self._least_held_bytes, held)
+        return held - self._least_held_bytes > self._most_bytes * _GROWTH_SHARE
 
     def ask(
         self,

@@ -180,6 +180,11 @@ class Seat:
         self.retire("killed")
         raise Killed
 
+    def retire_if_grown(self) -> None:
+        """Between jobs, so that none is refused for what earlier ones left. Models rightly take room."""
+        if self._worker and not self.residence and self._worker.has_grown():
+            self.retire("grown")
+
     def retire(self, cause: str) -> None:
         """Ends the worker, if it has not been retired yet."""
         worker, self._worker, self._answered, self.residence = self._worker, None, False, Residence()

@@ -11,7 +11,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from app.device import pocl, protocol
+from app.device import pocl, process, protocol
 from app.device.discovery import survey
 from app.device.pool import Device
 from app.device.protocol import Job
@@ -46,6 +46,31 @@ def test_a_worker_whose_scratch_has_been_cleared_away_is_replaced(service, run_k
     (scratch,) = seat.worker._child._folders
     shutil.rmtree(scratch)
     assert run_kernel(ANSWER.replace("42", "43"), Y).outputs["y"].tolist() == [43]
+
+
+@needs_proc
+def test_a_worker_is_replaced_before_earlier_builds_fill_it(service, monkeypatch):
+    settings = Settings()
+    monkeypatch.setattr(process, "_GROWTH_SHARE", 2**24 / settings.max_worker_bytes)
+
+    def run(answer):
+        table = f"constant int table[] = {{{'0, ' * 5000}}};"
+        helpers = "".join(f"int unused{n}(int x) {{ return {'x + ' * 100}1; }}" for n in range(200))
+        source = table + helpers + ANSWER.replace("42", f"table[0] + {answer}")
+        result = device.run(Job(plan=plan_kernel(parse(KernelRequest, kernel(source))), checks="bounds"), PATIENCE_S)
+        assert result.arrays["y"].tolist() == [answer]
+        return result.report.build_ms
+
+    with contextlib.closing(Device(service.devices.pick(None).info, settings, start=False)) as device:
+        assert run(0) > 0
+        assert run(0) == 0
+        for answer in range(1, 10):
+            run(answer)
+            if device.kernels.endings():
+                break
+        assert device.kernels.endings() == {"grown": 1}
+        assert run(answer) > 0
+        assert run(answer) == 0
 
 
 def test_after_a_kernel_that_never_ends_the_next_request_works(run_kernel, cpu_only):

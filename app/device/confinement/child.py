@@ -130,14 +130,21 @@ class Child:
             self._cut_tether()
         return not ended
 
+    @property
+    def held_bytes(self) -> int:
+        """Files and shared memory apart. 0 where the system does not say."""
+        try:
+            _, resident, shared, *_ = map(int, Path(f"/proc/{self._process.pid}/statm").read_bytes().split())
+        except OSError:
+            return 0
+        return (resident - shared) * mmap.PAGESIZE
+
     def watch(self, most_bytes: int) -> None:
-        """Raises OutOfMemory if it holds more than this, files and shared memory apart, and EOFError if it ended."""
+        """Raises OutOfMemory if it holds more than this, and EOFError if it ended."""
         if not self.alive:
             raise EOFError
-        with contextlib.suppress(OSError):
-            _, resident, shared, *_ = map(int, Path(f"/proc/{self._process.pid}/statm").read_bytes().split())
-            if (resident - shared) * mmap.PAGESIZE > most_bytes:
-                raise OutOfMemory
+        if self.held_bytes > most_bytes:
+            raise OutOfMemory
 
     def cause_of_death(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
