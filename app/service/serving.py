@@ -81,7 +81,7 @@ class Models:
                 raise Refusal.of("invalid_request", message, ("version",))
             with self._repository.draft({(number, MODEL_FILE): content}) as draft:
                 stamp = self._shelf.stamps(name, draft).get(number)
-                loaded = self._read(name, number, draft, self._repository.config(name))
+                loaded = self._read(name, number, draft, self._repository.config(name), content)
                 try:
                     loaded.number = self._repository.commit(draft, name, number, or_higher=version is None)
                 except Exception:
@@ -148,11 +148,12 @@ class Models:
         )
         raise Refusal.of("invalid_request", message, ("name",))
 
-    def _read(self, name: str, number: int, folder: Path, config: Config) -> Loaded:
+    def _read(self, name: str, number: int, folder: Path, config: Config, content: bytes | None = None) -> Loaded:
         path = folder / str(number) / MODEL_FILE
         if not path.is_file():
             raise Refusal.of("invalid_request", f"its folder has no {MODEL_FILE}")
-        loaded = Loaded(name, number, Model(path, self._settings), config, self._service.engine, self._settings)
+        model = Model(path, self._settings, content)
+        loaded = Loaded(name, number, model, config, self._service.engine, self._settings)
         try:
             loaded.warm()
         except Exception:
