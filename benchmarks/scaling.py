@@ -1,16 +1,16 @@
 """Shows that at ten times the usual size, a request's time and memory grow no faster than its job.
 
-Each job gets a new server, and is sent at a tiny size, at the usual one and at ten times that. The tiny one's cost is
-the fixed cost, and is taken off the others. Run it as `python -m benchmarks.scaling`.
+A tiny job's cost is the fixed cost, and is taken off the others. Run it as `python -m benchmarks.scaling`.
 """
 
 import base64
+import contextlib
 import io
 import os
 import secrets
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,8 +28,10 @@ from schemas.values import Array
 _GROWTH = 10
 # Caches and the allocator's steps account for some excess. Anything quadratic gives up to 100.
 _MOST_GROWTH = 2 * _GROWTH
+# From half the large size to all of it, where memory that was free beforehand no longer hides any of the cost.
+_MOST_DOUBLING = 2.2
 # A cost below these is mostly noise, and is taken to be this much.
-_LEAST_S, _LEAST_MB = 0.02, 4
+_LEAST_S, _LEAST_MB = 0.002, 4
 _IDLE_SHARE = 0.05
 _WIDTH = 128
 _JSON_LENGTH = "Inference-Header-Content-Length"
@@ -171,52 +173,65 @@ def _await_rest(pid: int) -> None:
         time.sleep(1)
 
 
-def _measure(job: _Job, device: str | None, repeat: int) -> list[tuple[float, float]]:
-    """Seconds and megabytes at the usual size and at the larger, less the fixed cost."""
-    costs, sizes = [], (job.tiny, job.usual, _GROWTH * job.usual)
-    # An earlier server fills the caches on disk. A first build's peak would count as the usual size's, and hide growth.
-    with _server(device) as (_, client):
-        for size in sizes:
-            job.send(client, size)
+@contextlib.contextmanager
+def _rested(job: _Job, device: str | None) -> Iterator[tuple[int, httpx.Client]]:
     with _server(device) as (pid, client):
         job.send(client, job.tiny)
         _await_rest(pid)
-        for size in sizes:
-            times = []
-            for _ in range(repeat):
-                before = _cpu_s(pid)
+        yield pid, client
+
+
+def _seconds(job: _Job, device: str | None, repeat: int) -> tuple[float, float]:
+    """At the usual size and at the large. Ten of one take turns with one of the other, to meet the same noise."""
+    counts = {job.tiny: _GROWTH, job.usual: _GROWTH, _GROWTH * job.usual: 1}
+    means = dict.fromkeys(counts, 0.0)
+    with _rested(job, device) as (pid, client):
+        for size in counts:
+            job.send(client, size)
+        for size, count in [*counts.items()] * repeat:
+            before = _cpu_s(pid)
+            for _ in range(count):
                 job.send(client, size)
-                times.append(_cpu_s(pid) - before)
-            costs.append((min(times), _peak_mb(pid)))
-    fixed_s, fixed_mb = costs[0]
-    return [(seconds - fixed_s, megabytes - fixed_mb) for seconds, megabytes in costs[1:]]
+            means[size] += (_cpu_s(pid) - before) / count / repeat
+    fixed, usual, large = means.values()
+    return usual - fixed, large - fixed
+
+
+def _megabytes(job: _Job, size: int, device: str | None) -> float:
+    """In a server of its own, which holds nothing of another size's job. The caches on disk must be filled."""
+    with _rested(job, device) as (pid, client):
+        job.send(client, job.tiny)
+        fixed = _peak_mb(pid)
+        job.send(client, size)
+        return _peak_mb(pid) - fixed
 
 
 def main(
     only: Annotated[list[str] | None, typer.Argument(help=f"Some of {', '.join(_JOBS)}.")] = None,
     device: Annotated[str | None, typer.Option(help="As for `fencepost serve`.")] = None,
-    repeat: Annotated[int, typer.Option(help="Each time is the least of this many.", min=1)] = 3,
+    repeat: Annotated[int, typer.Option(help="Each time is the mean of this many turns.", min=1)] = 3,
 ) -> None:
     if unknown := set(only or ()) - set(_JOBS):
         raise typer.BadParameter(f"there is no job named {unknown.pop()!r}")
     # On a busy machine the largest source may need longer than a server allows by default.
     os.environ.setdefault("FENCEPOST_BUILD_TIMEOUT_S", "600")
     failed = []
-    print(
-        f"{'job':<8}{'usual size':>18}{'CPU s':>8}{'at 10x':>8}{'growth':>8}{'peak MB':>10}{'at 10x':>8}{'growth':>8}"
-    )
+    titles = ("CPU s", "at 10x", "growth", "peak MB", "at 5x", "at 10x", "growth", "from 5x")
+    print(f"{'job':<8}{'usual size':>18}", *(f"{title:>8}" for title in titles))
     for name in only or _JOBS:
         job = _JOBS[name]
-        (usual_s, usual_mb), (large_s, large_mb) = _measure(job, device, repeat)
+        usual_s, large_s = _seconds(job, device, repeat)
+        usual_mb, half_mb, large_mb = (_megabytes(job, job.usual * n, device) for n in (1, _GROWTH // 2, _GROWTH))
         slower, larger = large_s / max(usual_s, _LEAST_S), large_mb / max(usual_mb, _LEAST_MB)
+        doubling = large_mb / max(half_mb, _LEAST_MB)
         print(
-            f"{name:<8}{f'{job.usual:,} {job.unit}':>18}{usual_s:>8.2f}{large_s:>8.2f}{slower:>7.1f}x"
-            f"{usual_mb:>10.0f}{large_mb:>8.0f}{larger:>7.1f}x",
+            f"{name:<8}{f'{job.usual:,} {job.unit}':>18}{usual_s:>9.3f}{large_s:>9.2f}{slower:>8.1f}x"
+            f"{usual_mb:>9.0f}{half_mb:>9.0f}{large_mb:>9.0f}{larger:>8.1f}x{doubling:>8.2f}x",
             flush=True,
         )
-        failed += [name] if max(slower, larger) > _MOST_GROWTH else []
+        failed += [name] if max(slower, larger) > _MOST_GROWTH or doubling > _MOST_DOUBLING else []
     if failed:
-        sys.exit(f"more than {_MOST_GROWTH} times the cost for {_GROWTH} times the job: {', '.join(failed)}")
+        sys.exit(f"the cost grows faster than the job: {', '.join(failed)}")
 
 
 if __name__ == "__main__":
