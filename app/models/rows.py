@@ -1,10 +1,11 @@
 """Whether a graph shows that one row of a batch depends on the others.
 
 The shapes are worked out for two batch sizes. The axis of a tensor that differs between them carries the batch.
+They are worked out for one row too, since an axis of length 1 may be squeezed or broadcast where a longer one is not.
 """
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -42,6 +43,7 @@ class _Trial:
 
 @dataclass(frozen=True)
 class _Tensor:
+    one: _Trial
     few: _Trial
     many: _Trial
     # How many times its axis runs through the batch: s, once [s, batch] has been reshaped to [s * batch].
@@ -59,11 +61,18 @@ class _Tensor:
     @property
     def counts(self) -> bool:
         """Whether its values tell the size of the batch, or a row's place in it."""
-        few, many = self.few.known, self.many.known
+        one, few, many = self.one.known, self.few.known, self.many.known
         if few is None or many is None or few is many:
             return False
         first = few[tuple(slice(1 if axis in self.axes else None) for axis in range(few.ndim))]
-        return not all(np.array_equal(np.broadcast_to(first, each.shape), each, equal_nan=True) for each in (few, many))
+        values = (each for each in (one, few, many) if each is not None)
+        return not all(np.array_equal(np.broadcast_to(first, each.shape), each, equal_nan=True) for each in values)
+
+    @property
+    def keeps_its_axes(self) -> bool:
+        """Whether at one row only the axes that carry the batch change their length."""
+        one, few = self.one.shape, self.few.shape
+        return len(one) == len(few) and all(one[at] == few[at] for at in range(len(few)) if at not in self.axes)
 
 
 class _Mixes(Exception):
@@ -83,22 +92,21 @@ def mixing(network: Network) -> str | None:
 
 def _follow(network: Network, extent: int) -> bool:
     """Says whether every node's shapes could be worked out."""
-    tensors = {name: _Tensor(_Trial.of(array), _Trial.of(array)) for name, array in network.constants.items()}
+    constants = {name: _Trial.of(array) for name, array in network.constants.items()}
+    tensors = {name: _Tensor(each, each, each) for name, each in constants.items()}
     for port in network.inputs:
         kind = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(port.dtype))
         tail = [axis if isinstance(axis, int) else extent for axis in (port.shape or ())[1:]]
-        tensors[port.name] = _Tensor(_Trial(kind, (_BATCHES[0], *tail)), _Trial(kind, (_BATCHES[1], *tail)))
+        one, few, many = (_Trial(kind, (rows, *tail)) for rows in (1, *_BATCHES))
+        tensors[port.name] = _Tensor(one, few, many)
     whole = True
     for node in network.needed_for(port.name for port in network.outputs):
         try:
             operands = {position: tensors[name] for position, name in enumerate(node.inputs) if name}
-            decides = bool(network.deciding.intersection(node.outputs))
-            few = _results(node, {node.inputs[at]: each.few for at, each in operands.items()}, decides)
-            many = _results(node, {node.inputs[at]: each.many for at, each in operands.items()}, decides)
-            tensors |= {name: _judged(node, operands, _Tensor(few[name], many[name])) for name in few}
+            tensors |= _step(node, operands, bool(network.deciding.intersection(node.outputs)))
         except _Mixes as found:
             raise _Mixes(f"the node {node.name!r} ({node.op}) {found}") from None
-        except Exception:  # Whatever ONNX or NumPy raises at shapes that do not suit. Later nodes lack an operand.
+        except Exception:  # The shapes do not suit this node, or an earlier one, whose result is then missing.
             whole = False
     for port in network.outputs:
         if (output := tensors.get(port.name)) and output.counts:
@@ -106,6 +114,28 @@ def _follow(network: Network, extent: int) -> bool:
         if output and (output.axes != [0] or output.laps != 1):
             raise _Mixes(f"{port.name!r} does not have the rows in order along its first axis")
     return whole
+
+
+def _step(node: Node, operands: dict[int, _Tensor], decides: bool) -> dict[str, _Tensor]:
+    def attempt(trials: Iterable[_Trial]) -> dict[str, _Trial] | None:
+        try:
+            return _results(node, {node.inputs[at]: each for at, each in zip(operands, trials, strict=True)}, decides)
+        except Exception:  # Whatever ONNX or NumPy raises at shapes that do not suit.
+            return None
+
+    one = attempt(each.one for each in operands.values())
+    few = attempt(each.few for each in operands.values())
+    many = attempt(each.many for each in operands.values())
+    if one is None and (few is None or many is None):
+        raise ValueError("the shapes do not suit the node")
+    if one is None or few is None or many is None:
+        raise _Mixes("suits only some sizes of batch")
+    results = {name: _Tensor(one[name], few[name], many[name]) for name in few}
+    # With no axes it drops any of length 1, which the batch's may be only at other extents than the one tried.
+    squeezes_all = node.op == "Squeeze" and 1 not in operands and not node.attributes.get("axes")
+    if (squeezes_all and operands[0].axes) or not all(each.keeps_its_axes for each in results.values()):
+        raise _Mixes("gives one row other axes than it gives a batch")
+    return {name: _judged(node, operands, each) for name, each in results.items()}
 
 
 def _results(node: Node, given: dict[str, _Trial], decides: bool) -> dict[str, _Trial]:

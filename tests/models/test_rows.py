@@ -44,6 +44,10 @@ def mixing(folder, body):
         ("t = Reshape(x, turned) y = Transpose(t)", "Reshape"),
         ("n = Size(x) f = Cast<to=1>(n) y = Div(x, f)", "Div"),
         (f"{COUNT} r = Range(zero, n, one) f = Cast<to=1>(r) c = Unsqueeze(f, second) y = Add(x, c)", "Add"),
+        ("u = Unsqueeze(x, second) y = Squeeze(u)", "Squeeze"),
+        ("u = Reshape(x, back) s = Squeeze(u) y = Reshape(s, rows)", "Squeeze"),
+        (f"{COUNT} e = Equal(n, one) f = Cast<to=1>(e) y = Add(x, f)", "Add"),
+        ("c = Constant<value=float[2, 4] {1, 2, 3, 4, 5, 6, 7, 8}>() y = Add(x, c)", "Add"),
     ],
 )
 def test_the_node_that_mixes_rows_is_named(tmp_path, body, op):
@@ -55,6 +59,8 @@ def test_the_node_that_mixes_rows_is_named(tmp_path, body, op):
     [
         "y = Softmax(x)",
         "y = CumSum(x, one)",
+        "u = Unsqueeze(x, second) y = Squeeze(u, second)",
+        "u = Unsqueeze(w, first) s = Squeeze(u) y = Add(x, s)",
         'y = Einsum<equation="...j,...k->...j">(x, x)',
         'y = Resize<mode="linear">(x, , wider)',
         f"y = {CROP}(x, left, wider)",
