@@ -66,6 +66,14 @@ class Admission:
                 ticket, lambda: work(compression.inflate(received.take(), coding, self._limits))
             )
 
+    async def with_tensors(self, request: Request, work: Callable[[bytes | memoryview], Result]) -> Result:
+        """As `with_bytes`, for a body that is mostly tensors, which `work` reads in place."""
+        if "content-encoding" in request.headers:
+            return await self.with_bytes(request, work)
+        with self._place() as ticket:
+            received = await bodies.receive_tensors(self._paced(request, ticket))
+            return await self._in_thread(ticket, lambda: work(received.take()))
+
     @contextlib.contextmanager
     def _place(self) -> Iterator[Ticket]:
         self.require_open()

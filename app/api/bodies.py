@@ -2,8 +2,9 @@
 
 import io
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Generic, TypeVar
 
+import numpy as np
 from fastapi import Request
 from python_multipart.multipart import MultipartParser, parse_options_header
 
@@ -14,36 +15,60 @@ from schemas.tensor import Parts
 
 _JSON_PART = "request"
 _STEP_BYTES = 2**18
+# Above this, glibc maps fresh memory for each buffer.
+_MOST_RECYCLED_BYTES = 2**25
+
+Content = TypeVar("Content", bound=bytes | memoryview, covariant=True)
 
 
-class Received:
+class Received(Generic[Content]):
     """A body's bytes, which are handed over once, so that they are freed as soon as their reader has done."""
 
-    def __init__(self, stream: io.BytesIO) -> None:
-        self._stream = stream
+    def __init__(self, content: Content) -> None:
+        self._held = [content]
 
-    def take(self) -> bytes:
-        with self._stream:
-            return self._stream.getvalue()
+    def take(self) -> Content:
+        return self._held.pop()
 
 
-async def receive(request: Request) -> Received:
+async def receive(request: Request) -> Received[bytes]:
     """Each chunk is dropped as it comes, so that the body is never there twice."""
-    stream = io.BytesIO()
+    with io.BytesIO() as stream:
+        async for chunk in request.stream():
+            stream.write(chunk)
+        return Received(stream.getvalue())
+
+
+async def receive_tensors(request: Request) -> Received[bytes | memoryview]:
+    """A large body goes into NumPy's memory, which has huge pages: faulting in small ones costs more than the run."""
+    length = request.headers.get("content-length", "")
+    if not length.isdecimal() or int(length) <= _MOST_RECYCLED_BYTES:
+        return await receive(request)
+    try:
+        room, filled = np.empty(int(length), np.uint8).data, 0
+    except MemoryError:
+        return await receive(request)
     async for chunk in request.stream():
-        stream.write(chunk)
-    return Received(stream)
+        if filled + len(chunk) > len(room):
+            raise _malformed(f"the body is longer than its Content-Length, {len(room):,}")
+        room[filled : filled + len(chunk)] = chunk
+        filled += len(chunk)
+    return Received(room[:filled].toreadonly())
+
+
+def _is_form(content_type: str) -> bool:
+    """Whatever is not multipart is taken for JSON, since `curl -d` calls it a form."""
+    return content_type.lower().startswith("multipart/form-data")
 
 
 @dataclass(frozen=True)
 class Body:
-    received: Received
+    received: Received[bytes | memoryview]
     content_type: str
 
     def decode(self, limits: Limits) -> tuple[Any, Parts]:
         """Its JSON and its files, once. Slow for a large body, and so not for the event loop."""
-        # Whatever is not multipart is taken for JSON, since `curl -d` calls it a form.
-        if self.content_type.lower().startswith("multipart/form-data"):
+        if _is_form(self.content_type):
             files = _Form(limits).read(self.received.take(), self.content_type)
         else:
             files = {_JSON_PART: self.received.take()}
@@ -60,7 +85,8 @@ class Body:
 async def read(request: Request) -> Body:
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
         raise _malformed(f"Content-Encoding {encoding} is not supported; send the body as it is")
-    return Body(await receive(request), request.headers.get("content-type", ""))
+    content_type = request.headers.get("content-type", "")
+    return Body(await (receive_tensors if _is_form(content_type) else receive)(request), content_type)
 
 
 def _malformed(message: str) -> Refusal:
@@ -75,7 +101,7 @@ class _Part:
     size: int = 0
     unplaced: bytearray = field(default_factory=bytearray)
 
-    def within(self, body: bytes) -> bytes | memoryview:
+    def within(self, body: bytes | memoryview) -> bytes | memoryview:
         return bytes(self.unplaced) if self.start is None else memoryview(body)[self.start : self.start + self.size]
 
 
@@ -91,7 +117,7 @@ class _Form:
         self._field = self._value = self._disposition = b""
         self._ended = False
 
-    def read(self, body: bytes, content_type: str) -> dict[str, bytes | memoryview]:
+    def read(self, body: bytes | memoryview, content_type: str) -> dict[str, bytes | memoryview]:
         try:
             if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
                 raise ValueError("its Content-Type names no boundary")
@@ -107,7 +133,7 @@ class _Form:
                 },
             )
             for offset in range(0, len(body), _STEP_BYTES):
-                self._step, self._offset = body[offset : offset + _STEP_BYTES], offset
+                self._step, self._offset = bytes(body[offset : offset + _STEP_BYTES]), offset
                 parser.write(self._step)
             if not self._ended:
                 raise ValueError("it ends before its last boundary")

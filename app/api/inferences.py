@@ -43,7 +43,7 @@ class Inference:
     call: Call
 
 
-def read(body: bytes, json_length: str | None, version: Loaded, limits: Limits) -> Inference:
+def read(body: bytes | memoryview, json_length: str | None, version: Loaded, limits: Limits) -> Inference:
     length = len(body)
     if json_length is not None:
         if not re.fullmatch(r"[0-9]{1,18}", json_length) or int(json_length) > length:
@@ -56,7 +56,7 @@ def read(body: bytes, json_length: str | None, version: Loaded, limits: Limits) 
         request = _raw_request(version, len(body))
     else:
         # Triton's client writes NaN and Infinity bare, though JSON has no such words.
-        request = parse(InferenceRequest, decoding.load(body[:length], limits, bare_words=True))
+        request = parse(InferenceRequest, decoding.load(bytes(body[:length]), limits, bare_words=True))
     outputs = [each.name for each in request.outputs or ()]
     _refuse_repeats("inputs", [each.name for each in request.inputs])
     _refuse_repeats("outputs", outputs)

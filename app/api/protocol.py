@@ -114,7 +114,7 @@ def _add_models(routes: APIRouter, service: Service, models: Models, admission: 
     async def infer(request: Request) -> Response:
         started = time.perf_counter()
 
-        def work(body: bytes) -> Response:
+        def work(body: bytes | memoryview) -> Response:
             version = find(request)
             asked = inferences.read(body, request.headers.get(inferences.JSON_LENGTH), version, service.limits)
             answer = version.infer(asked.call)
@@ -123,7 +123,8 @@ def _add_models(routes: APIRouter, service: Service, models: Models, admission: 
             coding = compression.wanted(request.headers.get("accept-encoding", ""))
             return inferences.write(asked.request, version, answer, service.limits, coding, started)
 
-        return await admission.with_bytes(request, work)
+        binary = inferences.JSON_LENGTH in request.headers
+        return await (admission.with_tensors if binary else admission.with_bytes)(request, work)
 
 
 def _configuration(version: Loaded) -> ModelConfig:

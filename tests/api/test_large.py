@@ -1,5 +1,6 @@
 """Bodies and replies that are used where they lie."""
 
+import asyncio
 import io
 import zipfile
 
@@ -7,16 +8,40 @@ import httpx
 import numpy as np
 import orjson
 import pytest
+from fastapi import Request
 
 from app.api import bodies
 from app.device.cargo import LEFT_IN_ARENA_BYTES
 from app.settings import Limits
+from schemas.errors import Refusal
 from tests.models.building import model, node
 
 
-@pytest.fixture(scope="module")
-def x():
-    return np.random.default_rng(0).standard_normal(LEFT_IN_ARENA_BYTES // 4 + 4, np.float32)
+@pytest.fixture(scope="module", params=[LEFT_IN_ARENA_BYTES, bodies._MOST_RECYCLED_BYTES])
+def x(request):
+    return np.random.default_rng(0).standard_normal(request.param // 4 + 4, np.float32)
+
+
+def received(chunks, declared):
+    messages = [{"type": "http.request", "body": chunk, "more_body": bool(chunk)} for chunk in (*chunks, b"")]
+
+    async def receive():
+        return messages.pop(0)
+
+    request = Request({"type": "http", "headers": [(b"content-length", b"%d" % declared)]}, receive)
+    return bytes(asyncio.run(bodies.receive_tensors(request)).take())
+
+
+@pytest.mark.parametrize("declared", [5, 6, 2**62])
+def test_a_body_is_what_came_whatever_room_its_header_asked_for(monkeypatch, declared):
+    monkeypatch.setattr(bodies, "_MOST_RECYCLED_BYTES", 0)
+    assert received([b"abc", b"de"], declared) == b"abcde"
+
+
+def test_a_body_that_outgrows_its_header_is_refused(monkeypatch):
+    monkeypatch.setattr(bodies, "_MOST_RECYCLED_BYTES", 0)
+    with pytest.raises(Refusal, match="longer than its Content-Length, 4"):
+        received([b"abc", b"de"], 4)
 
 
 @pytest.mark.parametrize("step", [1, 2, 3, 7, 16, 61, 2**18])
@@ -34,7 +59,7 @@ def test_parts_that_look_like_boundaries_are_read_whole_wherever_the_body_is_cut
     sent = {f"part{number}": content for number, content in enumerate(contents)}
     kind = "multipart/form-data; boundary=edge"
     form = httpx.Request("POST", "/", files=sent | {"request": b"{}"}, headers={"Content-Type": kind})
-    decoded, files = bodies.Body(bodies.Received(io.BytesIO(form.read())), kind).decode(Limits())
+    decoded, files = bodies.Body(bodies.Received(form.read()), kind).decode(Limits())
     assert (decoded, {name: bytes(part) for name, part in files.items()}) == ({}, sent)
 
 
