@@ -50,9 +50,9 @@ def describe(program: Program, kernel: str | None, dialect: Dialect) -> list[Sig
 
 def _signature(cursor: Any, head: str, source: frontend.Source, dialect: Dialect) -> Signature:
     types = Types(dialect.address_bits // 8)
-    opening = source.token_at(list(cursor.get_children())[-1].extent.start.offset)
+    opening = source.token_at(list(cursor.get_children())[-1].extent.start)
     body = " ".join(token.text for token in source.tokens[opening : hygiene.closing(source.tokens, opening)])
-    at = source.tokens[source.token_at(cursor.location.offset)].at
+    at = source.tokens[source.token_at(cursor.location)].at
     return Signature(
         name=cursor.spelling,
         file=at.file,

@@ -57,14 +57,9 @@ def _is_portable(cursor: Any) -> bool:
     """Whether a definition is made only of the caller's own literals and enumerators."""
     for part in cursor.walk_preorder():
         named = part.referenced if part.kind == CursorKind.DECL_REF_EXPR else None
-        if part.kind == CursorKind.CXX_UNARY_EXPR or (named is not None and not _is_own(named)):
+        if part.kind == CursorKind.CXX_UNARY_EXPR or (named is not None and not libclang.is_in_request(named)):
             return False
     return not any(token.spelling.startswith("CLK_") for token in cursor.get_tokens())
-
-
-def _is_own(declaration: Any) -> bool:
-    file = declaration.location.file
-    return file is not None and file.name.startswith(libclang.ROOT)
 
 
 def of_variable(initialiser: Any) -> int | None:
@@ -74,7 +69,7 @@ def of_variable(initialiser: Any) -> int | None:
 def of_expression(cursor: Any, tokens: Sequence[Token], types: Types) -> int | None:
     word = tokens[0].text
     if cursor.kind == CursorKind.DECL_REF_EXPR:
-        known = _is_own(cursor.referenced) and _is_portable(cursor.referenced)
+        known = libclang.is_in_request(cursor.referenced) and _is_portable(cursor.referenced)
     elif word == "sizeof":
         # A pointer's size depends on the device and the address space.
         operands = [types.convert(each.type) for each in cursor.get_children()]

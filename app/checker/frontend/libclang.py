@@ -1,5 +1,6 @@
 """Parses OpenCL C with libclang, which sees only the texts that it is handed and no real file."""
 
+import ctypes
 import itertools
 import re
 from collections.abc import Mapping
@@ -144,9 +145,20 @@ def errors(unit: Any) -> list[Any]:
 
 def declarations(unit: Any) -> list[Any]:
     """The top-level declarations that the request made."""
-    return [
-        cursor for cursor in unit.cursor.get_children() if (file := cursor.location.file) and file.name.startswith(ROOT)
-    ]
+    return list(filter(is_in_request, unit.cursor.get_children()))
+
+
+def offset(location: Any) -> int:
+    """The bindings also ask for the column, for which clang walks back along the line. A flat program is one line."""
+    found = ctypes.c_uint()
+    cindex.conf.lib.clang_getInstantiationLocation(location, None, None, None, ctypes.byref(found))
+    return found.value
+
+
+def is_in_request(cursor: Any) -> bool:
+    file = cindex.c_object_p()
+    cindex.conf.lib.clang_getInstantiationLocation(cursor.location, ctypes.byref(file), None, None, None)
+    return bool(file) and cindex.File(file).name.startswith(ROOT)
 
 
 def printed(cursor: Any) -> str:

@@ -28,8 +28,9 @@ class Source:
     # Clang's top-level declarations.
     cursors: list[Any]
 
-    def token_at(self, offset: int) -> int:
-        return max(bisect.bisect_right(self.offsets, offset) - 1, 0)
+    def token_at(self, location: Any, shift: int = 0) -> int:
+        """The one at clang's location, or `shift` bytes on from it."""
+        return max(bisect.bisect_right(self.offsets, libclang.offset(location) + shift) - 1, 0)
 
 
 def _preprocessor(program: Program, dialect: Dialect) -> Preprocessor:
@@ -72,7 +73,7 @@ def read(program: Program, dialect: Dialect) -> Source:
         built_ins = headers.declaring({token.text for token in tokens})
         unit = libclang.parse(_FLAT, {_FLAT: text}, dialect, built_ins=built_ins)
     source = Source(tokens, offsets, libclang.declarations(unit))
-    if errors := [(error.spelling, source.token_at(error.location.offset)) for error in libclang.errors(unit)]:
+    if errors := [(error.spelling, source.token_at(error.location)) for error in libclang.errors(unit)]:
         messages = zip(extensions.explain(errors, tokens, dialect), errors, strict=True)
         raise Refusal([build_problem(message, tokens[index].at) for message, (_, index) in messages])
     _compare(program, preprocessor.detours, dialect, source, built_ins)
@@ -98,7 +99,7 @@ def _compare(program: Program, detours: dict[str, str], dialect: Dialect, source
     original = libclang.parse(program.name, files, dialect, read_options(program.options).directives, built_ins)
     for mine, theirs in itertools.zip_longest(source.cursors, libclang.declarations(original)):
         if mine is None or theirs is None or libclang.printed(mine) != libclang.printed(theirs):
-            at = source.tokens[source.token_at(mine.location.offset) if mine is not None else -1].at
+            at = source.tokens[source.token_at(mine.location) if mine is not None else -1].at
             raise build_failed(
                 "Fencepost's preprocessor and clang's read this declaration differently, so it cannot be "
                 "checked as it is; simplify the macros that it uses, or send it preprocessed",

@@ -91,11 +91,9 @@ class TreeBuilder:
             self._samplers.declare(self.variable(cursor), self.span(given)[0])
 
     def span(self, cursor: Any) -> tuple[int, int]:
-        lib, extent, offset = cindex.conf.lib, cursor.extent, ctypes.c_uint()
-        lib.clang_getInstantiationLocation(lib.clang_getRangeStart(extent), None, None, None, ctypes.byref(offset))
-        first = self._source.token_at(offset.value)
-        lib.clang_getInstantiationLocation(lib.clang_getRangeEnd(extent), None, None, None, ctypes.byref(offset))
-        last = max(first, self._source.token_at(offset.value - 1))
+        extent = cursor.extent
+        first = self._source.token_at(extent.start)
+        last = max(first, self._source.token_at(extent.end, -1))
         # Clang starts the range of such a call, and of what begins with it, at its argument.
         converts = first > 1 and self._tokens[first - 2].text in builtins.CONVERTS_SPACE
         return first - 2 if converts and last >= hygiene.closing(self._tokens, first - 1) else first, last
@@ -111,7 +109,7 @@ class TreeBuilder:
             self._variables[key] = Variable(
                 name=cursor.spelling,
                 type=kind,
-                token=self._source.token_at((cursor if definition is None else definition).location.offset),
+                token=self._source.token_at((cursor if definition is None else definition).location),
                 automatic=not static and kind.space == "private",
                 defined=definition is not None or cursor.storage_class != cindex.StorageClass.EXTERN,
             )

@@ -5,6 +5,7 @@ from typing import Any
 from clang.cindex import CursorKind
 
 from app.checker import builtins, hygiene
+from app.checker.frontend import libclang
 from app.checker.frontend.source import Source
 from app.checker.frontend.tree import TreeBuilder, identity
 from app.checker.frontend.types import Types
@@ -53,7 +54,7 @@ class _UnitBuilder:
         )
 
     def _declare(self, cursor: Any) -> None:
-        tokens, name = self._tokens, self._source.token_at(cursor.location.offset)
+        tokens, name = self._tokens, self._source.token_at(cursor.location)
         opening = next((i for i in range(name + 1, len(tokens)) if tokens[i].text != ")"), name)
         first = name
         while first and tokens[first - 1].text not in (";", "}") and tokens[first - 1].kind != "pragma":
@@ -96,7 +97,7 @@ class _UnitBuilder:
         if name.startswith("__"):
             return name in hygiene.HARMLESS_BUILTINS or name in builtins.INTRINSICS
         first, last = self._trees.span(cursor)
-        return first == last or not cursor.location.file.name.startswith("/request/")
+        return first == last or not libclang.is_in_request(cursor)
 
     def _survey(self, node: Node, as_base: bool) -> None:
         """Notes which variables have their address taken, and refuses those that are never defined."""
