@@ -7,7 +7,10 @@ import pytest
 
 from app.device import arena
 from app.device.pool import Device
+from app.graph import memory
+from app.models import hoisting
 from app.models import model as models
+from kernels.plan import Plan
 from schemas.errors import Refusal
 from tests.graph.nodes import uniform
 from tests.models.building import model, node
@@ -181,6 +184,27 @@ def test_full_names_the_first_node_whose_output_is_not_finite(load, infer):
     (finding,) = infer(loaded, {"x": x}, checks="full").diagnostics.findings
     assert (finding.kind, finding.severity, finding.node, finding.tensor) == ("non_finite_output", "warning", "b", "b")
     assert (finding.count, finding.first_index, finding.last_index) == (2, 1, 3)
+
+
+def test_full_sees_once_that_a_constant_with_two_users_was_overwritten(load, infer, monkeypatch):
+    def misdirect(plan):
+        *launches, last = plan.launches
+        (port,) = (name for name, each in last.buffers.items() if not each.read_only)
+        arguments = last.arguments | {port: last.buffers[port].model_copy(update={"buffer": "second"})}
+        launches.append(last.model_copy(update={"arguments": arguments}))
+        assert plan.named["first"].resident == plan.named["second"].resident
+        return Plan(buffers=plan.buffers, launches=tuple(launches), stages=plan.stages)
+
+    hoist = hoisting.hoist
+    # So that the weights are known by their values, as a kernel's tables are.
+    monkeypatch.setattr(hoisting, "hoist", lambda plan, inputs, _: hoist(plan, inputs, {}))
+    monkeypatch.setattr(memory, "share", misdirect)
+    x, constant = np.full(7, 3, np.float32), np.arange(101, 108, dtype=np.float32)
+    nodes = [node("Add", "x first", "a"), node("Sub", "a second", "b"), node("Softmax", "b", "y")]
+    loaded = load(model(nodes, {"x": x}, constants={"first": constant, "second": constant}))
+    findings = infer(loaded, {"x": x}, checks="full").diagnostics.findings
+    breaches = [(each.node, each.tensor, each.count) for each in findings if each.kind == "tensor_overwritten"]
+    assert breaches == [("y", "first", 7)]
 
 
 @pytest.mark.parametrize(

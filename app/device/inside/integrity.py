@@ -5,7 +5,9 @@ the memory that its kernels were given, so whatever lives in that is compared, w
 to. After any other stage, and after the last, everything is.
 """
 
-from collections.abc import Mapping
+import heapq
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import pyopencl as cl
@@ -22,14 +24,25 @@ _BYTES_PER_ITEM = 16
 _GROUP = 64
 
 
+def _distinct(plan: Plan) -> Iterable[Buffer]:
+    """A model's equal constants are one resident, under a name for each of its users. The first stands for all."""
+    first: dict[object, Buffer] = {}
+    for buffer in plan.buffers:
+        first.setdefault(buffer.name if buffer.resident is None else (buffer.resident, buffer.nbytes), buffer)
+    return first.values()
+
+
 class Integrity:
     def __init__(self, shop: Workshop, plan: Plan, memory: Mapping[str, cl.Buffer]) -> None:
         self._shop, self._stages, self._launches, self._memory = shop, plan.stages, plan.launches, memory
-        self._buffers = {buffer.name: buffer for buffer in plan.buffers if buffer.name in memory and buffer.size}
+        self._buffers = {buffer.name: buffer for buffer in _distinct(plan) if buffer.name in memory and buffer.size}
         # An input outlives the run, since a repeat uses it again.
         inputs = {buffer.name: len(plan.stages) for buffer in plan.buffers if buffer.role == "input"}
         self._last = plan.last_stages() | inputs
         self._copies: dict[str, cl.Buffer] = {}
+        # The names that have copies: by the `id` of their memory, and as a heap by their last stage.
+        self._tenants: dict[int, dict[str, None]] = defaultdict(dict)
+        self._expiries: list[tuple[int, str]] = []
         self._changed = shop.pool.take(4 * len(plan.buffers))
         self._found: dict[tuple[int, str], Finding] = {}
         self._non_finite: Finding | None = None
@@ -41,6 +54,7 @@ class Integrity:
     def begin(self) -> None:
         """Once the inputs are on the device."""
         self._forget(list(self._copies))
+        self._expiries.clear()
         for buffer in self._buffers.values():
             if buffer.memory is None:
                 self._remember(buffer)
@@ -48,15 +62,17 @@ class Integrity:
     def verify(self, number: int, wholly_checked: bool) -> None:
         stage = self._stages[number]
         made = [self._buffers[name] for name in stage.makes if name in self._buffers]
-        own = {name for buffer in made for name in (buffer.name, buffer.replaces)}
-        self._forget([name for name in self._copies if name in own or self._last.get(name, -1) < number])
-        suspects = list(self._copies)
+        self._forget([name for buffer in made for name in (buffer.name, buffer.replaces) if name is not None])
+        while self._expiries and self._expiries[0][0] < number:
+            self._forget([heapq.heappop(self._expiries)[1]])
         if wholly_checked and stage.stop < len(self._launches):
             given = (
                 each.buffer for launch in self._launches[stage.start : stage.stop] for each in launch.buffers.values()
             )
-            reached = {id(self._memory.get(name)) for name in given}
-            suspects = [name for name in suspects if id(self._memory[name]) in reached]
+            reached = dict.fromkeys(id(self._memory.get(name)) for name in given)
+            suspects = [name for memory in reached for name in self._tenants[memory]]
+        else:
+            suspects = list(self._copies)
         for buffer in self._differing(suspects):
             self._found.setdefault((number, buffer.name), self._breach(stage, buffer))
             made.append(buffer)
@@ -72,12 +88,16 @@ class Integrity:
     def _remember(self, buffer: Buffer) -> None:
         if buffer.name not in self._copies:
             self._copies[buffer.name] = self._shop.pool.take(buffer.nbytes)
+            self._tenants[id(self._memory[buffer.name])][buffer.name] = None
+            heapq.heappush(self._expiries, (self._last.get(buffer.name, -1), buffer.name))
         cl.enqueue_copy(
             self._shop.driver.queue, self._copies[buffer.name], self._memory[buffer.name], byte_count=buffer.nbytes
         )
 
     def _forget(self, names: list[str]) -> None:
-        self._shop.pool.give_back([self._copies.pop(name) for name in names])
+        for name in filter(self._copies.__contains__, names):
+            del self._tenants[id(self._memory[name])][name]
+            self._shop.pool.give_back([self._copies.pop(name)])
 
     def _differing(self, names: list[str]) -> list[Buffer]:
         watched, kernel, events = [self._buffers[name] for name in names], self._shop.compare, []
