@@ -30,7 +30,7 @@ class Port:
 
 
 def unknown_names(kind: str, names: Iterable[str], ports: Sequence[Port]) -> list[Problem]:
-    known = [port.name for port in ports]
+    known = dict.fromkeys(port.name for port in ports)
     return [
         invalid(
             f"the model has no {kind} named {name!r}; {suggestion(name, known) if known else 'it has none'}", f"{kind}s"

@@ -1,7 +1,7 @@
 """Device memory: a pool of buffers, buffers over the host's arrays, and copies that go through pinned memory."""
 
 import contextlib
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import cast
@@ -52,16 +52,16 @@ class BufferPool:
         self._driver = driver
         self._most_kept = min(_MOST_KEPT_BYTES, driver.traits.global_memory_bytes // 4)
         # By `id`, since a driver may give a released buffer's handle to another. The last to come back is last.
-        self._idle: dict[int, tuple[cl.Buffer, int]] = {}
+        self._idle = OrderedDict[int, tuple[cl.Buffer, int]]()
+        self._by_size: dict[int, dict[int, None]] = {}
         self._idle_bytes = 0
 
     def take(self, nbytes: int) -> cl.Buffer:
         # Sizes are rounded up by at most an eighth, so that similar requests share buffers.
         step = max(_SMALLEST, 1 << max(nbytes.bit_length() - 4, 0))
         wanted = min(ceil_div(max(nbytes, 1), step) * step, self._driver.traits.max_buffer_bytes)
-        for key, (_, size) in reversed(self._idle.items()):
-            if size == wanted:
-                return self._remove(key)
+        if wanted in self._by_size:
+            return self._remove(next(reversed(self._by_size[wanted])))
         return cl.Buffer(self._driver.context, cl.mem_flags.READ_WRITE, wanted)
 
     def take_again(self, buffers: Collection[cl.Buffer]) -> bool:
@@ -74,6 +74,7 @@ class BufferPool:
     def give_back(self, buffers: Iterable[cl.Buffer]) -> None:
         for buffer in buffers:
             self._idle[id(buffer)] = buffer, (size := buffer.size)
+            self._by_size.setdefault(size, {})[id(buffer)] = None
             self._idle_bytes += size
         self._keep(self._most_kept)
 
@@ -87,6 +88,9 @@ class BufferPool:
 
     def _remove(self, key: int) -> cl.Buffer:
         buffer, size = self._idle.pop(key)
+        del self._by_size[size][key]
+        if not self._by_size[size]:
+            del self._by_size[size]
         self._idle_bytes -= size
         return buffer
 

@@ -48,13 +48,13 @@ class Placement:
             if each.image is None and each.name not in self._lent
         }
         self.memory: dict[str, cl.Buffer | cl.Image] = {**self.buffers, **self._images}
-        self._pooled = list(allocations.values())
+        self._pooled = {id(buffer): buffer for buffer in allocations.values()}
         self._words = aligned_words((len(steps) or 1) * MARK_WORDS).reshape(-1, MARK_WORDS)
         if lends:
             self.marks = over_host(shop.driver, self._words)
         else:
             self.marks = shop.pool.take(self._words.nbytes)
-            self._pooled.append(self.marks)
+            self._pooled[id(self.marks)] = self.marks
         self._filled = [each for each in plan.buffers if each.memory is None and each.resident is None]
         self._returned = [each.name for each in plan.buffers if each.returned]
         self._arrays: Mapping[str, Array] = {}
@@ -64,7 +64,7 @@ class Placement:
 
     def reclaim(self) -> bool:
         """Whether it can be opened again."""
-        return not self._images and self._shop.pool.take_again(self._pooled)
+        return not self._images and self._shop.pool.take_again(self._pooled.values())
 
     def open(self, arrays: Mapping[str, Array]) -> None:
         self._arrays = arrays
@@ -79,12 +79,12 @@ class Placement:
             self._borrowers += [(launch.kernel, position, name) for position, name in step.places if name in self._lent]
 
     def settle(self, name: str) -> None:
-        self._pooled.remove(self.buffers[name])
+        del self._pooled[id(self.buffers[name])]
         self._shop.residents[name] = self.buffers[name]
 
     def close(self) -> None:
         """Once nothing is running."""
-        self._shop.pool.give_back(self._pooled)
+        self._shop.pool.give_back(self._pooled.values())
         for image in self._images.values():
             image.release()
         # It must not keep an arena mapped.
