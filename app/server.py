@@ -1,7 +1,6 @@
 """Runs the application under uvicorn, until a signal ends it."""
 
 import contextlib
-import gc
 import logging
 import math
 import os
@@ -14,6 +13,7 @@ from types import FrameType
 import anyio.to_thread
 import uvicorn
 
+from app import collector
 from app.api.admission import Admission
 from app.api.heads import BoundedHeads
 from app.api.turnstile import Turnstile
@@ -26,8 +26,6 @@ _log = logging.getLogger("fencepost")
 _SWITCH_INTERVAL_S = 0.0005
 # In a turn of the loop, libuv accepts one connection from each descriptor. With one, a probe waits out a whole burst.
 _ACCEPTS_PER_TURN = 8
-# At Python's 10, the collector goes through a large graph's plan again and again while it is being made.
-_COLLECTIONS_BETWEEN_FULL = 100
 
 
 class HttpServer(uvicorn.Server):
@@ -69,9 +67,7 @@ class HttpServer(uvicorn.Server):
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
         # The first use imports its back end, which would hold up the event loop.
         await anyio.to_thread.run_sync(int)
-        # A full collection stops every thread, for longer than a probe may take if it must visit all that was imported.
-        gc.freeze()
-        gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_BETWEEN_FULL)
+        collector.settle()
         copies = [each.dup() for each in sockets or () for _ in range(_ACCEPTS_PER_TURN - 1)]
         await super().startup(sockets and [*sockets, *copies])
 

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from app import collector
 from app.checker import signature
 from app.device.arena import MOST_KEPT_BYTES, Arena
 from app.device.confinement import entry, folders
@@ -140,6 +141,7 @@ def main() -> None:
     confinement = entry.confine(Policy.model_validate_json(sys.argv[2]))
     warnings.simplefilter("ignore", cl.CompilerWarning)
     sys.setrecursionlimit(_RECURSION_LIMIT)
+    collector.settle()
     threading.stack_size(entry.STACK_BYTES)
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
 
