@@ -5,6 +5,7 @@ Parsed whole, a list takes up to 30 times the size of its text, and holds the GI
 
 import itertools
 import math
+import mmap
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -15,6 +16,9 @@ import orjson
 
 from schemas.base import reject
 from schemas.errors import Refusal
+
+# A body. A large one is mapped memory, whose slices are bytes, and whose searches must be told where to start.
+Content = bytes | mmap.mmap
 
 PIECE_BYTES = 2**16
 _NOT_MARKS = bytes(set(range(256)) - set(b'[],"'))
@@ -44,7 +48,7 @@ def depths(marks: bytes, start: int = 0) -> Any:
 
 @dataclass(frozen=True, repr=False)
 class LongList:
-    body: bytes
+    body: Content
     # Where each piece starts and stops in the body, and how many lists are open before and after it.
     cuts: list[tuple[int, int, int, int]]
     # Its brackets and commas alone, which settle its shape.
@@ -57,7 +61,7 @@ class LongList:
         return "a long list"
 
     @classmethod
-    def between(cls, body: bytes, start: int, stop: int, bare_words: bool) -> "LongList | None":
+    def between(cls, body: Content, start: int, stop: int, bare_words: bool) -> "LongList | None":
         """None where that part of the body is not one list of short values."""
         cuts, skeleton, depth, deepest, commas = [], bytearray(), 0, 0, 0
         while start < stop:

@@ -58,7 +58,7 @@ _LONGEST_HEADER = 2**14
 class Decoded:
     """What a long base64 string held. It stands in that string's place in a request."""
 
-    raw: bytes
+    raw: memoryview
 
     def __repr__(self) -> str:
         return "a long base64 string"
@@ -151,11 +151,11 @@ def cast_exactly(values: Array, dtype: str, start: int = 0, size: int = 0) -> Ar
     return cast
 
 
-def decode_base64(text: str | Decoded) -> bytes:
+def decode_base64(text: str | Decoded) -> memoryview:
     if isinstance(text, Decoded):
         return text.raw
     try:
-        return base64.b64decode("".join(text.split()), validate=True)
+        return memoryview(base64.b64decode("".join(text.split()), validate=True))
     except ValueError as error:
         raise reject(f"base64 cannot be decoded: {error}") from None
 

@@ -18,6 +18,7 @@ from app.api.bodies import Body
 from app.settings import Limits
 from app.tickets import Ticket
 from schemas.errors import Refusal
+from schemas.lists import Content
 
 Result = TypeVar("Result")
 
@@ -57,7 +58,7 @@ class Admission:
             body = await bodies.read(self._paced(request, ticket))
             return await self._in_thread(ticket, lambda: work(body))
 
-    async def with_bytes(self, request: Request, work: Callable[[bytes], Result]) -> Result:
+    async def with_bytes(self, request: Request, work: Callable[[Content], Result]) -> Result:
         """For a body of any type, which may be compressed."""
         coding = request.headers.get("content-encoding", "")
         with self._place() as ticket:
@@ -65,14 +66,6 @@ class Admission:
             return await self._in_thread(
                 ticket, lambda: work(compression.inflate(received.take(), coding, self._limits))
             )
-
-    async def with_tensors(self, request: Request, work: Callable[[bytes | memoryview], Result]) -> Result:
-        """As `with_bytes`, for a body that is mostly tensors, which `work` reads in place."""
-        if "content-encoding" in request.headers:
-            return await self.with_bytes(request, work)
-        with self._place() as ticket:
-            received = await bodies.receive_tensors(self._paced(request, ticket))
-            return await self._in_thread(ticket, lambda: work(received.take()))
 
     @contextlib.contextmanager
     def _place(self) -> Iterator[Ticket]:

@@ -1,16 +1,18 @@
 """Reads a request's body: JSON, or a multipart form of JSON and .npy files."""
 
 import io
+import mmap
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any
 
-import numpy as np
 from fastapi import Request
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from app.api import decoding
+from app.service import huge_pages
 from app.settings import Limits
 from schemas.errors import Refusal, as_verdict
+from schemas.lists import Content
 from schemas.tensor import Parts
 
 _JSON_PART = "request"
@@ -18,10 +20,8 @@ _STEP_BYTES = 2**18
 # Above this, glibc maps fresh memory for each buffer.
 _MOST_RECYCLED_BYTES = 2**25
 
-Content = TypeVar("Content", bound=bytes | memoryview, covariant=True)
 
-
-class Received(Generic[Content]):
+class Received:
     """A body's bytes, which are handed over once, so that they are freed as soon as their reader has done."""
 
     def __init__(self, content: Content) -> None:
@@ -31,29 +31,29 @@ class Received(Generic[Content]):
         return self._held.pop()
 
 
-async def receive(request: Request) -> Received[bytes]:
+async def receive(request: Request) -> Received:
     """Each chunk is dropped as it comes, so that the body is never there twice."""
-    with io.BytesIO() as stream:
-        async for chunk in request.stream():
-            stream.write(chunk)
-        return Received(stream.getvalue())
-
-
-async def receive_tensors(request: Request) -> Received[bytes | memoryview]:
-    """A large body goes into NumPy's memory, which has huge pages: faulting in small ones costs more than the run."""
-    length = request.headers.get("content-length", "")
-    if not length.isdecimal() or int(length) <= _MOST_RECYCLED_BYTES:
-        return await receive(request)
-    try:
-        room, filled = np.empty(int(length), np.uint8).data, 0
-    except MemoryError:
-        return await receive(request)
+    if (room := _room_for(request)) is None:
+        with io.BytesIO() as stream:
+            async for chunk in request.stream():
+                stream.write(chunk)
+            return Received(stream.getvalue())
     async for chunk in request.stream():
-        if filled + len(chunk) > len(room):
+        if room.tell() + len(chunk) > len(room):
             raise _malformed(f"the body is longer than its Content-Length, {len(room):,}")
-        room[filled : filled + len(chunk)] = chunk
-        filled += len(chunk)
-    return Received(room[:filled].toreadonly())
+        room.write(chunk)
+    return Received(room if room.tell() == len(room) else room[: room.tell()])
+
+
+def _room_for(request: Request) -> mmap.mmap | None:
+    """Only for a large body of known length, which will be read where it lies."""
+    length = request.headers.get("content-length", "")
+    if not length.isdecimal() or int(length) <= _MOST_RECYCLED_BYTES or "content-encoding" in request.headers:
+        return None
+    try:
+        return huge_pages.fresh(int(length))
+    except (OSError, OverflowError):
+        return None
 
 
 def _is_form(content_type: str) -> bool:
@@ -63,30 +63,28 @@ def _is_form(content_type: str) -> bool:
 
 @dataclass(frozen=True)
 class Body:
-    received: Received[bytes | memoryview]
+    received: Received
     content_type: str
 
     def decode(self, limits: Limits) -> tuple[Any, Parts]:
         """Its JSON and its files, once. Slow for a large body, and so not for the event loop."""
-        if _is_form(self.content_type):
-            files = _Form(limits).read(self.received.take(), self.content_type)
-        else:
-            files = {_JSON_PART: self.received.take()}
-        if _JSON_PART not in files:
-            raise _malformed(f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON")
 
         def limit(size: int) -> None:
             with as_verdict():
                 limits.enforce("max_tensor_bytes", size, "the size in bytes of the tensors read from files so far")
 
+        if not _is_form(self.content_type):
+            return decoding.load(self.received.take(), limits), Parts({}, limit)
+        files = _Form(limits).read(self.received.take(), self.content_type)
+        if _JSON_PART not in files:
+            raise _malformed(f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON")
         return decoding.load(bytes(files.pop(_JSON_PART)), limits), Parts(files, limit)
 
 
 async def read(request: Request) -> Body:
     if (encoding := request.headers.get("content-encoding", "identity")) != "identity":
         raise _malformed(f"Content-Encoding {encoding} is not supported; send the body as it is")
-    content_type = request.headers.get("content-type", "")
-    return Body(await (receive_tensors if _is_form(content_type) else receive)(request), content_type)
+    return Body(await receive(request), request.headers.get("content-type", ""))
 
 
 def _malformed(message: str) -> Refusal:
@@ -101,7 +99,7 @@ class _Part:
     size: int = 0
     unplaced: bytearray = field(default_factory=bytearray)
 
-    def within(self, body: bytes | memoryview) -> bytes | memoryview:
+    def within(self, body: Content) -> bytes | memoryview:
         return bytes(self.unplaced) if self.start is None else memoryview(body)[self.start : self.start + self.size]
 
 
@@ -117,7 +115,7 @@ class _Form:
         self._field = self._value = self._disposition = b""
         self._ended = False
 
-    def read(self, body: bytes | memoryview, content_type: str) -> dict[str, bytes | memoryview]:
+    def read(self, body: Content, content_type: str) -> dict[str, bytes | memoryview]:
         try:
             if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
                 raise ValueError("its Content-Type names no boundary")
@@ -133,7 +131,7 @@ class _Form:
                 },
             )
             for offset in range(0, len(body), _STEP_BYTES):
-                self._step, self._offset = bytes(body[offset : offset + _STEP_BYTES]), offset
+                self._step, self._offset = body[offset : offset + _STEP_BYTES], offset
                 parser.write(self._step)
             if not self._ended:
                 raise ValueError("it ends before its last boundary")

@@ -9,18 +9,19 @@ from collections.abc import Iterable, Iterator
 from app.service.writing import Piece
 from app.settings import Limits
 from schemas.errors import Refusal
+from schemas.lists import Content
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _DECLINED = re.compile(r"q=0(\.0*)?")
 _STEP = 2**20
 
 
-def _gunzip(body: bytes) -> Iterator[bytes]:
+def _gunzip(body: Content) -> Iterator[bytes]:
     with gzip.GzipFile(fileobj=io.BytesIO(body)) as stream:
         yield from iter(lambda: stream.read(_STEP), b"")
 
 
-def _undeflate(body: bytes) -> Iterator[bytes]:
+def _undeflate(body: Content) -> Iterator[bytes]:
     stream, source = zlib.decompressobj(), io.BytesIO(body)
     while not stream.eof:
         taken = stream.unconsumed_tail or source.read(_STEP)
@@ -32,7 +33,7 @@ def _undeflate(body: bytes) -> Iterator[bytes]:
         raise EOFError("there are bytes after its end")
 
 
-def inflate(body: bytes, coding: str, limits: Limits) -> bytes:
+def inflate(body: Content, coding: str, limits: Limits) -> Content:
     coding = coding.strip().lower()
     if coding in ("", "identity") or not body:
         return body

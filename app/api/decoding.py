@@ -6,17 +6,17 @@ measured before it is parsed.
 
 import binascii
 import codecs
-import io
 import re
 import secrets
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 import orjson
 
 from app.settings import Limits
 from schemas.errors import Refusal
-from schemas.lists import PIECE_BYTES, LongList, depths, not_json, quote_bare_words
+from schemas.lists import PIECE_BYTES, Content, LongList, depths, not_json, quote_bare_words
 from schemas.values import Decoded
 
 # A quote inside a string has a backslash before it, so in valid JSON these match only keys.
@@ -31,15 +31,15 @@ _WITHOUT_VALUES = "JSON, without its tensors' long lists and valid base64,"
 Lifted = tuple[int, int, LongList | Decoded]
 
 
-def is_blank(text: bytes) -> bool:
+def is_blank(text: Content) -> bool:
     return all(text[start : start + PIECE_BYTES].isspace() for start in range(0, len(text), PIECE_BYTES))
 
 
-def load(text: bytes, limits: Limits, bare_words: bool = False) -> Any:
+def load(text: Content, limits: Limits, bare_words: bool = False) -> Any:
     """With `bare_words`, NaN and Infinity need no quotes."""
     if is_blank(text):
         raise Refusal.of("malformed_request", "the body is empty; it must be a JSON object")
-    first = len(codecs.BOM_UTF8) * text.startswith(codecs.BOM_UTF8)
+    first = len(codecs.BOM_UTF8) * (text[: len(codecs.BOM_UTF8)] == codecs.BOM_UTF8)
     # One piece is quickest to parse whole, if no limit could tell its values from the rest.
     whole = min(PIECE_BYTES, limits.max_json_bytes, limits.max_json_values, limits.max_data_elements)
     lifted = list(_lift(text, limits, bare_words)) if len(text) > max(whole, _SHORTEST_LIST) else []
@@ -81,7 +81,7 @@ def _limit_depth(depth: int, limits: Limits) -> None:
     limits.enforce("max_json_depth", depth, "the depth of the JSON's nesting")
 
 
-def _lift(text: bytes, limits: Limits, bare_words: bool) -> Iterator[Lifted]:
+def _lift(text: Content, limits: Limits, bare_words: bool) -> Iterator[Lifted]:
     position = saved = keys = elements = 0
     while position < len(text):
         _limit_size(position - saved, limits)
@@ -107,7 +107,7 @@ def _lift(text: bytes, limits: Limits, bare_words: bool) -> Iterator[Lifted]:
             position, saved = stop, saved + stop - start
 
 
-def _find(text: bytes, characters: tuple[bytes, ...], start: int) -> int:
+def _find(text: Content, characters: tuple[bytes, ...], start: int) -> int:
     """The first of any of them, or -1."""
     for window in range(start, len(text), PIECE_BYTES):
         stop = end = window + PIECE_BYTES
@@ -119,15 +119,15 @@ def _find(text: bytes, characters: tuple[bytes, ...], start: int) -> int:
     return -1
 
 
-def _end_of_list(text: bytes, start: int) -> int:
+def _end_of_list(text: Content, start: int) -> int:
     """If it holds only numbers, it ends before the next key does, or its object."""
     stop = max(_find(text, _AFTER_LIST, start), start)
     return text.rfind(b"]", max(start, stop - PIECE_BYTES), stop) + 1
 
 
-def _decode(text: bytes, start: int, stop: int) -> Decoded | None:
+def _decode(text: Content, start: int, stop: int) -> Decoded | None:
     """None where it is not base64, which is then refused as a short string would be."""
-    decoded, waiting = io.BytesIO(), b""
+    decoded, filled, waiting = np.empty((stop - start) // 4 * 3, np.uint8).data, 0, b""
     try:
         while start < stop:
             end = min(start + PIECE_BYTES, stop)
@@ -142,12 +142,18 @@ def _decode(text: bytes, start: int, stop: int) -> Decoded | None:
             whole = max(len(waiting) - 1, 0) // 4 * 4
             if b"=" in waiting[:whole]:
                 return None
-            decoded.write(binascii.a2b_base64(waiting[:whole], strict_mode=True))
+            filled = _append(decoded, filled, waiting[:whole])
             start, waiting = end, waiting[whole:]
-        decoded.write(binascii.a2b_base64(waiting, strict_mode=True))
+        filled = _append(decoded, filled, waiting)
     except ValueError:
         return None
-    return Decoded(decoded.getvalue())
+    return Decoded(decoded[:filled].toreadonly())
+
+
+def _append(decoded: memoryview, filled: int, encoded: bytes) -> int:
+    raw = binascii.a2b_base64(encoded, strict_mode=True)
+    decoded[filled : filled + len(raw)] = raw
+    return filled + len(raw)
 
 
 def limit_structure(text: bytes, limits: Limits) -> None:

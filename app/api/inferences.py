@@ -20,6 +20,7 @@ from schemas.base import parse, reject
 from schemas.diagnostics import Diagnostics
 from schemas.errors import Problem, Refusal, spell_loc
 from schemas.inference import InferOptions
+from schemas.lists import Content
 from schemas.protocol import (
     DATATYPES,
     DTYPES,
@@ -43,7 +44,7 @@ class Inference:
     call: Call
 
 
-def read(body: bytes | memoryview, json_length: str | None, version: Loaded, limits: Limits) -> Inference:
+def read(body: Content, json_length: str | None, version: Loaded, limits: Limits) -> Inference:
     length = len(body)
     if json_length is not None:
         if not re.fullmatch(r"[0-9]{1,18}", json_length) or int(json_length) > length:
@@ -55,8 +56,9 @@ def read(body: bytes | memoryview, json_length: str | None, version: Loaded, lim
     if body and not length:
         request = _raw_request(version, len(body))
     else:
+        text = body if length == len(body) else body[:length]
         # Triton's client writes NaN and Infinity bare, though JSON has no such words.
-        request = parse(InferenceRequest, decoding.load(bytes(body[:length]), limits, bare_words=True))
+        request = parse(InferenceRequest, decoding.load(text, limits, bare_words=True))
     outputs = [each.name for each in request.outputs or ()]
     _refuse_repeats("inputs", [each.name for each in request.inputs])
     _refuse_repeats("outputs", outputs)
@@ -204,7 +206,7 @@ def write(
         else:
             output["data"] = body.as_list(arrays[output["name"]])
     length = body.write_json(reply)
-    content: list[Piece] = [body.getvalue(), *map(raw_bytes, tails)]
+    content: list[Piece] = [*body.pieces(), *map(raw_bytes, tails)]
     headers = {JSON_LENGTH: str(length)} if tails else {}
     if coding:
         content, headers = compression.compress(content, coding), headers | {"Content-Encoding": coding}

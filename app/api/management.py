@@ -15,6 +15,7 @@ from app.service.serving import Models
 from app.service.versions import Loaded, Version, default_among
 from schemas.errors import Refusal
 from schemas.inference import FusedNode
+from schemas.lists import Content
 from schemas.protocol import State
 from schemas.values import DType
 
@@ -101,9 +102,9 @@ def router(service: Service, models: Models, admission: Admission) -> APIRouter:
         if request.headers.get("content-type", "").lower().startswith("multipart/"):
             raise Refusal.of("malformed_request", "send the file as the body, not in a form: with curl, -T FILE.onnx")
 
-        def work(body: bytes) -> ModelEntry:
-            limit_model(body, service.limits)
-            return _entry(models.add(name, number, body), list(models.known(name).values()))
+        def work(body: Content) -> ModelEntry:
+            limit_model(content := memoryview(body).toreadonly(), service.limits)
+            return _entry(models.add(name, number, content), list(models.known(name).values()))
 
         return await admission.with_bytes(request, work)
 

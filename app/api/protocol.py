@@ -16,6 +16,7 @@ from app.service.serving import Models
 from app.service.versions import Loaded
 from app.settings import Limits
 from schemas.base import Model, Strict, parse
+from schemas.lists import Content
 from schemas.protocol import (
     DATATYPES,
     DynamicBatching,
@@ -114,7 +115,7 @@ def _add_models(routes: APIRouter, service: Service, models: Models, admission: 
     async def infer(request: Request) -> Response:
         started = time.perf_counter()
 
-        def work(body: bytes | memoryview) -> Response:
+        def work(body: Content) -> Response:
             version = find(request)
             asked = inferences.read(body, request.headers.get(inferences.JSON_LENGTH), version, service.limits)
             answer = version.infer(asked.call)
@@ -123,8 +124,7 @@ def _add_models(routes: APIRouter, service: Service, models: Models, admission: 
             coding = compression.wanted(request.headers.get("accept-encoding", ""))
             return inferences.write(asked.request, version, answer, service.limits, coding, started)
 
-        binary = inferences.JSON_LENGTH in request.headers
-        return await (admission.with_tensors if binary else admission.with_bytes)(request, work)
+        return await admission.with_bytes(request, work)
 
 
 def _configuration(version: Loaded) -> ModelConfig:
@@ -147,7 +147,7 @@ def _configuration(version: Loaded) -> ModelConfig:
     return config
 
 
-def _optional(body: bytes, model: type[Model], limits: Limits) -> Model:
+def _optional(body: Content, model: type[Model], limits: Limits) -> Model:
     return parse(model, {} if decoding.is_blank(body) else decoding.load(body, limits))
 
 
@@ -158,7 +158,7 @@ def _add_repository(routes: APIRouter, models: Models, admission: Admission, lim
 
     @route("/index", "repository_index", IndexRequest)
     async def index(request: Request) -> list[IndexEntry]:
-        def work(body: bytes) -> list[IndexEntry]:
+        def work(body: Content) -> list[IndexEntry]:
             only_ready = _optional(body, IndexRequest, limits).ready
             return [
                 IndexEntry(name=name, version=str(each.number), state=each.state, reason=each.reason)
@@ -171,7 +171,7 @@ def _add_repository(routes: APIRouter, models: Models, admission: Admission, lim
 
     @route("/models/{name}/load", "load_model", LoadRequest, **rights.needed("load or unload models"))
     async def load(request: Request, name: str) -> ModelReady:
-        def work(body: bytes) -> None:
+        def work(body: Content) -> None:
             models.load(name, *uploads.overrides(_optional(body, LoadRequest, limits), request.scope, limits))
 
         rights.require(request.scope, "load or unload models")
@@ -180,7 +180,7 @@ def _add_repository(routes: APIRouter, models: Models, admission: Admission, lim
 
     @route("/models/{name}/unload", "unload_model", UnloadRequest, **rights.needed("load or unload models"))
     async def unload(request: Request, name: str) -> ModelReady:
-        def work(body: bytes) -> None:
+        def work(body: Content) -> None:
             _optional(body, UnloadRequest, limits)
             models.unload(name)
 

@@ -101,7 +101,7 @@ class RunRoutes:
                 outcome = run(parsed.model_copy(update={"returns": "data"}), False)
                 return pieces.respond(replies.as_npz(outcome, parsed.returns, started), {}, NPZ)
             outcome = run(parsed, parsed.returns == "data")
-            return Response(replies.as_json(outcome, parsed.returns, started), media_type="application/json")
+            return pieces.respond(replies.as_json_pieces(outcome, parsed.returns, started), {}, "application/json")
 
         self._add(route, work, route.model.__doc__, {"model": Reply, "content": {NPZ: {}}})
 

@@ -6,15 +6,15 @@ from starlette.types import Scope
 from app.api import decoding, rights
 from app.models.census import limit_model
 from app.models.config import Config
-from app.models.repository import MODEL_FILE, plain_name, version_number
+from app.models.repository import MODEL_FILE, Files, plain_name, version_number
 from app.settings import Limits
 from schemas.errors import Refusal
 from schemas.protocol import LoadRequest
 from schemas.values import decode_base64
 
 
-def overrides(request: LoadRequest, scope: Scope, limits: Limits) -> tuple[Config | None, dict[tuple[int, str], bytes]]:
-    config, files = None, dict[tuple[int, str], bytes]()
+def overrides(request: LoadRequest, scope: Scope, limits: Limits) -> tuple[Config | None, Files]:
+    config, files = None, dict[tuple[int, str], memoryview]()
     for key, value in (request.parameters or {}).items():
         loc = ("parameters", key)
         if key == "config":

@@ -20,7 +20,7 @@ _FIELDS_FOR_A_NODE = 128
 _DEEPEST = 100
 
 
-def limit_model(content: bytes, limits: Limits) -> None:
+def limit_model(content: bytes | memoryview, limits: Limits) -> None:
     census, main = _Census(limits), _Body()
     try:
         census.walk(memoryview(content), onnx.ModelProto.DESCRIPTOR, main, 0)

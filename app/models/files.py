@@ -35,7 +35,7 @@ def content(path: Path) -> bytes:
         raise refuse(f"the model's file cannot be read: {error.strerror}") from None
 
 
-def parse(serialised: bytes) -> onnx.ModelProto:
+def parse(serialised: bytes | memoryview) -> onnx.ModelProto:
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(serialised)
     except DecodeError:

@@ -82,7 +82,7 @@ _INSPECTOR = _Inspector()
 
 
 @contextlib.contextmanager
-def _holding(content: bytes) -> Iterator[BinaryIO]:
+def _holding(content: bytes | memoryview) -> Iterator[BinaryIO]:
     in_memory = hasattr(os, "memfd_create")
     with os.fdopen(os.memfd_create("model"), "w+b") if in_memory else tempfile.TemporaryFile() as file:
         file.write(content)
@@ -90,7 +90,7 @@ def _holding(content: bytes) -> Iterator[BinaryIO]:
         yield file
 
 
-def check(content: bytes, settings: Settings) -> tuple[bytes, dict[int, str]]:
+def check(content: bytes | memoryview, settings: Settings) -> tuple[bytes | memoryview, dict[int, str]]:
     """The model with its functions inlined, and by position what is wrong with its nodes."""
     with _holding(content) as file:
         report = _INSPECTOR.ask(Order(task="check"), file, settings)

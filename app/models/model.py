@@ -37,7 +37,7 @@ class Planned:
 
 
 class Model:
-    def __init__(self, path: Path, settings: Settings | None = None, content: bytes | None = None) -> None:
+    def __init__(self, path: Path, settings: Settings | None = None, content: bytes | memoryview | None = None) -> None:
         """Raises a Refusal that names whatever is wrong or not supported."""
         self._network = network = reading.read(path, settings, content)
         self.inputs, self.outputs = network.inputs, network.outputs

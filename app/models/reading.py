@@ -25,13 +25,13 @@ _SMALL = 64
 _from_environment = cache(Settings)
 
 
-def read(path: Path, settings: Settings | None = None, content: bytes | None = None) -> Network:
+def read(path: Path, settings: Settings | None = None, content: bytes | memoryview | None = None) -> Network:
     """The settings limit and confine the inspector. `content` is the file's, where that is at hand."""
     settings = settings or _from_environment()
-    content, aside = weights.set_aside(files.content(path) if content is None else content)
-    content, malformed = inspection.check(content, settings)
-    model = files.parse(content)
-    del content
+    rest, aside = weights.set_aside(files.content(path) if content is None else content)
+    rest, malformed = inspection.check(rest, settings)
+    model = files.parse(rest)
+    del rest
     try:
         return _Reader(model, path.parent, malformed, settings).network(aside)
     except (UnicodeError, RuntimeError) as error:

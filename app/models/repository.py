@@ -38,6 +38,8 @@ _CODES: dict[int | None, Code] = {
 }
 # Tells a version's files from others that had its number before.
 Stamp = tuple[int, ...]
+# By version and name.
+Files = Mapping[tuple[int, str], bytes | memoryview]
 
 
 def plain_name(name: str, loc: Loc = ("name",)) -> str:
@@ -143,8 +145,8 @@ class Repository:
             raise Refusal.of("invalid_request", f"{config.FILE_NAME} cannot be read: {error.strerror}") from None
 
     @contextlib.contextmanager
-    def draft(self, files: Mapping[tuple[int, str], bytes]) -> Iterator[Path]:
-        """A model's folder that nothing else sees, with these files by version and name. It is removed afterwards."""
+    def draft(self, files: Files) -> Iterator[Path]:
+        """A model's folder that nothing else sees, with these files. It is removed afterwards."""
         with self._scratch() as scratch:
             folder = scratch / "draft"
             for (version, name), content in files.items():

@@ -11,7 +11,7 @@ _LEAST_BYTES = 2**10
 _MOST_FIELDS = 2**20
 
 
-def set_aside(content: bytes) -> tuple[bytes, dict[int, memoryview]]:
+def set_aside(content: bytes | memoryview) -> tuple[bytes | memoryview, dict[int, memoryview]]:
     """The model without its initialisers' large `raw_data`, and views of those by the initialiser's position."""
     sieve = _Sieve()
     try:

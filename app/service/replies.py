@@ -39,7 +39,7 @@ def _members(outcome: Outcome) -> dict[tuple[str, str], tuple[str, Array]]:
     }
 
 
-def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> bytes:
+def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> list[Piece]:
     sections: dict[str, dict[str, OutputTensor]] = {"outputs": {}}
     body, values = Writer(), {}
     for (section, name), (member, array) in _members(outcome).items():
@@ -73,12 +73,16 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
     for (section, name), stand_in in values.items():
         reply[section][name][returns] = stand_in
     body.write_json(reply)
-    return body.getvalue()
+    return body.pieces()
+
+
+def as_json_pieces(outcome: Outcome, returns: Returns, started: float) -> list[Piece]:
+    """`started` is when the request arrived, by `time.perf_counter`."""
+    return _json(outcome, returns, False, started)
 
 
 def as_json(outcome: Outcome, returns: Returns, started: float) -> bytes:
-    """`started` is when the request arrived, by `time.perf_counter`."""
-    return _json(outcome, returns, False, started)
+    return b"".join(as_json_pieces(outcome, returns, started))
 
 
 class _Collector(io.RawIOBase):
@@ -106,5 +110,5 @@ def as_npz(outcome: Outcome, returns: Returns, started: float) -> list[Piece]:
                 header = {"descr": array.dtype.str, "fortran_order": False, "shape": array.shape}
                 np.lib.format.write_array_header_1_0(member, header)
                 member.write(raw_bytes(array))
-        archive.writestr(_JSON_MEMBER, _json(outcome, returns, True, started))
+        archive.writestr(_JSON_MEMBER, b"".join(_json(outcome, returns, True, started)))
     return list(stream.pieces.values())

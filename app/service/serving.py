@@ -8,7 +8,7 @@ from pathlib import Path
 
 from app.models.config import Config
 from app.models.model import Model
-from app.models.repository import MODEL_FILE, Repository, plain_name, version_number, versions_in
+from app.models.repository import MODEL_FILE, Files, Repository, plain_name, version_number, versions_in
 from app.service.chores import Chore, Chores
 from app.service.runs import Service
 from app.service.shelf import Shelf
@@ -71,7 +71,7 @@ class Models:
         known = self.known(name)
         return self._shelf.choose(name, known, version), list(known.values())
 
-    def add(self, name: str, version: int | None, content: bytes) -> Loaded:
+    def add(self, name: str, version: int | None, content: bytes | memoryview) -> Loaded:
         with self._shelf.turn(name):
             self._require_stored(name)
             known = self.known(name)
@@ -103,7 +103,7 @@ class Models:
             self._shelf.publish(name, left, {})
             return doomed
 
-    def load(self, name: str, config: Config | None, files: Mapping[tuple[int, str], bytes]) -> None:
+    def load(self, name: str, config: Config | None, files: Files) -> None:
         """Reads the model again: from the folder, or else from `files`, which are not kept."""
         with self._shelf.turn(name):
             if files:
@@ -148,7 +148,9 @@ class Models:
         )
         raise Refusal.of("invalid_request", message, ("name",))
 
-    def _read(self, name: str, number: int, folder: Path, config: Config, content: bytes | None = None) -> Loaded:
+    def _read(
+        self, name: str, number: int, folder: Path, config: Config, content: bytes | memoryview | None = None
+    ) -> Loaded:
         path = folder / str(number) / MODEL_FILE
         if not path.is_file():
             raise Refusal.of("invalid_request", f"its folder has no {MODEL_FILE}")

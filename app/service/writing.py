@@ -2,12 +2,14 @@
 
 import base64
 import io
+import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import orjson
 
+from app.service import huge_pages
 from app.service.verification import spell_value
 from schemas.values import Array
 
@@ -17,6 +19,8 @@ Piece = bytes | memoryview
 _PIECE = 3 << 13
 # JSON never has it unescaped.
 _MARK = b"\0"
+# What follows the head goes into slabs of huge pages, so that nothing that is written is moved again.
+_HEAD_BYTES, _SLAB_BYTES = 2**22, 2**25
 
 
 def _pieces(flat: Array, length: int) -> Iterator[Array]:
@@ -40,11 +44,12 @@ def _numbers(piece: Array) -> bytes:
     return text
 
 
-class Writer(io.BytesIO):
+class Writer:
     """`as_list` and `as_base64` give a stand-in, in whose place `write_json` writes the values."""
 
     def __init__(self) -> None:
-        super().__init__()
+        self._head = io.BytesIO()
+        self._slabs: list[mmap.mmap] = []
         self._waiting: list[tuple[Callable[[Array], None], Array]] = []
 
     def as_list(self, array: Array) -> orjson.Fragment:
@@ -64,19 +69,31 @@ class Writer(io.BytesIO):
                 write, array = self._waiting[int(stretch)]
                 write(array)
             else:
-                self.write(stretch)
+                self._write(stretch)
         # They refer back to this writer, and would keep the arrays until the next collection.
         self._waiting.clear()
-        return self.tell()
+        return sum(map(len, self.pieces()))
+
+    def pieces(self) -> list[Piece]:
+        return [self._head.getvalue(), *(memoryview(slab)[: slab.tell()] for slab in self._slabs)]
+
+    def _write(self, text: bytes) -> None:
+        if not self._slabs and self._head.tell() + len(text) <= _HEAD_BYTES:
+            self._head.write(text)
+            return
+        if not self._slabs or self._slabs[-1].tell() + len(text) > len(self._slabs[-1]):
+            self._slabs.append(huge_pages.fresh(max(_SLAB_BYTES, len(text))))
+        self._slabs[-1].write(text)
 
     def _write_list(self, array: Array) -> None:
-        self.write(b"[")
+        self._write(b"[")
         for position, piece in enumerate(_pieces(array.reshape(-1), _PIECE)):
-            self.writelines((b"," * bool(position), _numbers(piece)))
-        self.write(b"]")
+            self._write(b"," * bool(position))
+            self._write(_numbers(piece))
+        self._write(b"]")
 
     def _write_base64(self, array: Array) -> None:
-        self.write(b'"')
+        self._write(b'"')
         for piece in _bytes_of(array):
-            self.write(base64.b64encode(piece))
-        self.write(b'"')
+            self._write(base64.b64encode(piece))
+        self._write(b'"')

@@ -9,6 +9,7 @@ import orjson
 import pytest
 
 from app.api import decoding
+from app.service import huge_pages, writing
 from app.service.writing import Writer, raw_bytes
 from app.settings import Limits
 from schemas import lists
@@ -39,7 +40,11 @@ def outcome(read, text):
 
 
 def in_pieces(text):
-    return decoding.load(text.encode(), LIMITS)
+    """Every other text is read as a large body is: from mapped memory that has just been written."""
+    content = text.encode()
+    if len(content) % 2:
+        (content := huge_pages.fresh(len(content))).write(text.encode())
+    return decoding.load(content, LIMITS)
 
 
 def damaged(rng, text, alphabet):
@@ -103,12 +108,15 @@ def test_a_fault_in_a_long_list_is_named_and_placed(data, words):
         parse(Tensor, in_pieces(f'{{"data": {data}, "dtype": "uint8"}}'))
 
 
-def test_long_tensors_are_written_whole():
+@pytest.mark.parametrize(("head", "slab"), [(2**30, 1), (2**20, 2**20), (0, 2**17), (300_000, 1)])
+def test_long_tensors_are_written_whole(monkeypatch, head, slab):
+    monkeypatch.setattr(writing, "_HEAD_BYTES", head)
+    monkeypatch.setattr(writing, "_SLAB_BYTES", slab)
     array = np.random.default_rng(0).normal(size=(500, 1001)).astype(np.float32).T
     array[700, 3] = -np.inf
     body = Writer()
     length = body.write_json({"\0": body.as_list(array), "b": body.as_base64(array), "c": body.as_list(array[:0])})
-    written = json.loads(body.getvalue()[:length])
+    written = json.loads(b"".join(body.pieces())[:length])
     assert np.array_equal(np.array(written["\0"], np.float32), array.reshape(-1))
     assert base64.b64decode(written["b"], validate=True) == raw_bytes(array) == array.tobytes()
     assert written["c"] == []

@@ -1,6 +1,9 @@
 """Bodies and replies that are used where they lie."""
 
 import asyncio
+import base64
+import codecs
+import gzip
 import io
 import zipfile
 
@@ -9,6 +12,7 @@ import numpy as np
 import orjson
 import pytest
 from fastapi import Request
+from onnx import numpy_helper
 
 from app.api import bodies
 from app.device.cargo import LEFT_IN_ARENA_BYTES
@@ -29,7 +33,7 @@ def received(chunks, declared):
         return messages.pop(0)
 
     request = Request({"type": "http", "headers": [(b"content-length", b"%d" % declared)]}, receive)
-    return bytes(asyncio.run(bodies.receive_tensors(request)).take())
+    return bytes(asyncio.run(bodies.receive(request)).take())
 
 
 @pytest.mark.parametrize("declared", [5, 6, 2**62])
@@ -74,6 +78,32 @@ def test_a_large_npy_comes_back_in_a_sound_npz(client, x):
             reply.content[each.header_offset + 14 :][:4] for each in archive.infolist()
         ]
     np.testing.assert_array_equal(np.load(io.BytesIO(reply.content))["dst"], x.clip(0))
+
+
+@pytest.mark.parametrize("form", ["data", "base64"])
+def test_a_large_tensor_in_json_comes_back_whole(client, x, form):
+    tensor = {"data": x} if form == "data" else {"base64": base64.b64encode(x).decode(), "shape": x.shape}
+    body = orjson.dumps({"x": tensor, "function": "relu", "returns": form}, option=orjson.OPT_SERIALIZE_NUMPY)
+    reply = client.post("/v1/ops/activation", content=codecs.BOM_UTF8 + body).raise_for_status()
+    assert int(reply.headers["content-length"]) == len(reply.content)
+    values = orjson.loads(reply.content)["outputs"]["dst"][form]
+    got = np.array(values, np.float32) if form == "data" else np.frombuffer(base64.b64decode(values), np.float32)
+    np.testing.assert_array_equal(got, x.clip(0))
+
+
+@pytest.mark.parametrize("coding", [None, "gzip"])
+@pytest.mark.parametrize("in_node", [False, True])
+def test_a_large_upload_is_stored_and_served_whole(client, folder, x, coding, in_node):
+    nodes = [node("Constant", "", "w", value=numpy_helper.from_array(x))] * in_node + [node("Gather", "w i", "y")]
+    content = model(nodes, {"i": ("int64", [3])}, constants={} if in_node else {"w": x}).SerializeToString()
+    sent, headers = (gzip.compress(content, 0), {"Content-Encoding": coding}) if coding else (content, {})
+    client.put("/v1/models/heavy", content=sent, headers=headers).raise_for_status()
+    assert (folder / "heavy/1/model.onnx").read_bytes() == content
+    places = [0, x.size // 2, x.size - 1]
+    body = {"inputs": [{"name": "i", "datatype": "INT64", "shape": [3], "data": places}]}
+    (output,) = client.post("/v2/models/heavy/infer", json=body).raise_for_status().json()["outputs"]
+    client.delete("/v1/models/heavy").raise_for_status()
+    np.testing.assert_array_equal(np.array(output["data"], np.float32), x[places])
 
 
 def test_a_reply_that_is_read_slowly_keeps_its_own_bytes_while_others_are_answered(client, x):
