@@ -157,7 +157,8 @@ def _family(pid: int) -> list[psutil.Process]:
 
 
 def _cpu_s(pid: int) -> float:
-    return float(sum(sum(each.cpu_times()[:4]) for each in _family(pid)))
+    """By each process's own clock, since /proc counts in steps as long as a small job. Ended children are added."""
+    return float(sum(time.clock_gettime(~each.pid << 3 | 2) + sum(each.cpu_times()[2:4]) for each in _family(pid)))
 
 
 def _peak_mb(pid: int) -> float:

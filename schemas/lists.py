@@ -5,7 +5,6 @@ Parsed whole, a list takes up to 30 times the size of its text, and holds the GI
 
 import itertools
 import math
-import mmap
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,8 +16,8 @@ import orjson
 from schemas.base import reject
 from schemas.errors import Refusal
 
-# A body. A large one is mapped memory, whose slices are bytes, and whose searches must be told where to start.
-Content = bytes | mmap.mmap
+# A body, or a part of one.
+Content = bytes | memoryview
 
 PIECE_BYTES = 2**16
 _NOT_MARKS = bytes(set(range(256)) - set(b'[],"'))
@@ -65,10 +64,11 @@ class LongList:
         """None where that part of the body is not one list of short values."""
         cuts, skeleton, depth, deepest, commas = [], bytearray(), 0, 0, 0
         while start < stop:
-            end = stop if stop - start <= PIECE_BYTES else body.rfind(b",", start, start + PIECE_BYTES)
-            if end < 0:
+            piece = bytes(body[start : min(start + PIECE_BYTES, stop)])
+            end = stop if stop - start <= PIECE_BYTES else start + piece.rfind(b",")
+            if end < start:
                 return None
-            marks = body[start : min(end + 1, stop)].translate(None, _NOT_MARKS).replace(b'""', b"")
+            marks = piece[: end + 1 - start].translate(None, _NOT_MARKS).replace(b'""', b"")
             levels = depths(marks, depth)
             if b'"' in marks or levels[:-1].min(initial=1) < 1 or (levels[-1] == 0) != (end == stop):
                 return None
@@ -117,7 +117,7 @@ class LongList:
 
     def _leaves(self) -> Iterator[list[Any]]:
         for start, stop, before, after in self.cuts:
-            text = self.body[start:stop]
+            text = bytes(self.body[start:stop])
             if (before and text.lstrip()[:1] in b"]") or (after and text.rstrip()[-1:] in b"["):
                 raise Refusal.of("malformed_request", f"the body is not valid JSON: a stray comma near byte {start}")
             try:

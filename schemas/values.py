@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import WrapValidator
 
+from schemas import recycling
 from schemas.base import reject
 from schemas.lists import LongList
 
@@ -87,7 +88,7 @@ def _from_long_list(data: LongList, dtype: str) -> Array:
     shape = data.shape()
     if len(shape) > MAX_RANK:
         raise reject(f"the list is nested more than {MAX_RANK} deep")
-    flat, start = np.empty(math.prod(shape), dtype), 0
+    flat, start = recycling.take(math.prod(shape) * np.dtype(dtype).itemsize).view(dtype), 0
     for piece in data.pieces(shape):
         flat[start : start + len(piece)] = _convert(piece, set(map(type, piece)), dtype, start, flat.size)
         start += len(piece)

@@ -1,7 +1,6 @@
 """Reads a request's body: JSON, or a multipart form of JSON and .npy files."""
 
 import io
-import mmap
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,16 +8,14 @@ from fastapi import Request
 from python_multipart.multipart import MultipartParser, parse_options_header
 
 from app.api import decoding
-from app.service import huge_pages
 from app.settings import Limits
+from schemas import recycling
 from schemas.errors import Refusal, as_verdict
 from schemas.lists import Content
 from schemas.tensor import Parts
 
 _JSON_PART = "request"
 _STEP_BYTES = 2**18
-# Above this, glibc maps fresh memory for each buffer.
-_MOST_RECYCLED_BYTES = 2**25
 
 
 class Received:
@@ -38,21 +35,23 @@ async def receive(request: Request) -> Received:
             async for chunk in request.stream():
                 stream.write(chunk)
             return Received(stream.getvalue())
+    filled = 0
     async for chunk in request.stream():
-        if room.tell() + len(chunk) > len(room):
+        if filled + len(chunk) > len(room):
             raise _malformed(f"the body is longer than its Content-Length, {len(room):,}")
-        room.write(chunk)
-    return Received(room if room.tell() == len(room) else room[: room.tell()])
+        room[filled : filled + len(chunk)] = chunk
+        filled += len(chunk)
+    return Received(room[:filled].toreadonly())
 
 
-def _room_for(request: Request) -> mmap.mmap | None:
+def _room_for(request: Request) -> memoryview | None:
     """Only for a large body of known length, which will be read where it lies."""
     length = request.headers.get("content-length", "")
-    if not length.isdecimal() or int(length) <= _MOST_RECYCLED_BYTES or "content-encoding" in request.headers:
+    if not length.isdecimal() or int(length) < recycling.LEAST_BYTES or "content-encoding" in request.headers:
         return None
     try:
-        return huge_pages.fresh(int(length))
-    except (OSError, OverflowError):
+        return recycling.take(int(length)).data
+    except MemoryError:
         return None
 
 
@@ -78,7 +77,7 @@ class Body:
         files = _Form(limits).read(self.received.take(), self.content_type)
         if _JSON_PART not in files:
             raise _malformed(f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON")
-        return decoding.load(bytes(files.pop(_JSON_PART)), limits), Parts(files, limit)
+        return decoding.load(files.pop(_JSON_PART), limits), Parts(files, limit)
 
 
 async def read(request: Request) -> Body:
@@ -99,7 +98,7 @@ class _Part:
     size: int = 0
     unplaced: bytearray = field(default_factory=bytearray)
 
-    def within(self, body: Content) -> bytes | memoryview:
+    def within(self, body: Content) -> Content:
         return bytes(self.unplaced) if self.start is None else memoryview(body)[self.start : self.start + self.size]
 
 
@@ -115,7 +114,7 @@ class _Form:
         self._field = self._value = self._disposition = b""
         self._ended = False
 
-    def read(self, body: Content, content_type: str) -> dict[str, bytes | memoryview]:
+    def read(self, body: Content, content_type: str) -> dict[str, Content]:
         try:
             if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
                 raise ValueError("its Content-Type names no boundary")
@@ -131,7 +130,7 @@ class _Form:
                 },
             )
             for offset in range(0, len(body), _STEP_BYTES):
-                self._step, self._offset = body[offset : offset + _STEP_BYTES], offset
+                self._step, self._offset = bytes(body[offset : offset + _STEP_BYTES]), offset
                 parser.write(self._step)
             if not self._ended:
                 raise ValueError("it ends before its last boundary")

@@ -11,10 +11,10 @@ import secrets
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import orjson
 
 from app.settings import Limits
+from schemas import recycling
 from schemas.errors import Refusal
 from schemas.lists import PIECE_BYTES, Content, LongList, depths, not_json, quote_bare_words
 from schemas.values import Decoded
@@ -32,7 +32,7 @@ Lifted = tuple[int, int, LongList | Decoded]
 
 
 def is_blank(text: Content) -> bool:
-    return all(text[start : start + PIECE_BYTES].isspace() for start in range(0, len(text), PIECE_BYTES))
+    return all(bytes(text[start : start + PIECE_BYTES]).isspace() for start in range(0, len(text), PIECE_BYTES))
 
 
 def load(text: Content, limits: Limits, bare_words: bool = False) -> Any:
@@ -108,33 +108,33 @@ def _lift(text: Content, limits: Limits, bare_words: bool) -> Iterator[Lifted]:
 
 
 def _find(text: Content, characters: tuple[bytes, ...], start: int) -> int:
-    """The first of any of them, or -1."""
-    for window in range(start, len(text), PIECE_BYTES):
-        stop = end = window + PIECE_BYTES
-        for character in characters:
-            if (found := text.find(character, window, stop)) >= 0:
-                stop = found
-        if stop < end:
-            return stop
+    """The first of any of them, or -1. It is mostly near, so the pieces start small."""
+    size = 1
+    while piece := bytes(text[start : start + (size := min(size * _SHORTEST_LIST, PIECE_BYTES))]):
+        if places := [place for place in map(piece.find, characters) if place >= 0]:
+            return start + min(places)
+        start += size
     return -1
 
 
 def _end_of_list(text: Content, start: int) -> int:
     """If it holds only numbers, it ends before the next key does, or its object."""
     stop = max(_find(text, _AFTER_LIST, start), start)
-    return text.rfind(b"]", max(start, stop - PIECE_BYTES), stop) + 1
+    window = max(start, stop - PIECE_BYTES)
+    last = bytes(text[window:stop]).rfind(b"]")
+    return start if last < 0 else window + last + 1
 
 
 def _decode(text: Content, start: int, stop: int) -> Decoded | None:
     """None where it is not base64, which is then refused as a short string would be."""
-    decoded, filled, waiting = np.empty((stop - start) // 4 * 3, np.uint8).data, 0, b""
+    decoded, filled, waiting = recycling.take((stop - start) // 4 * 3).data, 0, b""
     try:
         while start < stop:
             end = min(start + PIECE_BYTES, stop)
+            piece = bytes(text[start:end])
             # Some encoders escape `/`, `+` or `=`. A piece must not end inside such an escape.
-            if end < stop and (escape := text.find(b"\\", end - 5, end)) >= 0:
-                end = escape
-            piece = text[start:end]
+            if end < stop and (escape := piece.find(b"\\", -5)) >= 0:
+                piece, end = piece[:escape], start + escape
             if b"\\" in piece or b" " in piece or not piece.isascii():
                 piece = "".join(orjson.loads(b'"%b"' % piece).split()).encode()
             # The last group waits, since only it may have padding.

@@ -56,9 +56,8 @@ def read(body: Content, json_length: str | None, version: Loaded, limits: Limits
     if body and not length:
         request = _raw_request(version, len(body))
     else:
-        text = body if length == len(body) else body[:length]
         # Triton's client writes NaN and Infinity bare, though JSON has no such words.
-        request = parse(InferenceRequest, decoding.load(text, limits, bare_words=True))
+        request = parse(InferenceRequest, decoding.load(memoryview(body)[:length], limits, bare_words=True))
     outputs = [each.name for each in request.outputs or ()]
     _refuse_repeats("inputs", [each.name for each in request.inputs])
     _refuse_repeats("outputs", outputs)

@@ -103,8 +103,8 @@ def router(service: Service, models: Models, admission: Admission) -> APIRouter:
             raise Refusal.of("malformed_request", "send the file as the body, not in a form: with curl, -T FILE.onnx")
 
         def work(body: Content) -> ModelEntry:
-            limit_model(content := memoryview(body).toreadonly(), service.limits)
-            return _entry(models.add(name, number, content), list(models.known(name).values()))
+            limit_model(body, service.limits)
+            return _entry(models.add(name, number, body), list(models.known(name).values()))
 
         return await admission.with_bytes(request, work)
 

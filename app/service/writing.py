@@ -2,15 +2,14 @@
 
 import base64
 import io
-import mmap
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import orjson
 
-from app.service import huge_pages
 from app.service.verification import spell_value
+from schemas import recycling
 from schemas.values import Array
 
 Piece = bytes | memoryview
@@ -19,8 +18,8 @@ Piece = bytes | memoryview
 _PIECE = 3 << 13
 # JSON never has it unescaped.
 _MARK = b"\0"
-# What follows the head goes into slabs of huge pages, so that nothing that is written is moved again.
-_HEAD_BYTES, _SLAB_BYTES = 2**22, 2**25
+# What follows the head goes into slabs, so that nothing that is written is moved again.
+_HEAD_BYTES, _SLAB_BYTES = 2**22, recycling.LEAST_BYTES
 
 
 def _pieces(flat: Array, length: int) -> Iterator[Array]:
@@ -49,7 +48,9 @@ class Writer:
 
     def __init__(self) -> None:
         self._head = io.BytesIO()
-        self._slabs: list[mmap.mmap] = []
+        # The last has only its first `_filled` bytes written.
+        self._slabs: list[memoryview] = []
+        self._filled = 0
         self._waiting: list[tuple[Callable[[Array], None], Array]] = []
 
     def as_list(self, array: Array) -> orjson.Fragment:
@@ -75,15 +76,17 @@ class Writer:
         return sum(map(len, self.pieces()))
 
     def pieces(self) -> list[Piece]:
-        return [self._head.getvalue(), *(memoryview(slab)[: slab.tell()] for slab in self._slabs)]
+        return [self._head.getvalue(), *self._slabs[:-1], *(last[: self._filled] for last in self._slabs[-1:])]
 
     def _write(self, text: bytes) -> None:
         if not self._slabs and self._head.tell() + len(text) <= _HEAD_BYTES:
             self._head.write(text)
             return
-        if not self._slabs or self._slabs[-1].tell() + len(text) > len(self._slabs[-1]):
-            self._slabs.append(huge_pages.fresh(max(_SLAB_BYTES, len(text))))
-        self._slabs[-1].write(text)
+        if not self._slabs or self._filled + len(text) > len(self._slabs[-1]):
+            slab = recycling.take(max(_SLAB_BYTES, len(text)), or_more=True).data
+            self._slabs[-1:], self._filled = [*(last[: self._filled] for last in self._slabs[-1:]), slab], 0
+        self._slabs[-1][self._filled : self._filled + len(text)] = text
+        self._filled += len(text)
 
     def _write_list(self, array: Array) -> None:
         self._write(b"[")

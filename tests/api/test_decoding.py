@@ -9,7 +9,7 @@ import orjson
 import pytest
 
 from app.api import decoding
-from app.service import huge_pages, writing
+from app.service import writing
 from app.service.writing import Writer, raw_bytes
 from app.settings import Limits
 from schemas import lists
@@ -40,11 +40,8 @@ def outcome(read, text):
 
 
 def in_pieces(text):
-    """Every other text is read as a large body is: from mapped memory that has just been written."""
-    content = text.encode()
-    if len(content) % 2:
-        (content := huge_pages.fresh(len(content))).write(text.encode())
-    return decoding.load(content, LIMITS)
+    """Every other text is read through a view, as a large body is."""
+    return decoding.load(memoryview(text.encode()) if len(text) % 2 else text.encode(), LIMITS)
 
 
 def damaged(rng, text, alphabet):

@@ -17,11 +17,12 @@ from onnx import numpy_helper
 from app.api import bodies
 from app.device.cargo import LEFT_IN_ARENA_BYTES
 from app.settings import Limits
+from schemas import recycling
 from schemas.errors import Refusal
 from tests.models.building import model, node
 
 
-@pytest.fixture(scope="module", params=[LEFT_IN_ARENA_BYTES, bodies._MOST_RECYCLED_BYTES])
+@pytest.fixture(scope="module", params=[LEFT_IN_ARENA_BYTES, recycling.LEAST_BYTES])
 def x(request):
     return np.random.default_rng(0).standard_normal(request.param // 4 + 4, np.float32)
 
@@ -38,12 +39,12 @@ def received(chunks, declared):
 
 @pytest.mark.parametrize("declared", [5, 6, 2**62])
 def test_a_body_is_what_came_whatever_room_its_header_asked_for(monkeypatch, declared):
-    monkeypatch.setattr(bodies, "_MOST_RECYCLED_BYTES", 0)
+    monkeypatch.setattr(recycling, "LEAST_BYTES", 0)
     assert received([b"abc", b"de"], declared) == b"abcde"
 
 
 def test_a_body_that_outgrows_its_header_is_refused(monkeypatch):
-    monkeypatch.setattr(bodies, "_MOST_RECYCLED_BYTES", 0)
+    monkeypatch.setattr(recycling, "LEAST_BYTES", 0)
     with pytest.raises(Refusal, match="longer than its Content-Length, 4"):
         received([b"abc", b"de"], 4)
 
