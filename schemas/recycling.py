@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 LEAST_BYTES = 2**25
-_MOST_IDLE_BYTES, _MOST_IDLE_S = 2**30, 10.0
+_MOST_IDLE_BYTES, _MOST_IDLE_S = 2**30, 60.0
 # A model holds the body that it came in for as long as it is served.
 _MOST_EXCESS = 1.25
 
