@@ -108,11 +108,13 @@ def _helper(evaluator: Evaluator, node: Node) -> Traced:
     returns_pointer = node.type.form == "pointer"
     if not setup and not returns_pointer:
         return Traced(f"{node.word}({', '.join(['__fp_c', '0', *arguments])})")
-    setup.insert(0, f"__fp_object {passed}[{slots}]; {passed}[0] = {NO_ORIGIN};")
+    setup.insert(0, f"__fp_object {passed}[{slots}];")
     invocation = f"{node.word}({', '.join(['__fp_c', passed, *arguments])})"
     if not returns_pointer:
         return Traced(block(*setup, f"{invocation};"))
     result, origin = scope.name("r"), scope.new_origin()
+    # The first slot is only for the origin of a pointer that comes back. Setting it for nothing slows a build.
+    setup.append(f"{passed}[0] = {NO_ORIGIN};")
     returned = [f"{scope.type_of(node)} {result} = {invocation};", f"{origin} = {passed}[0];", f"{result};"]
     return Traced(block(*setup, *returned), origin)
 
