@@ -73,10 +73,11 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
 
 def facts(kernel: Function, launch: Launch, bound: Sequence[Bound], device: DeviceTraits) -> LaunchFacts:
     """What proofs may rely on."""
+    unwritten = launch.read_only
 
     def known(parameter: Variable, given: Bound) -> Memory | bytes | None:
         if isinstance(given, Buffer):
-            read_only = launch.buffers[parameter.name].read_only
+            read_only = parameter.name in unwritten
             return Memory(given.nbytes, not read_only, np.dtype(given.dtype).itemsize, given.entries * read_only)
         if isinstance(given, bytes):
             return given if "int" in (parameter.type.dtype or "") else None
