@@ -1,6 +1,6 @@
 """Shows that at ten times the usual size, a request's time and memory grow no faster than its job.
 
-A tiny job's cost is the fixed cost, and is taken off the others. Run it as `python -m benchmarks.scaling`.
+A tiny job's cost is the fixed cost, and a net figure is one without it. Run it as `python -m benchmarks.scaling`.
 """
 
 import base64
@@ -12,6 +12,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,13 +27,15 @@ from benchmarks.endurance import _server
 from schemas.values import Array
 
 _GROWTH = 10
-# Caches and the allocator's steps account for some excess. Anything quadratic gives up to 100.
+# Of net costs. Caches and the allocator's steps account for some excess. Anything quadratic gives up to 100.
 _MOST_GROWTH = 2 * _GROWTH
 # From half the large size to all of it, where memory that was free beforehand no longer hides any of the cost.
 _MOST_DOUBLING = 2.2
 # A cost below these is mostly noise, and is taken to be this much.
 _LEAST_S, _LEAST_MB = 0.002, 4
 _IDLE_SHARE = 0.05
+# A quick job gets more turns, until they have taken this much of the processor's time.
+_LEAST_TURNS_S = 20
 _WIDTH = 128
 _JSON_LENGTH = "Inference-Header-Content-Length"
 
@@ -75,14 +78,15 @@ def _as_npy(client: httpx.Client, size: int) -> None:
     _require(np.load(io.BytesIO(response.content))["dst"], x)
 
 
-def _infer(client: httpx.Client, nodes: list[Any], weights: list[Any], x: Array) -> Array:
+def _infer(client: httpx.Client, nodes: list[Any], weights: list[Any], x: Array, checks: str = "bounds") -> Array:
     """Uploads a model from `t0` to `y`, runs it with binary tensors, and deletes it."""
     ports = ([helper.make_tensor_value_info(name, TensorProto.FLOAT, x.shape)] for name in ("t0", "y"))
     graph = helper.make_graph(nodes, "scaled", next(ports), next(ports), weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
     _answered(client.put("/v1/models/scaled", content=model.SerializeToString()))
     tensor = {"name": "t0", "datatype": "FP32", "shape": x.shape, "parameters": {"binary_data_size": x.nbytes}}
-    text, length = orjson.dumps({"inputs": [tensor], "parameters": {"binary_data_output": True}}), _JSON_LENGTH
+    parameters = {"binary_data_output": True, "checks": checks}
+    text, length = orjson.dumps({"inputs": [tensor], "parameters": parameters}), _JSON_LENGTH
     response = client.post("/v2/models/scaled/infer", content=text + x.tobytes(), headers={length: str(len(text))})
     _answered(client.delete("/v1/models/scaled"))
     return np.frombuffer(_answered(response).content[int(response.headers[length]) :], np.float32)
@@ -111,7 +115,7 @@ def _source(client: httpx.Client, lines: int) -> None:
     _require(reply["outputs"]["y"]["data"], np.full(64, count))
 
 
-def _graph(client: httpx.Client, count: int) -> None:
+def _graph(client: httpx.Client, count: int, checks: str = "bounds") -> None:
     """A chain of products with the identity, forward and backward."""
     x, identity = np.round(_random(64)).reshape(8, 8), {"data": np.eye(8, dtype=np.int32)}
     nodes = [
@@ -119,16 +123,16 @@ def _graph(client: httpx.Client, count: int) -> None:
     ]
     backward = {"output_grads": {f"t{count}": {"data": x}}, "wrt": ["t0", "w"]}
     body = {"tensors": {"t0": {"data": x}, "w": identity}, "nodes": nodes, "outputs": [], "backward": backward}
-    _require(_post(client, "/v1/graphs/run", body)["gradients"]["t0"]["data"], x)
+    _require(_post(client, "/v1/graphs/run", body | {"checks": checks})["gradients"]["t0"]["data"], x)
 
 
-def _model(client: httpx.Client, count: int) -> None:
+def _model(client: httpx.Client, count: int, checks: str = "bounds") -> None:
     """Each node has 64 KiB of weights of its own."""
     names = [*(f"t{i}" for i in range(count)), "y"]
     nodes = [helper.make_node("MatMul", [names[i], f"w{i}"], [names[i + 1]]) for i in range(count)]
     weights = [numpy_helper.from_array(np.eye(_WIDTH, dtype=np.float32), f"w{i}") for i in range(count)]
     x = _random(_WIDTH).reshape(1, -1)
-    _require(_infer(client, nodes, weights, x), x)
+    _require(_infer(client, nodes, weights, x, checks), x)
 
 
 @dataclass(frozen=True)
@@ -148,6 +152,8 @@ _JOBS = {
     "source": _Job(_source, "lines", 5, 600),
     "graph": _Job(_graph, "nodes", 3, 400),
     "model": _Job(_model, "nodes", 3, 300),
+    "graph-full": _Job(partial(_graph, checks="full"), "nodes", 3, 200),
+    "model-full": _Job(partial(_model, checks="full"), "nodes", 3, 150),
 }
 
 
@@ -182,20 +188,30 @@ def _rested(job: _Job, device: str | None) -> Iterator[tuple[int, httpx.Client]]
         yield pid, client
 
 
-def _seconds(job: _Job, device: str | None, repeat: int) -> tuple[float, float]:
-    """At the usual size and at the large. Ten of one take turns with one of the other, to meet the same noise."""
+def _seconds(job: _Job, device: str | None, repeat: int) -> Array:
+    """A row for each turn: one job's time, tiny, usual and large. Each turn has all three, to meet the same noise."""
     counts = {job.tiny: _GROWTH, job.usual: _GROWTH, _GROWTH * job.usual: 1}
-    means = dict.fromkeys(counts, 0.0)
     with _rested(job, device) as (pid, client):
+
+        def mean_s(size: int) -> float:
+            before = _cpu_s(pid)
+            for _ in range(counts[size]):
+                job.send(client, size)
+            return (_cpu_s(pid) - before) / counts[size]
+
         for size in counts:
             job.send(client, size)
-        for size, count in [*counts.items()] * repeat:
-            before = _cpu_s(pid)
-            for _ in range(count):
-                job.send(client, size)
-            means[size] += (_cpu_s(pid) - before) / count / repeat
-    fixed, usual, large = means.values()
-    return usual - fixed, large - fixed
+        turns, enough_s = list[list[float]](), _cpu_s(pid) + _LEAST_TURNS_S
+        while len(turns) < repeat or _cpu_s(pid) < enough_s:
+            turns.append([mean_s(size) for size in counts])
+    return np.array(turns)
+
+
+def _growth(turns: Array) -> tuple[float, float]:
+    """Of the whole time, with its standard error."""
+    _, usual, large = turns.T
+    growth = large.sum() / usual.sum()
+    return growth, (large - growth * usual).std(ddof=1) / np.sqrt(len(turns)) / usual.mean()
 
 
 def _megabytes(job: _Job, size: int, device: str | None) -> float:
@@ -210,27 +226,29 @@ def _megabytes(job: _Job, size: int, device: str | None) -> float:
 def main(
     only: Annotated[list[str] | None, typer.Argument(help=f"Some of {', '.join(_JOBS)}.")] = None,
     device: Annotated[str | None, typer.Option(help="As for `fencepost serve`.")] = None,
-    repeat: Annotated[int, typer.Option(help="Each time is the mean of this many turns.", min=1)] = 3,
+    repeat: Annotated[int, typer.Option(help="Each time is the mean of at least this many turns.", min=3)] = 5,
 ) -> None:
     if unknown := set(only or ()) - set(_JOBS):
         raise typer.BadParameter(f"there is no job named {unknown.pop()!r}")
     # On a busy machine the largest source may need longer than a server allows by default.
     os.environ.setdefault("FENCEPOST_BUILD_TIMEOUT_S", "600")
     failed = []
-    titles = ("CPU s", "at 10x", "growth", "peak MB", "at 5x", "at 10x", "growth", "from 5x")
-    print(f"{'job':<8}{'usual size':>18}", *(f"{title:>8}" for title in titles))
+    titles = ("CPU s", "at 10x", "growth", "error", "net", "net MB", "at 5x", "at 10x", "growth", "from 5x")
+    print(f"{'job':<11}{'usual size':>18}", *(f"{title:>8}" for title in titles))
     for name in only or _JOBS:
         job = _JOBS[name]
-        usual_s, large_s = _seconds(job, device, repeat)
+        turns = _seconds(job, device, repeat)
+        (fixed_s, usual_s, large_s), (growth, error) = turns.mean(axis=0), _growth(turns)
         usual_mb, half_mb, large_mb = (_megabytes(job, job.usual * n, device) for n in (1, _GROWTH // 2, _GROWTH))
-        slower, larger = large_s / max(usual_s, _LEAST_S), large_mb / max(usual_mb, _LEAST_MB)
+        slower, larger = (large_s - fixed_s) / max(usual_s - fixed_s, _LEAST_S), large_mb / max(usual_mb, _LEAST_MB)
         doubling = large_mb / max(half_mb, _LEAST_MB)
         print(
-            f"{name:<8}{f'{job.usual:,} {job.unit}':>18}{usual_s:>9.3f}{large_s:>9.2f}{slower:>8.1f}x"
-            f"{usual_mb:>9.0f}{half_mb:>9.0f}{large_mb:>9.0f}{larger:>8.1f}x{doubling:>8.2f}x",
+            f"{name:<11}{f'{job.usual:,} {job.unit}':>18}{usual_s:>9.3f}{large_s:>9.2f}{growth:>8.1f}x{error:>9.1f}"
+            f"{slower:>8.1f}x{usual_mb:>9.0f}{half_mb:>9.0f}{large_mb:>9.0f}{larger:>8.1f}x{doubling:>8.2f}x",
             flush=True,
         )
-        failed += [name] if max(slower, larger) > _MOST_GROWTH or doubling > _MOST_DOUBLING else []
+        if growth - 2 * error > _GROWTH or max(slower, larger) > _MOST_GROWTH or doubling > _MOST_DOUBLING:
+            failed.append(name)
     if failed:
         sys.exit(f"the cost grows faster than the job: {', '.join(failed)}")
 
