@@ -152,8 +152,8 @@ _JOBS = {
     "source": _Job(_source, "lines", 5, 600),
     "graph": _Job(_graph, "nodes", 3, 400),
     "model": _Job(_model, "nodes", 3, 300),
-    "graph-full": _Job(partial(_graph, checks="full"), "nodes", 3, 200),
-    "model-full": _Job(partial(_model, checks="full"), "nodes", 3, 150),
+    "graph-full": _Job(partial(_graph, checks="full"), "nodes", 3, 400),
+    "model-full": _Job(partial(_model, checks="full"), "nodes", 3, 300),
 }
 
 
