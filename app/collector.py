@@ -1,12 +1,23 @@
-"""Sets Python's garbage collector for a process that serves."""
+"""Sets Python's garbage collector for large jobs."""
 
+import contextlib
 import gc
+from collections.abc import Iterator
 
-# At Python's 10, the collector goes through a large plan or syntax tree again and again while it is being made.
+# At Python's 10, the collector goes through a large plan again and again while it is being made.
 _COLLECTIONS_BETWEEN_FULL = 100
 
 
-def settle() -> None:
-    """Once the imports are done. A full collection stops every thread, and need not visit what they made."""
-    gc.freeze()
+def be_patient() -> None:
     gc.set_threshold(*gc.get_threshold()[:2], _COLLECTIONS_BETWEEN_FULL)
+
+
+@contextlib.contextmanager
+def patient() -> Iterator[None]:
+    """A worker is so only for a large order. Otherwise its memory would creep up between full collections."""
+    before = gc.get_threshold()
+    be_patient()
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

@@ -1,6 +1,7 @@
 """Runs the application under uvicorn, until a signal ends it."""
 
 import contextlib
+import gc
 import logging
 import math
 import os
@@ -67,7 +68,9 @@ class HttpServer(uvicorn.Server):
         sys.setswitchinterval(_SWITCH_INTERVAL_S)
         # The first use imports its back end, which would hold up the event loop.
         await anyio.to_thread.run_sync(int)
-        collector.settle()
+        # A full collection stops every thread, for longer than a probe may take if it must visit all that was imported.
+        gc.freeze()
+        collector.be_patient()
         copies = [each.dup() for each in sockets or () for _ in range(_ACCEPTS_PER_TURN - 1)]
         await super().startup(sockets and [*sockets, *copies])
 

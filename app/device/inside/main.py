@@ -46,6 +46,7 @@ _RECURSION_LIMIT = 20_000
 # A job that is already on its way may need no build, and should not wait behind a warm-up.
 _IDLE_S = 0.2
 _FIRST_TRIM_S, _TRIM_EVERY_S = 3, 300
+_LARGE_ORDER_BYTES = 2**20
 
 
 class _Arenas:
@@ -124,12 +125,13 @@ def _serve(channel: Channel, device_index: int | None, archive: Path | None, con
         try:
             if broken:
                 raise broken
-            order = ORDER.validate_json(body, context=[])
-            if isinstance(order, SelfTest):
-                runner = Runner(driver.Driver(order.index), channel.send)
-                answer: Answer = _self_test(runner, confinement)
-            else:
-                answer = _carry_out(order, descriptor, runner, arenas)
+            with collector.patient() if len(body) > _LARGE_ORDER_BYTES else contextlib.nullcontext():
+                order = ORDER.validate_json(body, context=[])
+                if isinstance(order, SelfTest):
+                    runner = Runner(driver.Driver(order.index), channel.send)
+                    answer: Answer = _self_test(runner, confinement)
+                else:
+                    answer = _carry_out(order, descriptor, runner, arenas)
         except Exception as error:
             answer = Refused(problems=_as_refusal(error).problems)
         if descriptor is not None:
@@ -141,7 +143,6 @@ def main() -> None:
     confinement = entry.confine(Policy.model_validate_json(sys.argv[2]))
     warnings.simplefilter("ignore", cl.CompilerWarning)
     sys.setrecursionlimit(_RECURSION_LIMIT)
-    collector.settle()
     threading.stack_size(entry.STACK_BYTES)
     channel = Channel(socket.socket(fileno=int(sys.argv[1])))
 
