@@ -8,7 +8,7 @@ import binascii
 import codecs
 import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import orjson
@@ -42,14 +42,15 @@ def load(text: Content, limits: Limits, bare_words: bool = False) -> Any:
     first = len(codecs.BOM_UTF8) * (text[: len(codecs.BOM_UTF8)] == codecs.BOM_UTF8)
     # One piece is quickest to parse whole, if no limit could tell its values from the rest.
     whole = min(PIECE_BYTES, limits.max_json_bytes, limits.max_json_values, limits.max_data_elements)
-    lifted = list(_lift(text, limits, bare_words)) if len(text) > max(whole, _SHORTEST_LIST) else []
-    _limit_size(len(text) - sum(stop - start for start, stop, _ in lifted), limits)
+    unread: list[str] = []
+    lifted = list(_lift(text, limits, bare_words, unread)) if len(text) > max(whole, _SHORTEST_LIST) else []
+    _limit_size(len(text) - sum(stop - start for start, stop, _ in lifted), limits, unread)
     mark, position, rest, stand_ins = secrets.token_hex(8) if lifted else "", first, [], {}
     for number, (start, stop, value) in enumerate(lifted):
         rest += [text[position:start], f'"{mark}{number}"'.encode()]
         stand_ins[f"{mark}{number}"], position = value, stop
     outline = b"".join([*rest, text[position:]])
-    limit_structure(outline, limits)
+    limit_structure(outline, limits, unread)
     try:
         decoded = orjson.loads(quote_bare_words(outline) if bare_words else outline)
     except orjson.JSONDecodeError as error:
@@ -69,34 +70,44 @@ def load_embedded(text: str, limits: Limits, key: str) -> Any:
         raise Refusal.of("invalid_request", f"parameters.{key} is not valid JSON: {error}", (key,)) from None
 
 
-def _limit_size(size: int, limits: Limits) -> None:
-    limits.enforce("max_json_bytes", size, f"the size in bytes of the {_WITHOUT_VALUES}")
+def _limit_size(size: int, limits: Limits, unread: Sequence[str]) -> None:
+    what = f"the size in bytes so far of the {_WITHOUT_VALUES}"
+    limits.enforce("max_json_bytes", size, what, (), "".join(unread[:1]))
 
 
-def _limit_values(count: int, limits: Limits) -> None:
-    limits.enforce("max_json_values", count, f"the number of values so far in the {_WITHOUT_VALUES}")
+def _limit_values(count: int, limits: Limits, unread: Sequence[str]) -> None:
+    what = f"the number of values so far in the {_WITHOUT_VALUES}"
+    limits.enforce("max_json_values", count, what, (), "".join(unread[:1]))
 
 
 def _limit_depth(depth: int, limits: Limits) -> None:
     limits.enforce("max_json_depth", depth, "the depth of the JSON's nesting")
 
 
-def _lift(text: Content, limits: Limits, bare_words: bool) -> Iterator[Lifted]:
+def _lift(text: Content, limits: Limits, bare_words: bool, unread: list[str]) -> Iterator[Lifted]:
+    """`unread` gets a remark on each long value that has to stay in the text, where it counts towards the limits."""
     position = saved = keys = elements = 0
     while position < len(text):
-        _limit_size(position - saved, limits)
+        _limit_size(position - saved, limits, unread)
         if not (key := _KEY.search(text, position, position + PIECE_BYTES + _LONGEST_KEY)):
             position += PIECE_BYTES
             continue
-        _limit_values(keys := keys + 1, limits)
+        _limit_values(keys := keys + 1, limits, unread)
         start, position = key.end() - 1, key.end()
         value: LongList | Decoded | None
-        if key[0].endswith(b"["):
-            stop = _end_of_list(text, start)
+        is_list = key[0].endswith(b"[")
+        if (end := _find(text, _AFTER_LIST if is_list else (b'"',), start + 1)) < 0:
+            place = f"the {'list' if is_list else 'string'} that starts at byte {start:,}"
+            raise Refusal.of("malformed_request", f"the body is not valid JSON: it is cut short, in or after {place}")
+        if is_list:
+            stop = _end_of_list(text, start, end)
             value = LongList.between(text, start, stop, bare_words) if stop - start >= _SHORTEST_LIST else None
         else:
-            stop = _find(text, (b'"',), start + 1) + 1
-            value = _decode(text, start + 1, stop - 1) if stop - start >= _SHORTEST_STRING else None
+            stop = end + 1
+            value = _decode(text, start + 1, end) if stop - start >= _SHORTEST_STRING else None
+        if value is None and end - start >= _SHORTEST_STRING:
+            kind, fault = ("list", "is not one list of numbers") if is_list else ("string", "is not valid base64")
+            unread.append(f"; the {kind} that starts at byte {start:,} counts, since it {fault}")
         if isinstance(value, LongList):
             _limit_depth(value.depth, limits)
             elements += value.commas + 1
@@ -117,9 +128,8 @@ def _find(text: Content, characters: tuple[bytes, ...], start: int) -> int:
     return -1
 
 
-def _end_of_list(text: Content, start: int) -> int:
-    """If it holds only numbers, it ends before the next key does, or its object."""
-    stop = max(_find(text, _AFTER_LIST, start), start)
+def _end_of_list(text: Content, start: int, stop: int) -> int:
+    """If it holds only numbers, it ends before `stop`, where the next key ends, or its object."""
     window = max(start, stop - PIECE_BYTES)
     last = bytes(text[window:stop]).rfind(b"]")
     return start if last < 0 else window + last + 1
@@ -156,7 +166,7 @@ def _append(decoded: memoryview, filled: int, encoded: bytes) -> int:
     return filled + len(raw)
 
 
-def limit_structure(text: bytes, limits: Limits) -> None:
+def limit_structure(text: bytes, limits: Limits, unread: Sequence[str] = ()) -> None:
     if len(text) <= min(PIECE_BYTES, limits.max_json_values) and (
         text.count(b"[") + text.count(b"{") <= limits.max_json_depth
     ):
@@ -173,7 +183,7 @@ def limit_structure(text: bytes, limits: Limits) -> None:
             depth = int(levels[-1])
             values += marks.count(b",") + marks.count(b"[") + marks.count(b"{")
             _limit_depth(int(levels.max()), limits)
-            _limit_values(values, limits)
+            _limit_values(values, limits, unread)
 
 
 def _restore(decoded: Any, stand_ins: dict[str, LongList | Decoded], limits: Limits) -> None:

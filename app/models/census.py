@@ -18,6 +18,8 @@ from app.settings import Limits
 _FIELDS_FOR_A_NODE = 128
 # Protobuf's own limit.
 _DEEPEST = 100
+# A model has two. Blank text reads as nothing but such fields.
+_MOST_OUTER_NUMBERS = 1024
 
 
 def limit_model(content: bytes | memoryview, limits: Limits) -> None:
@@ -46,7 +48,7 @@ class _Census:
         self._functions: dict[bytes, list[_Body]] = {}
         # The bytes of the largest node of each operator, and of the largest default of a function's attribute.
         self._largest: Counter[bytes] = Counter()
-        self._nodes = self._fields = self._largest_default = 0
+        self._nodes = self._fields = self._outer_numbers = self._largest_default = 0
 
     def walk(self, message: memoryview, kind: Any, body: _Body, depth: int) -> None:
         if depth > _DEEPEST:
@@ -55,8 +57,11 @@ class _Census:
         for number, value, _ in wire.fields(message):
             self._fields += 1
             if self._fields % _FIELDS_FOR_A_NODE == 0:
-                what = f"the number of the file's fields so far, at {_FIELDS_FOR_A_NODE} for a node,"
+                what = f"the number of nodes so far, with every {_FIELDS_FOR_A_NODE} of the file's fields taken as one,"
                 self._limits.enforce("max_model_nodes", self._fields // _FIELDS_FOR_A_NODE, what)
+            self._outer_numbers += value is None and not depth
+            if self._outer_numbers > _MOST_OUTER_NUMBERS:
+                raise ValueError
             if value is None or number not in known:
                 continue
             if (inner := known[number].message_type) is not None:

@@ -105,6 +105,27 @@ def test_a_fault_in_a_long_list_is_named_and_placed(data, words):
         parse(Tensor, in_pieces(f'{{"data": {data}, "dtype": "uint8"}}'))
 
 
+@pytest.mark.parametrize(
+    ("text", "code", "words"),
+    [
+        (
+            '{"base64": "' + "A" * 80_000,
+            "malformed_request",
+            "cut short, in or after the string that starts at byte 11",
+        ),
+        ('{"data": [' + "1," * 40_000, "malformed_request", "cut short, in or after the list that starts at byte 9"),
+        ('{"base64": "' + "A" * 80_000 + '!"}', "limit_exceeded", "at byte 11 counts, since it is not valid base64"),
+        ('{"data": [' + "1," * 40_000 + "{}]}", "limit_exceeded", "max_json_bytes.*byte 9 .* not one list of numbers"),
+        ('{"data": [' + "1," * 4000 + "{}]}", "limit_exceeded", "max_json_values.*byte 9 .* not one list of numbers"),
+    ],
+    ids=["cut string", "cut list", "bad string", "bad list", "bad list of many"],
+)
+def test_a_damaged_value_is_named_though_it_passes_a_limit(text, code, words):
+    with pytest.raises(Refusal, match=words) as refusal:
+        decoding.load(text.encode(), Limits(max_json_bytes=10_000, max_json_values=100))
+    assert refusal.value.code == code
+
+
 @pytest.mark.parametrize(("head", "slab"), [(2**30, 1), (2**20, 2**20), (0, 2**17), (300_000, 1)])
 def test_long_tensors_are_written_whole(monkeypatch, head, slab):
     monkeypatch.setattr(writing, "_HEAD_BYTES", head)

@@ -107,6 +107,11 @@ def test_a_large_upload_is_stored_and_served_whole(client, folder, x, coding, in
     np.testing.assert_array_equal(np.array(output["data"], np.float32), x[places])
 
 
+def test_a_large_blank_upload_is_not_a_model(client):
+    (error,) = client.put("/v1/models/blank", content=b" " * 20 * 2**20).json()["errors"]
+    assert (error["code"], error["message"]) == ("invalid_request", "the file is not an ONNX model, or is cut short")
+
+
 def test_a_reply_that_is_read_slowly_keeps_its_own_bytes_while_others_are_answered(client, x):
     relu = model([node("Relu", "x", "y")], {"x": ("float32", ["n"])})
     client.put("/v1/models/large", content=relu.SerializeToString()).raise_for_status()
