@@ -46,6 +46,8 @@ class Recycler:
         return lent
 
     def _fresh(self, nbytes: int) -> Block:
+        # Rounded up by at most an eighth, so that similar requests share blocks. What is never written takes no room.
+        nbytes += -nbytes % (1 << max(nbytes.bit_length() - 4, 0))
         try:
             return np.empty(nbytes, np.uint8)
         except MemoryError:

@@ -51,6 +51,11 @@ def test_a_much_larger_block_goes_only_to_one_who_can_use_it_all(take):
     assert take(SIZE, or_more=True).size == 2 * SIZE
 
 
+def test_a_slightly_larger_request_gets_the_same_block(take):
+    block = block_of(take(SIZE + 10))
+    assert np.shares_memory(take(SIZE + 300), block())
+
+
 def test_only_the_newest_idle_blocks_are_kept(take, monkeypatch):
     monkeypatch.setattr(recycling, "_MOST_IDLE_BYTES", 5 * SIZE)
     blocks = [block_of(take(times * SIZE)) for times in (1, 2, 3, 9)]
