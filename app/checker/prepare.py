@@ -80,22 +80,24 @@ class Prepared:
     def source_line(self, at: Location) -> str:
         return self._lines[at.file][at.line - 1].strip()[:_SOURCE_LINE_LENGTH]
 
-    def text(self, variant: Variant) -> str:
+    def text(self, variant: Variant, compact: bool = False) -> str:
+        """Under `full`, a `compact` one builds sooner and runs slower."""
         # OpenCL C 1.1 has no static functions.
         common: dict[str, object] = {"static": ""} if self.dialect.standard == "CL1.1" else {}
         if self.instrumented is None:
             text = library.mark(common) + rewrite.plain(self.unit)
         else:
-            text = self._checked_text(self.instrumented, variant, common)
+            text = self._checked_text(self.instrumented, variant, compact, common)
         hygiene.screen_text(text)
         return text
 
-    def _checked_text(self, checked: Instrumented, variant: Variant, common: dict[str, object]) -> str:
+    def _checked_text(self, checked: Instrumented, variant: Variant, compact: bool, common: dict[str, object]) -> str:
         unit, table = self.unit, checked.table
         variables = (variable for function in unit.reached for variable in function.parameters)
         switches = {
             "EXPLAIN": variant is not Variant.FIRST or checked.full,
             "FULL": checked.full,
+            "COMPACT": compact and checked.full,
             "TRACE": variant is Variant.TRACE,
             "WIDE_ATOMICS": self.dialect.wide_atomics,
             "OBJECTS": checked.needs_objects,

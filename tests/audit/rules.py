@@ -11,7 +11,7 @@ It shares no code and no tree with the rewriter. Outside the run-time library's 
 - So does each copy by a tensor-core intrinsic. Its reads may instead be given the check's verdict as `wanted`.
 - Each image access runs only if a pixel check has passed for the same coordinates and that image's own extent.
 - At `full`, each access through a pointer, to global or local memory, or with a computed subscript, also runs only if
-  `__fp_touch` has passed for the same bytes of the same object.
+  `__fp_touch` has passed for the same bytes of the same object. `__fp_admit` stands for it and `__fp_allows` at once.
 - Any other syntax, and any other built-in that takes a pointer or an image, is a violation.
 
 It reads the text that has every check. The first pass of `bounds` leaves out those that are proved or lifted, and
@@ -83,6 +83,18 @@ def _function(walk, full, excused):
             yield f"`{call.node}` lacks {lacks}"
 
 
+def _implied(name, *arguments):
+    """The checks that have passed if this call has."""
+    if name != f"{OWN}admit":
+        return [(name, *arguments)]
+    context, site, origin, start, elements, stride, size, askew, writes, value = arguments
+    offset = plus(start, times(elements, stride))
+    return [
+        (f"{OWN}allows", origin, offset, size, askew, writes),
+        (f"{OWN}touch", context, site, ("member", origin, "id"), offset, size, value),
+    ]
+
+
 class _Checks:
     """Those that have passed wherever one access runs. Each `lacked_by` method says what is missing, or gives None."""
 
@@ -96,7 +108,8 @@ class _Checks:
                 yield from self._values.truths(condition)
 
     def _passed(self, name):
-        return [each[2:] for each in self._truths() if is_a(each, "call") and each[1] == OWN + name]
+        calls = (check for each in self._truths() if is_a(each, "call") for check in _implied(*each[1:]))
+        return [each[1:] for each in calls if each[0] == OWN + name]
 
     def _is_below(self, index, extent):
         compared = [each[2] for each in self._truths() if is_a(each, "below") and self._equal(each[1], index)]
@@ -170,7 +183,7 @@ class _Checks:
             and (self._constant(writes) or not span.writes)
             and is_a(askew, "call")
             and askew[1] == f"{OWN}askew"
-            and self._equal(askew[2], origin)
+            and self._equal(askew[2], ("member", origin, "skew"))
             and self._is_at(origin, askew[3], span.pointer)
             and self._constant(askew[4]) == span.alignment
         ]

@@ -52,10 +52,11 @@ KERNELS = {
             write_imagef(out, (int2)(n), read_imagef(in, s, (float2)(n)) + read_imagef(deep, (int4)(n)));
         }""",
 }
-_CHECKS = "allows|allows_copy|touch|reads_pixel|samples|writes_pixel"
+_CHECKS = "admit|allows|allows_copy|touch|reads_pixel|samples|writes_pixel"
 _COMPARISON = r"\(\(ulong\)(__fp_i\d+) < (\d+)\)(?! \?)"
 # For a check, the position of an argument and what to put there.
 _WRONG_ARGUMENTS = {
+    "admit": [(2, "__fp_anything()"), (3, "{} + 1"), (4, "{} + 1"), (5, "{} + 1"), (6, "{} - 1"), (7, "0"), (8, "0")],
     "allows": [(0, "__fp_anything()"), (1, "{} + 1"), (2, "{} - 1"), (3, "0"), (4, "0")],
     "allows_copy": [(2, "__fp_anything()"), (3, "{} + 1"), (4, "{} - 1"), (5, "{} - 1"), (6, "{} - 1"), (7, "0")],
     "touch": [(2, "0"), (3, "{} + 1"), (4, "{} - 1")],
@@ -108,7 +109,8 @@ def mismatched(text):
     for name, arguments, before, after in calls(text):
         for position, wrong in _WRONG_ARGUMENTS[name]:
             changed = [*arguments[:position], wrong.format(arguments[position]), *arguments[position + 1 :]]
-            yield from [f"{before}__fp_{name}({', '.join(changed)}){after}"] * (changed != arguments)
+            is_idle = changed == arguments or (name, position, arguments[4]) == ("admit", 5, "0")
+            yield from [f"{before}__fp_{name}({', '.join(changed)}){after}"] * (not is_idle)
     for wrong in (r"((ulong)\1 < \2 + 1)", r"(\1 < \2)", r"((uint)\1 < \2ul)", r"((ulong)\1 / 2 < \2)"):
         yield from substitutions(_COMPARISON, wrong, text)
 
@@ -135,9 +137,10 @@ def test_every_dropped_check_is_caught(dialect, name, full):
     assert survivors(KERNELS[name], dropped, dialect, full) == []
 
 
+@pytest.mark.parametrize("full", [False, True], ids=["bounds", "full"])
 @pytest.mark.parametrize("name", KERNELS)
-def test_every_check_of_another_access_is_caught(dialect, name):
-    assert survivors(KERNELS[name], mismatched, dialect, full=True) == []
+def test_every_check_of_another_access_is_caught(dialect, name, full):
+    assert survivors(KERNELS[name], mismatched, dialect, full) == []
 
 
 def test_an_access_that_gets_around_its_check_is_caught(dialect):

@@ -2,7 +2,7 @@
 
 from app.checker.builtins import Mode
 from app.checker.rewrite import arithmetic, unwritten
-from app.checker.rewrite.places import THROUGH_POINTER, Evaluator, Guard, guard, is_fixed, take_apart, touch
+from app.checker.rewrite.places import THROUGH_POINTER, Evaluator, Guard, checks, is_fixed, take_apart
 from app.checker.rewrite.scope import ANY_ORIGIN, NO_ORIGIN, Traced, block
 from app.checker.syntax import Kind, Node, Type, Uncheckable
 
@@ -28,9 +28,8 @@ def _locate(evaluator: Evaluator, node: Node, mode: Mode, value: str | None = No
     if is_fixed(node) and not shadowed:
         return _unguarded(evaluator, node), Guard([], "", "")
     place = take_apart(evaluator, node)
-    check = guard(scope, place, node.bare, mode)
-    allowed = check.allowed + touch(scope, place, check, mode, value)
-    return place.lvalue, Guard([*place.setup, *check.setup], allowed, check.report)
+    check = checks(scope, place, node.bare, mode, value)
+    return place.lvalue, Guard([*place.setup, *check.setup], check.allowed, check.report)
 
 
 def _passes_a_pun(node: Node) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from app.checker.builtins import Effect, Mode
-from app.checker.rewrite.places import Evaluator, capture, guard, scaled, take_apart
+from app.checker.rewrite.places import Evaluator, Stride, capture, guard, take_apart
 from app.checker.rewrite.scope import Scope
 from app.checker.sites import Access, Site, Watch
 from app.checker.syntax import Kind, Node
@@ -63,21 +63,26 @@ class Arguments:
         """Adds the statements that check an access and report it, and gives their verdict."""
         if self.node in self.scope.relief.proved:
             return "1"
-        origin, element = self.origins[effect.pointer], self.element(effect.pointer)
-        offset, allowed, start = self.scope.name("a"), self.scope.name("k"), self.offset(effect.pointer)
-        askew = f"__fp_askew({origin}, {start}, {element * effect.alignment})"
+        scope, origin, element = self.scope, self.origins[effect.pointer], self.element(effect.pointer)
+        allowed, start, stride = scope.name("k"), self.offset(effect.pointer), Stride()
+        askew = f"__fp_askew({origin}.skew, {start}, {element * effect.alignment})"
         if effect.offset is not None:
             given = self.node.children[effect.offset].written
-            start += " + " + scaled(f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride))
+            stride = Stride.of(f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride))
         size = size or str(element * effect.elements)
-        access = f"{origin}, {offset}, {size}, {askew}"
         so_far = f"{self._in_dimensions.get(effect.pointer, '1')} && {only_if}"
         site = self.site(effect.pointer, effect.mode, effect.elements > 1)
-        touch = self.scope.touch(site, Watch(Access.of(effect.mode, effect.atomic)), origin, offset, size, value)
+        if scope.full:
+            watch, where = Watch(Access.of(effect.mode, effect.atomic)), ", ".join([origin, start, *stride])
+            admitted = scope.admit(site, watch, where, size, askew, effect.mode, value)
+            self.setup.append(f"const bool {allowed} = {so_far} && {admitted};")
+            return allowed
+        offset = scope.name("a")
+        access = f"{origin}, {offset}, {size}, {askew}"
         inside = f"__builtin_expect(__fp_allows({access}, {int(effect.mode != 'read')}), 1)"
         self.setup += [
-            f"const long {offset} = {start};",
-            f"const bool {allowed} = {so_far} && {inside}{touch};",
+            f"const long {offset} = {start} + {stride.product};",
+            f"const bool {allowed} = {so_far} && {inside};",
             f"if ({so_far} && !{allowed}) __fp_fault(__fp_c, {site}, {access}, 0, 0);",
         ]
         return allowed

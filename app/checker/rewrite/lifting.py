@@ -38,7 +38,7 @@ class Precheck:
             return "false"
         origin, name = scope.companions[variable], variable.name
         own = f"(long)({scope.address(name, access.type.space)} - {origin}.base)"
-        askew = f"__fp_askew({origin}, {own}, __alignof__(*{name}))"
+        askew = f"__fp_askew({origin}.skew, {own}, __alignof__(*{name}))"
         writes = int(scope.table.sites[scope.table.accesses[access]].mode != "read")
         return f"__fp_allows({origin}, {own} + {index} * (long)sizeof(*{name}), sizeof(*{name}), {askew}, {writes})"
 

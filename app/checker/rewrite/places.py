@@ -1,7 +1,7 @@
 """An lvalue taken apart into its pointer and indices, each evaluated once, and the check that guards it."""
 
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Protocol
 
 from app.checker import padding
 from app.checker.builtins import Mode
@@ -40,6 +40,21 @@ class _Bound:
     inner: bool
 
 
+class Stride(NamedTuple):
+    """A number of elements and the bytes of each, as longs whose product cannot wrap around."""
+
+    elements: str = "0"
+    size: str = "1"
+
+    @classmethod
+    def of(cls, index: str, kind: Type, size: str) -> "Stride":
+        return cls(f"__fp_limit({index}, {size})" if kind.size > 4 else index, f"(long)({size})")
+
+    @property
+    def product(self) -> str:
+        return f"{self.elements} * {self.size}"
+
+
 @dataclass
 class Place:
     setup: list[str]
@@ -49,8 +64,8 @@ class Place:
     # The bytes that are touched, as an lvalue with every index 0 and as its type. Lanes touch their vector.
     span: str
     span_type: Type
-    # What the indices add to that, in bytes.
-    steps: list[str] = field(default_factory=list)
+    # What the indices add to that.
+    steps: list[Stride] = field(default_factory=list)
     bounds: list[_Bound] = field(default_factory=list)
     pointer: str | None = None
     aligned_as: str = ""
@@ -59,11 +74,6 @@ class Place:
     # In a vector: the lanes that are named, and the subscript that picks one of them.
     lanes: list[int] = field(default_factory=list)
     lane_index: str | None = None
-
-
-def scaled(index: str, kind: Type, stride: str) -> str:
-    """`index * stride` in bytes, as a long that cannot wrap around."""
-    return f"{f'__fp_limit({index}, {stride})' if kind.size > 4 else index} * (long)({stride})"
 
 
 def is_fixed(node: Node) -> bool:
@@ -129,7 +139,7 @@ def _pointed(evaluator: Evaluator, node: Node) -> Place:
     if node.kind is Kind.SUBSCRIPT:
         index = _evaluate_index(evaluator, place, node.children[1])
         place.lvalue = f"{pointer}[{index}]"
-        place.steps.append(scaled(index, node.children[1].type, f"sizeof(*{pointer})"))
+        place.steps.append(Stride.of(index, node.children[1].type, f"sizeof(*{pointer})"))
     if target.form == "void":
         raise Uncheckable("an access through a pointer to void", scope.unit.at(node))
     return place
@@ -164,7 +174,7 @@ def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> N
     else:
         place.span, place.span_type = f"{place.span}[0]", kind.target
         if subscript is not None:
-            place.steps.append(scaled(index, subscript.type, f"sizeof({place.span})"))
+            place.steps.append(Stride.of(index, subscript.type, f"sizeof({place.span})"))
     # An array of no given length runs on to the end of the buffer.
     if kind.length or place.pointer is None:
         if len(place.bounds) == MAX_DIMENSIONS:
@@ -173,17 +183,32 @@ def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> N
         place.bounds.append(_Bound(index, Dimension(kind.length, written[:80]), place.in_member or place.in_vector))
 
 
-def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
-    kind = place.span_type
-    dimensions = tuple(bound.dimension for bound in place.bounds)
+def _add_site(scope: Scope, place: Place, node: Node, mode: Mode) -> int:
+    kind, dimensions = place.span_type, tuple(bound.dimension for bound in place.bounds)
     what = place.aligned_as or kind.name
-    site = scope.table.add_site(
-        Site(scope.unit.at(node), mode, place.space, what, kind.size, dimensions, kind.form == "vector"), node
-    )
+    site = Site(scope.unit.at(node), mode, place.space, what, kind.size, dimensions, kind.form == "vector")
+    return scope.table.add_site(site, node)
+
+
+def _offset(scope: Scope, place: Place, steps: list[Stride]) -> str:
+    start = f"(long)({scope.address(f'&{place.span}', place.space)} - {place.origin}.base)"
+    return " + ".join([start, *(step.product for step in steps)])
+
+
+def _askew(scope: Scope, place: Place) -> str:
+    """Strides keep an alignment, so it is the pointer's own that counts."""
+    if place.pointer is None:
+        return "0"
+    own = f"{scope.address(place.pointer, place.space)} - {place.origin}.base"
+    return f"__fp_askew({place.origin}.skew, {own}, __alignof__(*{place.pointer}))"
+
+
+def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
+    """The checks of `bounds`."""
+    site = _add_site(scope, place, node, mode)
     if node in scope.relief.proved:
         return Guard([], "1", ";", site)
-    origin, offset, size, askew = place.origin, scope.name("a"), f"sizeof({place.span})", "0"
-    start = f"(long)({scope.address(f'&{place.span}', place.space)} - {origin}.base)"
+    origin, offset, size, askew = place.origin, scope.name("a"), f"sizeof({place.span})", _askew(scope, place)
     conditions = [f"((ulong){bound.index} < {bound.dimension.extent})" for bound in place.bounds]
 
     dimension = index = "0"
@@ -191,12 +216,9 @@ def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
         dimension = f"{conditions[position - 1]} ? ({dimension}) : {-position if bound.inner else position}"
         index = f"{conditions[position - 1]} ? ({index}) : {bound.index}"
     if place.pointer is not None:
-        # Strides keep an alignment, so it is the pointer's own that counts.
-        own = f"{scope.address(place.pointer, place.space)} - {origin}.base"
-        askew = f"__fp_askew({origin}, {own}, __alignof__(*{place.pointer}))"
         conditions.append(f"__fp_allows({origin}, {offset}, {size}, {askew}, {int(mode != 'read')})")
     return Guard(
-        setup=[f"const long {offset} = {' + '.join([start, *place.steps])};"],
+        setup=[f"const long {offset} = {_offset(scope, place, place.steps)};"],
         allowed=f"__builtin_expect({' & '.join(conditions) or '1'}, 1)",
         report=f"__fp_fault(__fp_c, {site}, {origin}, {offset}, {size}, {askew}, {dimension}, {index});",
         site=site,
@@ -204,15 +226,36 @@ def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
     )
 
 
-def touch(scope: Scope, place: Place, check: Guard, mode: Mode, value: str | None) -> str:
-    """The shadow sees just the lanes that are named, so that work-items may share a vector."""
+def checks(scope: Scope, place: Place, node: Node, mode: Mode, value: str | None) -> Guard:
+    """All that the level asks of an access. `value` is the variable that a plain store stores."""
     if not scope.full:
-        return ""
-    kind, access = place.span_type, Access.of(mode)
-    if not place.in_vector:
-        watch = Watch(access | Access.FILLS, padding.of_object(kind)) if mode == "write" else None
-        watch = watch or Watch(access, padding.of_copy(kind))
-        return scope.touch(check.site, watch, place.origin, check.offset, f"sizeof({place.span})", value)
+        return guard(scope, place, node, mode)
+    size = f"sizeof({place.span})"
+    if place.pointer is not None and not (place.bounds or place.in_vector):
+        site, (*steps, last) = _add_site(scope, place, node, mode), place.steps or [Stride()]
+        where = f"{place.origin}, {_offset(scope, place, steps)}, {last.elements}, {last.size}"
+        admitted = scope.admit(site, _watch(place.span_type, mode), where, size, _askew(scope, place), mode, value)
+        return Guard([], admitted, "", site)
+    check = guard(scope, place, node, mode)
+    if place.in_vector:
+        touch = _touch_lanes(scope, place, check, Access.of(mode), value)
+    else:
+        touch = scope.touch(check.site, _watch(place.span_type, mode), place.origin, check.offset, size, value)
+    return replace(check, allowed=check.allowed + touch)
+
+
+def _watch(kind: Type, mode: Mode) -> Watch:
+    access = Access.of(mode)
+    return (
+        Watch(access | Access.FILLS, padding.of_object(kind))
+        if mode == "write"
+        else Watch(access, padding.of_copy(kind))
+    )
+
+
+def _touch_lanes(scope: Scope, place: Place, check: Guard, access: Access, value: str | None) -> str:
+    """The shadow sees just the lanes that are named, so that work-items may share a vector."""
+    kind = place.span_type
     width, named = kind.target.size, place.lanes or list(range(kind.length))
     if place.lane_index is not None:
         lane = place.lane_index

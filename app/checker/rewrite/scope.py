@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from app.checker.builtins import Mode
 from app.checker.dialect import Dialect
 from app.checker.lifts import Lift
 from app.checker.rewrite.text import Text
@@ -88,6 +89,12 @@ class Scope:
             return ""
         self.table.watches[site] = watch
         return f" && __fp_touch(__fp_c, {site}, {origin}.id, {offset}, {size}, {f'&{value}' if value else 0})"
+
+    def admit(self, site: int, watch: Watch, where: str, size: str, askew: str, mode: Mode, value: str | None) -> str:
+        """With `full`, the checks of an access through a pointer. `where` is an origin, an offset and a stride."""
+        self.table.watches[site] = watch
+        stored = f"&{value}" if value else 0
+        return f"__fp_admit(__fp_c, {site}, {where}, {size}, {askew}, {int(mode != 'read')}, {stored})"
 
     def type_of(self, node: Node) -> str:
         """The type of the node's value, with no address space or qualifier, and an array as a pointer."""

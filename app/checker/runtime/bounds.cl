@@ -22,9 +22,9 @@ INLINE bool __fp_inside(long offset, ulong bytes, ulong size)
 }
 
 // The low bits that make an offset misaligned.
-INLINE uint __fp_askew(__fp_object object, long offset, uint alignment)
+INLINE uint __fp_askew(uint skew, long offset, uint alignment)
 {
-    return ((uint)offset + object.skew) & (alignment - 1) & 127;
+    return ((uint)offset + skew) & (alignment - 1) & 127;
 }
 
 INLINE bool __fp_allows(__fp_object object, long offset, ulong bytes, uint askew, bool writes)

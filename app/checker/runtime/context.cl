@@ -2,6 +2,7 @@
 //
 //   EXPLAIN        0: a fault only raises a flag. 1: it is counted in `records`.
 //   FULL           the level is `full`, which implies EXPLAIN and WIDE_ATOMICS
+//   COMPACT        with FULL: the time of the build matters more than that of the kernel
 //   WIDE_ATOMICS   the device has 64-bit atomics; without them, offsets saturate at 32 bits
 //   OBJECTS        pointers are kept in memory, so there is a table of objects
 //
@@ -55,6 +56,10 @@ typedef struct {
     __global __fp_record *records;
     // What a bad read yields. The compiler must not know that it is 0: it would take a division by it
     // as proof that the read cannot be bad, and drop the check.
+#if COMPACT
+    // Otherwise NVIDIA's compiler looks back from each read of it, past every call, for a value to reuse.
+    volatile
+#endif
     uint zero;
     uint flags;
     // Only where barriers are predicated: where this work-item resumes, or 0 if it runs.

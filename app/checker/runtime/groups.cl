@@ -70,7 +70,7 @@ INLINE bool __fp_allows_copy(CONTEXT, uint site, __fp_object object, long offset
 {
     const ulong most = 1ul << 48;
     const ulong span = count - 1 >= most || (stride && count - 1 > most / stride) ? most : (count - 1) * stride + 1;
-    const uint askew = __fp_askew(object, offset, element);
+    const uint askew = __fp_askew(object.skew, offset, element);
     const bool allowed = !count || (count < most && __fp_allows(object, offset, span * element, askew, writes));
     if (!allowed && !c->waiting && __fp_leads_group())
         __fp_fault(c, site, object, offset, (count < most ? span : most) * element, askew, 0, 0);

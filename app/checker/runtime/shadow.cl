@@ -176,3 +176,20 @@ OUTLINE bool __fp_touch(CONTEXT, uint number, uint id, ulong offset, ulong bytes
         __fp_note(c, number, id, unset.first < 0 ? PROBLEM_PART_OF_UNION : PROBLEM_UNWRITTEN, unset.first, unset.last);
     return true;
 }
+
+// Every check of an access through a pointer, at `start + elements * stride`. Where a build is COMPACT, each such
+// access is this one call. The product is taken here, since NVIDIA's compiler is slow with many in one function.
+#if COMPACT
+OUTLINE
+#else
+INLINE
+#endif
+bool __fp_admit(CONTEXT, uint site, __fp_object object, long start, long elements, long stride, ulong bytes, uint askew,
+                bool writes, const __private void *value)
+{
+    const long offset = start + elements * stride;
+    if (__builtin_expect(__fp_allows(object, offset, bytes, askew, writes), 1))
+        return __fp_touch(c, site, object.id, offset, bytes, value);
+    __fp_fault(c, site, object, offset, bytes, askew, 0, 0);
+    return false;
+}

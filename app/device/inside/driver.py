@@ -179,6 +179,10 @@ class Driver:
     def is_pocl(self) -> bool:
         return self._pocl_version is not None
 
+    @property
+    def is_nvidia(self) -> bool:
+        return "cl_nv_compiler_options" in self.extensions
+
     def warm_up(self) -> None:
         """PoCL takes two seconds to load its built-ins, in the first build that its own cache cannot answer."""
         if self.is_pocl:
@@ -199,7 +203,7 @@ class Driver:
 
     def _has_tensor_cores(self) -> bool:
         """Only NVIDIA's compiler is asked, since another may abort at assembly that it does not know."""
-        if "cl_nv_compiler_options" not in self.extensions:
+        if not self.is_nvidia:
             return False
         text = sources.read("common/warps.cl") + _source("tensor_cores.cl")
         try:

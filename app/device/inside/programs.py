@@ -1,7 +1,6 @@
 """The cache of checked and built kernels."""
 
 import contextlib
-import math
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -9,10 +8,11 @@ from dataclasses import dataclass, field
 
 import pyopencl as cl
 
-from app.checker import builtins, prepare
+from app.checker import prepare
 from app.checker.prepare import Prepared, Variant
 from app.checker.prover import Prover
-from app.checker.syntax import Kind, Node, Unit
+from app.checker.syntax import Node
+from app.device.inside import haste
 from app.device.inside.archive import Archive
 from app.device.inside.driver import BuildError, Driver
 from kernels.plan import Launch, Program
@@ -20,15 +20,14 @@ from schemas.build_options import read_options
 from schemas.diagnostics import Checks
 
 _CAPACITY = 256
-_SMALL_RANGE = 2**14
 _MOST_RELIEFS = 8
 
 
 @dataclass
 class Compiled:
     prepared: Prepared
-    # Whether its build would take far longer than its launch.
-    mostly_build: bool
+    # With this many accesses, its build would take far longer than its launch.
+    hurried_from: int | None
     prover: Prover
     # The same kernel without the checks of each of these sets of accesses.
     reliefs: dict[frozenset[Node], "Compiled"] = field(default_factory=dict)
@@ -39,28 +38,10 @@ class Compiled:
     launched: dict[Variant, set[object]] = field(default_factory=dict)
 
 
-def _is_mostly_build(launch: Launch) -> bool:
-    """Under `full`, PoCL's optimiser takes a third of the time to a verdict, and saves a small launch little."""
-    wants_speed = launch.program.trusted or any(option in ("-O1", "-O2", "-O3") for option in launch.program.options)
-    return math.prod(launch.global_size) <= _SMALL_RANGE and not wants_speed
-
-
-def _needs_optimiser(unit: Unit) -> bool:
-    """Without it, PoCL 7.1 gets sub-groups wrong, and can leave get_global_id and its like undefined in a helper."""
-    if any("sub_group" in name or name.startswith("work_group_") for name in unit.built_ins):
-        return True
-    nodes = (node for function in unit.reached if function is not unit.kernel for node in function.body.walk())
-    names = {node.word for node in nodes if node.kind is Kind.CALL and node.function is None}
-    return any(name.startswith(("get_", "printf")) or builtins.is_collective(name) for name in names)
-
-
-def _options(compiled: Compiled) -> list[str]:
-    prepared = compiled.prepared
+def _options(prepared: Prepared) -> list[str]:
     # With its optimiser on, an old PoCL can take a check's verdict from the wrong work-item.
     unsafe = prepared.instrumented is not None and prepared.dialect.fragile_barriers and prepared.unit.synchronises
-    unoptimised = unsafe or (compiled.mostly_build and not _needs_optimiser(prepared.unit))
-    given = read_options(prepared.program.options).for_compiler
-    return [*given, "-w", *["-cl-opt-disable"] * unoptimised, *compiled.extra_options]
+    return [*read_options(prepared.program.options).for_compiler, "-w", *["-cl-opt-disable"] * unsafe]
 
 
 class ProgramCache:
@@ -77,12 +58,12 @@ class ProgramCache:
     def get(self, launch: Launch, checks: Checks, admit: Callable[[Prepared], object]) -> Compiled:
         """Checked, but not built yet. `admit` may refuse a new kernel before that is spent on it."""
         read_only = launch.read_only
-        quick = checks == "full" and self._driver.is_pocl and _is_mostly_build(launch)
-        key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, quick))
+        hurried_from = haste.threshold(self._driver, launch) if checks == "full" else None
+        key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, hurried_from))
         if key not in self._compiled:
             with self.timed():
                 prepared, prover = self._checked(launch, checks, admit)
-            self._compiled[key] = Compiled(prepared, quick, prover)
+            self._compiled[key] = Compiled(prepared, hurried_from, prover)
             if len(self._compiled) > _CAPACITY:
                 self._compiled.popitem(last=False)
         self._compiled.move_to_end(key)
@@ -113,7 +94,7 @@ class ProgramCache:
             with self.timed():
                 prepared = compiled.prover.relieved(proved)
             if prepared is not compiled.prepared:
-                relief = Compiled(prepared, compiled.mostly_build, compiled.prover)
+                relief = Compiled(prepared, compiled.hurried_from, compiled.prover)
                 # If it fails, so will the whole, which is then explained.
                 with contextlib.suppress(BuildError):
                     self.kernel(relief, Variant.FIRST)
@@ -145,7 +126,12 @@ class ProgramCache:
         key, prepared = (variant, compiled.extra_options), compiled.prepared
         if key not in compiled.variants:
             with self.timed():
-                compiled.variants[key] = self._driver.build(prepared.text(variant), prepared.name, _options(compiled))
+                hasty = haste.options(self._driver, prepared, compiled.hurried_from)
+                text, options = (
+                    prepared.text(variant, bool(hasty)),
+                    [*_options(prepared), *hasty, *compiled.extra_options],
+                )
+                compiled.variants[key] = self._driver.build(text, prepared.name, options)
         return compiled.variants[key]
 
     @contextlib.contextmanager

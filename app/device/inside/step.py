@@ -205,7 +205,7 @@ class Step:
 
     def _limit_registers(self, compiled: Compiled) -> bool:
         """Checks take registers, and on NVIDIA a large group may then not fit. Says whether to try again."""
-        if compiled.extra_options or "cl_nv_compiler_options" not in self._driver.extensions:
+        if compiled.extra_options or not self._driver.is_nvidia:
             return False
         items = math.prod(self.launch.local_size or [self._driver.traits.max_work_group_size])
         each = _NVIDIA_REGISTERS // (1 << (items - 1).bit_length())
