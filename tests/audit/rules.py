@@ -87,7 +87,10 @@ def _implied(name, *arguments):
     """The checks that have passed if this call has."""
     if name != f"{OWN}admit":
         return [(name, *arguments)]
-    context, site, origin, start, elements, stride, size, askew, writes, value = arguments
+    context, site, *members, start, elements, stride, size, askew, writes, value = arguments
+    origin = members[0][1] if is_a(members[0], "member") else None
+    if members != [("member", origin, each) for each in ("size", "start", "readable", "writable", "id", "skew")]:
+        return []
     offset = plus(start, times(elements, stride))
     return [
         (f"{OWN}allows", origin, offset, size, askew, writes),

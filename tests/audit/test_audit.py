@@ -56,7 +56,7 @@ _CHECKS = "admit|allows|allows_copy|touch|reads_pixel|samples|writes_pixel"
 _COMPARISON = r"\(\(ulong\)(__fp_i\d+) < (\d+)\)(?! \?)"
 # For a check, the position of an argument and what to put there.
 _WRONG_ARGUMENTS = {
-    "admit": [(2, "__fp_anything()"), (3, "{} + 1"), (4, "{} + 1"), (5, "{} + 1"), (6, "{} - 1"), (7, "0"), (8, "0")],
+    "admit": [*((position, "{} + 1") for position in range(2, 11)), (11, "{} - 1"), (12, "0"), (13, "0")],
     "allows": [(0, "__fp_anything()"), (1, "{} + 1"), (2, "{} - 1"), (3, "0"), (4, "0")],
     "allows_copy": [(2, "__fp_anything()"), (3, "{} + 1"), (4, "{} - 1"), (5, "{} - 1"), (6, "{} - 1"), (7, "0")],
     "touch": [(2, "0"), (3, "{} + 1"), (4, "{} - 1")],
@@ -109,7 +109,7 @@ def mismatched(text):
     for name, arguments, before, after in calls(text):
         for position, wrong in _WRONG_ARGUMENTS[name]:
             changed = [*arguments[:position], wrong.format(arguments[position]), *arguments[position + 1 :]]
-            is_idle = changed == arguments or (name, position, arguments[4]) == ("admit", 5, "0")
+            is_idle = changed == arguments or (name == "admit" and position == 10 and arguments[9] == "0")
             yield from [f"{before}__fp_{name}({', '.join(changed)}){after}"] * (not is_idle)
     for wrong in (r"((ulong)\1 < \2 + 1)", r"(\1 < \2)", r"((uint)\1 < \2ul)", r"((ulong)\1 / 2 < \2)"):
         yield from substitutions(_COMPARISON, wrong, text)

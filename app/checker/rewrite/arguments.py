@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from app.checker.builtins import Effect, Mode
-from app.checker.rewrite.places import Evaluator, Stride, capture, guard, take_apart
-from app.checker.rewrite.scope import Scope
+from app.checker.rewrite.places import Evaluator, capture, guard, take_apart
+from app.checker.rewrite.scope import Scope, Span, Stride
 from app.checker.sites import Access, Site, Watch
 from app.checker.syntax import Kind, Node
 
@@ -73,8 +73,8 @@ class Arguments:
         so_far = f"{self._in_dimensions.get(effect.pointer, '1')} && {only_if}"
         site = self.site(effect.pointer, effect.mode, effect.elements > 1)
         if scope.full:
-            watch, where = Watch(Access.of(effect.mode, effect.atomic)), ", ".join([origin, start, *stride])
-            admitted = scope.admit(site, watch, where, size, askew, effect.mode, value)
+            watch = Watch(Access.of(effect.mode, effect.atomic))
+            admitted = scope.admit(site, watch, Span(origin, start, stride, size, askew), effect.mode != "read", value)
             self.setup.append(f"const bool {allowed} = {so_far} && {admitted};")
             return allowed
         offset = scope.name("a")

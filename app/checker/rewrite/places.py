@@ -1,13 +1,13 @@
 """An lvalue taken apart into its pointer and indices, each evaluated once, and the check that guards it."""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from app.checker import padding
 from app.checker.builtins import Mode
 from app.checker.records import PROBLEM_LIMIT, Problem
 from app.checker.rewrite import lanes
-from app.checker.rewrite.scope import Scope, Traced
+from app.checker.rewrite.scope import Scope, Span, Stride, Traced
 from app.checker.sites import Access, Dimension, Site, Watch
 from app.checker.syntax import Kind, Node, Space, Type, Uncheckable
 
@@ -38,21 +38,6 @@ class _Bound:
     dimension: Dimension
     # In a member or a vector, where a place outside the whole object would say less than the index does.
     inner: bool
-
-
-class Stride(NamedTuple):
-    """A number of elements and the bytes of each, as longs whose product cannot wrap around."""
-
-    elements: str = "0"
-    size: str = "1"
-
-    @classmethod
-    def of(cls, index: str, kind: Type, size: str) -> "Stride":
-        return cls(f"__fp_limit({index}, {size})" if kind.size > 4 else index, f"(long)({size})")
-
-    @property
-    def product(self) -> str:
-        return f"{self.elements} * {self.size}"
 
 
 @dataclass
@@ -233,9 +218,8 @@ def checks(scope: Scope, place: Place, node: Node, mode: Mode, value: str | None
     size = f"sizeof({place.span})"
     if place.pointer is not None and not (place.bounds or place.in_vector):
         site, (*steps, last) = _add_site(scope, place, node, mode), place.steps or [Stride()]
-        where = f"{place.origin}, {_offset(scope, place, steps)}, {last.elements}, {last.size}"
-        admitted = scope.admit(site, _watch(place.span_type, mode), where, size, _askew(scope, place), mode, value)
-        return Guard([], admitted, "", site)
+        span = Span(place.origin, _offset(scope, place, steps), last, size, _askew(scope, place))
+        return Guard([], scope.admit(site, _watch(place.span_type, mode), span, mode != "read", value), "", site)
     check = guard(scope, place, node, mode)
     if place.in_vector:
         touch = _touch_lanes(scope, place, check, Access.of(mode), value)

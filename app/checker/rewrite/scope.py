@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from app.checker.builtins import Mode
 from app.checker.dialect import Dialect
 from app.checker.lifts import Lift
 from app.checker.rewrite.text import Text
@@ -15,6 +14,7 @@ from schemas.diagnostics import NotChecked
 
 NO_ORIGIN = "__fp_nothing()"
 ANY_ORIGIN = "__fp_anything()"
+_CHECKED_MEMBERS = ("size", "start", "readable", "writable", "id", "skew")
 
 
 class Traced(NamedTuple):
@@ -23,6 +23,31 @@ class Traced(NamedTuple):
     text: str
     origin: str = NO_ORIGIN
     is_null: bool = False
+
+
+class Stride(NamedTuple):
+    """A number of elements and the bytes of each, as longs whose product cannot wrap around."""
+
+    elements: str = "0"
+    size: str = "1"
+
+    @classmethod
+    def of(cls, index: str, kind: Type, size: str) -> "Stride":
+        return cls(f"__fp_limit({index}, {size})" if kind.size > 4 else index, f"(long)({size})")
+
+    @property
+    def product(self) -> str:
+        return f"{self.elements} * {self.size}"
+
+
+class Span(NamedTuple):
+    """`size` bytes of an object, a stride past the offset `start`."""
+
+    origin: str
+    start: str
+    stride: Stride
+    size: str
+    askew: str
 
 
 def block(*statements: str) -> str:
@@ -90,11 +115,12 @@ class Scope:
         self.table.watches[site] = watch
         return f" && __fp_touch(__fp_c, {site}, {origin}.id, {offset}, {size}, {f'&{value}' if value else 0})"
 
-    def admit(self, site: int, watch: Watch, where: str, size: str, askew: str, mode: Mode, value: str | None) -> str:
-        """With `full`, the checks of an access through a pointer. `where` is an origin, an offset and a stride."""
+    def admit(self, site: int, watch: Watch, span: Span, writes: bool, value: str | None) -> str:
+        """With `full`, the condition of an access through a pointer, which also reports a refusal."""
         self.table.watches[site] = watch
-        stored = f"&{value}" if value else 0
-        return f"__fp_admit(__fp_c, {site}, {where}, {size}, {askew}, {int(mode != 'read')}, {stored})"
+        origin = ", ".join(f"{span.origin}.{member}" for member in _CHECKED_MEMBERS)
+        place = f"{span.start}, {span.stride.elements}, {span.stride.size}, {span.size}, {span.askew}"
+        return f"__fp_admit(__fp_c, {site}, {origin}, {place}, {int(writes)}, {f'&{value}' if value else 0})"
 
     def type_of(self, node: Node) -> str:
         """The type of the node's value, with no address space or qualifier, and an array as a pointer."""

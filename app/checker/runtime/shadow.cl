@@ -177,19 +177,22 @@ OUTLINE bool __fp_touch(CONTEXT, uint number, uint id, ulong offset, ulong bytes
     return true;
 }
 
-// Every check of an access through a pointer, at `start + elements * stride`. Where a build is COMPACT, each such
-// access is this one call. The product is taken here, since NVIDIA's compiler is slow with many in one function.
+// Every check of an access through a pointer, at `first + elements * stride`. Where a build is COMPACT, each such
+// access is this one call. Compilers are quicker with an object's members than with the struct, and NVIDIA's is slow
+// with many such products in one function.
 #if COMPACT
 OUTLINE
 #else
 INLINE
 #endif
-bool __fp_admit(CONTEXT, uint site, __fp_object object, long start, long elements, long stride, ulong bytes, uint askew,
-                bool writes, const __private void *value)
+bool __fp_admit(CONTEXT, uint site, ulong size, ulong start, ulong readable, ulong writable, uint id, uint skew,
+                long first, long elements, long stride, ulong bytes, uint askew, bool writes,
+                const __private void *value)
 {
-    const long offset = start + elements * stride;
+    const __fp_object object = {0, size, start, readable, writable, id, skew};
+    const long offset = first + elements * stride;
     if (__builtin_expect(__fp_allows(object, offset, bytes, askew, writes), 1))
-        return __fp_touch(c, site, object.id, offset, bytes, value);
+        return __fp_touch(c, site, id, offset, bytes, value);
     __fp_fault(c, site, object, offset, bytes, askew, 0, 0);
     return false;
 }

@@ -1,4 +1,4 @@
-"""Which builds give up some of a kernel's speed for a verdict that comes sooner, and how each driver is told."""
+"""Which builds under `full` give up some of a kernel's speed for a verdict that comes sooner."""
 
 import math
 
@@ -9,27 +9,30 @@ from app.device.inside.driver import Driver
 from kernels.plan import Launch
 
 _SMALL_RANGE = 2**14
-# NVIDIA's assembler optimises in a time that grows with the square of the number of accesses.
-_MANY_ACCESSES, _TOO_MANY_ACCESSES = 64, 512
+# NVIDIA's assembler optimises in a time that grows with the square of the number of accesses. Without that, a kernel
+# runs ten times as long, which only one with a loop can feel.
+_MANY_ACCESSES, _MANY_BESIDE_A_LOOP = 64, 256
 
 
-def threshold(driver: Driver, launch: Launch) -> int | None:
-    """Under `full`, the number of accesses from which this launch's build is hurried, if any."""
-    if launch.program.trusted or any(option in ("-O1", "-O2", "-O3") for option in launch.program.options):
-        return None
-    is_small = math.prod(launch.global_size) <= _SMALL_RANGE
-    if driver.is_nvidia:
-        return _MANY_ACCESSES if is_small else _TOO_MANY_ACCESSES
-    return 0 if driver.is_pocl and is_small else None
+def is_allowed(launch: Launch) -> bool:
+    wants_speed = launch.program.trusted or any(option in ("-O1", "-O2", "-O3") for option in launch.program.options)
+    return math.prod(launch.global_size) <= _SMALL_RANGE and not wants_speed
 
 
-def options(driver: Driver, prepared: Prepared, accesses: int | None) -> list[str]:
-    """Those that hurry the build, or none. `accesses` is the threshold."""
-    if accesses is None or prepared.instrumented is None or len(prepared.instrumented.table.sites) < accesses:
-        return []
-    if driver.is_nvidia:
+def options(driver: Driver, prepared: Prepared) -> list[str]:
+    """Those that hurry this build, or none if the optimiser is needed, or worth its time."""
+    if driver.is_pocl and not _needs_optimiser(prepared.unit):
+        return ["-cl-opt-disable"]
+    if driver.is_nvidia and _is_long(prepared):
         return ["-cl-nv-opt-level=0"]
-    return [] if _needs_optimiser(prepared.unit) else ["-cl-opt-disable"]
+    return []
+
+
+def _is_long(prepared: Prepared) -> bool:
+    accesses = len(prepared.instrumented.table.sites) if prepared.instrumented and prepared.is_full else 0
+    nodes = (node for function in prepared.unit.reached for node in function.body.walk())
+    loops = any(node.kind is Kind.LOOP or (node.kind is Kind.JUMP and node.word == "goto") for node in nodes)
+    return accesses >= (_MANY_BESIDE_A_LOOP if loops else _MANY_ACCESSES)
 
 
 def _needs_optimiser(unit: Unit) -> bool:

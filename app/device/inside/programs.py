@@ -26,8 +26,8 @@ _MOST_RELIEFS = 8
 @dataclass
 class Compiled:
     prepared: Prepared
-    # With this many accesses, its build would take far longer than its launch.
-    hurried_from: int | None
+    # Whether its build may be hurried at the cost of its speed.
+    may_hurry: bool
     prover: Prover
     # The same kernel without the checks of each of these sets of accesses.
     reliefs: dict[frozenset[Node], "Compiled"] = field(default_factory=dict)
@@ -58,12 +58,12 @@ class ProgramCache:
     def get(self, launch: Launch, checks: Checks, admit: Callable[[Prepared], object]) -> Compiled:
         """Checked, but not built yet. `admit` may refuse a new kernel before that is spent on it."""
         read_only = launch.read_only
-        hurried_from = haste.threshold(self._driver, launch) if checks == "full" else None
-        key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, hurried_from))
+        may_hurry = checks == "full" and haste.is_allowed(launch)
+        key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, may_hurry))
         if key not in self._compiled:
             with self.timed():
                 prepared, prover = self._checked(launch, checks, admit)
-            self._compiled[key] = Compiled(prepared, hurried_from, prover)
+            self._compiled[key] = Compiled(prepared, may_hurry, prover)
             if len(self._compiled) > _CAPACITY:
                 self._compiled.popitem(last=False)
         self._compiled.move_to_end(key)
@@ -94,7 +94,7 @@ class ProgramCache:
             with self.timed():
                 prepared = compiled.prover.relieved(proved)
             if prepared is not compiled.prepared:
-                relief = Compiled(prepared, compiled.hurried_from, compiled.prover)
+                relief = Compiled(prepared, compiled.may_hurry, compiled.prover)
                 # If it fails, so will the whole, which is then explained.
                 with contextlib.suppress(BuildError):
                     self.kernel(relief, Variant.FIRST)
@@ -126,12 +126,9 @@ class ProgramCache:
         key, prepared = (variant, compiled.extra_options), compiled.prepared
         if key not in compiled.variants:
             with self.timed():
-                hasty = haste.options(self._driver, prepared, compiled.hurried_from)
-                text, options = (
-                    prepared.text(variant, bool(hasty)),
-                    [*_options(prepared), *hasty, *compiled.extra_options],
-                )
-                compiled.variants[key] = self._driver.build(text, prepared.name, options)
+                hasty = haste.options(self._driver, prepared) if compiled.may_hurry else []
+                options = [*_options(prepared), *hasty, *compiled.extra_options]
+                compiled.variants[key] = self._driver.build(prepared.text(variant, bool(hasty)), prepared.name, options)
         return compiled.variants[key]
 
     @contextlib.contextmanager
