@@ -16,6 +16,7 @@ from pydantic import (
 from pydantic_core import ErrorDetails, InitErrorDetails, PydanticCustomError
 
 from schemas.errors import Code, Loc, Problem, Refusal, UnusableTensor, spell_loc
+from schemas.recycling import Content
 
 MAX_REPORTED = 50
 _MOST_LISTED = 40
@@ -105,7 +106,7 @@ class Strict(BaseModel):
 Model = TypeVar("Model", bound=Strict)
 
 
-def parse(model: type[Model], body: object, files: Mapping[str, bytes | memoryview] | None = None) -> Model:
+def parse(model: type[Model], body: object, files: Mapping[str, Content] | None = None) -> Model:
     """Validates a decoded JSON body. `files` holds the parts that a tensor's `file` may name."""
     try:
         return model.model_validate(body, context={} if files is None else files)

@@ -10,6 +10,7 @@ from schemas.gather import Indices
 from schemas.kernel import Argument, KernelLaunch
 from schemas.op import OpBody
 from schemas.post_ops import Activation, Add, Mul, PostOp, Prelu
+from schemas.recycling import Content
 from schemas.tensor import Tensor, TensorSpec
 
 
@@ -37,7 +38,7 @@ class Reference(Indices):
     def name(self) -> str:
         return self._name
 
-    def _read(self, files: Mapping[str, bytes | memoryview]) -> None:
+    def _read(self, files: Mapping[str, Content]) -> None:
         pass
 
     def become(self, tensor: Tensor | TensorSpec) -> None:
@@ -105,7 +106,7 @@ class NodeArgument(Argument):
 
     tensor: Name | None = Field(None, description="With a `role`. A new tensor also needs its `shape`.")
 
-    def _read(self, files: Mapping[str, bytes | memoryview]) -> None:
+    def _read(self, files: Mapping[str, Content]) -> None:
         if self.tensor is None:
             super()._read(files)
             return

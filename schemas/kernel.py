@@ -16,6 +16,7 @@ from schemas.diagnostics import Checks
 from schemas.image import Image, Sampler
 from schemas.lists import nested_shape
 from schemas.options import RunOptions
+from schemas.recycling import Content
 from schemas.tensor import VALUE_SOURCES, Tensor, TensorSpec, spell_shape
 from schemas.view import View
 
@@ -81,7 +82,7 @@ class Argument(Tensor):
         """Those that the caller gave, other than the name."""
         return [key for key, value in self if value is not None and key in self.model_fields_set and key != "name"]
 
-    def _read(self, files: Mapping[str, bytes | memoryview]) -> None:
+    def _read(self, files: Mapping[str, Content]) -> None:
         given = self._keys
         if self.same_as is not None:
             self._allow("another argument's buffer", "same_as", "role", "view", "expect", "rtol", "atol")

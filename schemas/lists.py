@@ -15,9 +15,7 @@ import orjson
 
 from schemas.base import reject
 from schemas.errors import Refusal
-
-# A body, or a part of one.
-Content = bytes | memoryview
+from schemas.recycling import Content
 
 PIECE_BYTES = 2**16
 _NOT_MARKS = bytes(set(range(256)) - set(b'[],"'))

@@ -18,6 +18,13 @@ _MOST_IDLE_BYTES, _MOST_IDLE_S = 2**30, 60.0
 _MOST_EXCESS = 1.25
 
 Block = NDArray[np.uint8]
+# A body or a reply, or a part of one.
+Content = bytes | memoryview
+
+
+def size_class(nbytes: int, least_step: int = 1) -> int:
+    """It is larger by at most an eighth, so that similar requests can share their memory."""
+    return nbytes + -nbytes % max(1 << max(nbytes.bit_length() - 4, 0), least_step)
 
 
 class Recycler:
@@ -39,15 +46,13 @@ class Recycler:
             sizes = ((block.size, position) for position, (_, block) in enumerate(self._idle))
             best = min((each for each in sizes if each[0] >= nbytes), default=None)
             fits = best is not None and (or_more or best[0] <= nbytes * _MOST_EXCESS)
-            block = self._idle.pop(best[1])[1] if best and fits else self._fresh(nbytes)
+            block = self._idle.pop(best[1])[1] if best and fits else self._fresh(size_class(nbytes))
         # Through a memoryview, or NumPy would base this array's views on the block and not on it.
         lent = np.frombuffer(block.data, np.uint8, block.size if or_more else nbytes)
         weakref.finalize(lent, lambda: self._returned.append((time.monotonic(), block)))
         return lent
 
     def _fresh(self, nbytes: int) -> Block:
-        # Rounded up by at most an eighth, so that similar requests share blocks. What is never written takes no room.
-        nbytes += -nbytes % (1 << max(nbytes.bit_length() - 4, 0))
         try:
             return np.empty(nbytes, np.uint8)
         except MemoryError:
@@ -71,3 +76,21 @@ class Recycler:
 
 
 take = Recycler().take
+
+
+class Room:
+    """A block that is filled from its start."""
+
+    def __init__(self, nbytes: int, or_more: bool = False) -> None:
+        self._view, self._length = take(nbytes, or_more).data, 0
+
+    def fits(self, piece: bytes) -> bool:
+        return self._length + len(piece) <= len(self._view)
+
+    def add(self, piece: bytes) -> None:
+        self._view[self._length : self._length + len(piece)] = piece
+        self._length += len(piece)
+
+    @property
+    def filled(self) -> memoryview:
+        return self._view[: self._length].toreadonly()

@@ -10,6 +10,7 @@ from pydantic import BaseModel, Field, PrivateAttr, ValidationInfo, WithJsonSche
 from schemas import values
 from schemas.base import Strict, reject, suggestion
 from schemas.fill import PIECE, Fill
+from schemas.recycling import Content
 from schemas.values import Array, Base64, DType
 
 Shape = Annotated[list[Annotated[int, Field(ge=0)]], Field(max_length=values.MAX_RANK)]
@@ -48,10 +49,10 @@ class TensorSpec(BaseModel, frozen=True):
         return self.size * self.itemsize
 
 
-class Parts(dict[str, bytes | memoryview]):
+class Parts(dict[str, Content]):
     """The files of a request. Any number of tensors may name one, and each may need a copy of its own."""
 
-    def __init__(self, files: Mapping[str, bytes | memoryview], limit: Callable[[int], None]) -> None:
+    def __init__(self, files: Mapping[str, Content], limit: Callable[[int], None]) -> None:
         super().__init__(files)
         self._limit, self._taken = limit, 0
 
@@ -87,7 +88,7 @@ class Tensor(Strict):
             self._read(info.context or {})
         return self
 
-    def _read(self, files: Mapping[str, bytes | memoryview]) -> None:
+    def _read(self, files: Mapping[str, Content]) -> None:
         sources = [key for key in VALUE_SOURCES if getattr(self, key) is not None]
         if len(sources) > 1:
             raise reject(f"has both {sources[0]} and {sources[1]}; give one source of values")
@@ -104,7 +105,7 @@ class Tensor(Strict):
         elif self.fill is not None:
             self.fill.check(self.dtype, math.prod(self.shape))
 
-    def _read_file(self, name: str, files: Mapping[str, bytes | memoryview]) -> Array:
+    def _read_file(self, name: str, files: Mapping[str, Content]) -> Array:
         if name not in files:
             advice = suggestion(name, files) if files else "send it as a part of a multipart request"
             raise reject(f"the request has no part named {name!r}; {advice}")

@@ -15,6 +15,7 @@ from pydantic import WrapValidator
 from schemas import recycling
 from schemas.base import reject
 from schemas.lists import LongList
+from schemas.recycling import Content
 
 DType = Literal[
     "bool",
@@ -171,7 +172,7 @@ def from_base64(text: str, dtype: str) -> Array:
     return np.frombuffer(raw, np.dtype(dtype).newbyteorder("<"))
 
 
-def from_npy(raw: bytes | memoryview, name: str) -> Array:
+def from_npy(raw: Content, name: str) -> Array:
     """Reads the header itself, since `numpy.load` allocates whatever a header claims."""
     stream = io.BytesIO(raw[:_LONGEST_HEADER])
     try:

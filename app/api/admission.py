@@ -18,7 +18,7 @@ from app.api.bodies import Body
 from app.settings import Limits
 from app.tickets import Ticket
 from schemas.errors import Refusal
-from schemas.lists import Content
+from schemas.recycling import Content
 
 Result = TypeVar("Result")
 

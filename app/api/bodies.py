@@ -11,7 +11,7 @@ from app.api import decoding
 from app.settings import Limits
 from schemas import recycling
 from schemas.errors import Refusal, as_verdict
-from schemas.lists import Content
+from schemas.recycling import Content, Room
 from schemas.tensor import Parts
 
 _JSON_PART = "request"
@@ -35,22 +35,20 @@ async def receive(request: Request) -> Received:
             async for chunk in request.stream():
                 stream.write(chunk)
             return Received(stream.getvalue())
-    filled = 0
     async for chunk in request.stream():
-        if filled + len(chunk) > len(room):
-            raise _malformed(f"the body is longer than its Content-Length, {len(room):,}")
-        room[filled : filled + len(chunk)] = chunk
-        filled += len(chunk)
-    return Received(room[:filled].toreadonly())
+        if not room.fits(chunk):
+            raise _malformed(f"the body is longer than its Content-Length, {int(request.headers['content-length']):,}")
+        room.add(chunk)
+    return Received(room.filled)
 
 
-def _room_for(request: Request) -> memoryview | None:
+def _room_for(request: Request) -> Room | None:
     """Only for a large body of known length, which will be read where it lies."""
     length = request.headers.get("content-length", "")
     if not length.isdecimal() or int(length) < recycling.LEAST_BYTES or "content-encoding" in request.headers:
         return None
     try:
-        return recycling.take(int(length)).data
+        return Room(int(length))
     except MemoryError:
         return None
 
@@ -72,9 +70,10 @@ class Body:
             with as_verdict():
                 limits.enforce("max_tensor_bytes", size, "the size in bytes of the tensors read from files so far")
 
-        if not _is_form(self.content_type):
-            return decoding.load(self.received.take(), limits), Parts({}, limit)
-        files = _Form(limits).read(self.received.take(), self.content_type)
+        if _is_form(self.content_type):
+            files = _Form(limits).read(self.received.take(), self.content_type)
+        else:
+            files = {_JSON_PART: self.received.take()}
         if _JSON_PART not in files:
             raise _malformed(f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON")
         return decoding.load(files.pop(_JSON_PART), limits), Parts(files, limit)

@@ -6,10 +6,9 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 
-from app.service.writing import Piece
 from app.settings import Limits
 from schemas.errors import Refusal
-from schemas.lists import Content
+from schemas.recycling import Content
 
 _WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _DECLINED = re.compile(r"q=0(\.0*)?")
@@ -56,6 +55,6 @@ def wanted(accept_encoding: str) -> str | None:
     return accepted[0] if len(accepted) == 1 and accepted[0] in _WINDOW_BITS else None
 
 
-def compress(body: Iterable[Piece], coding: str) -> list[Piece]:
+def compress(body: Iterable[Content], coding: str) -> list[Content]:
     stream = zlib.compressobj(level=1, wbits=_WINDOW_BITS[coding])
     return [*map(stream.compress, body), stream.flush()]

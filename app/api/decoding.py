@@ -8,15 +8,14 @@ import binascii
 import codecs
 import re
 import secrets
-from collections.abc import Iterator, Sequence
 from typing import Any
 
 import orjson
 
 from app.settings import Limits
-from schemas import recycling
 from schemas.errors import Refusal
-from schemas.lists import PIECE_BYTES, Content, LongList, depths, not_json, quote_bare_words
+from schemas.lists import PIECE_BYTES, LongList, depths, not_json, quote_bare_words
+from schemas.recycling import Content, Room
 from schemas.values import Decoded
 
 # A quote inside a string has a backslash before it, so in valid JSON these match only keys.
@@ -42,15 +41,14 @@ def load(text: Content, limits: Limits, bare_words: bool = False) -> Any:
     first = len(codecs.BOM_UTF8) * (text[: len(codecs.BOM_UTF8)] == codecs.BOM_UTF8)
     # One piece is quickest to parse whole, if no limit could tell its values from the rest.
     whole = min(PIECE_BYTES, limits.max_json_bytes, limits.max_json_values, limits.max_data_elements)
-    unread: list[str] = []
-    lifted = list(_lift(text, limits, bare_words, unread)) if len(text) > max(whole, _SHORTEST_LIST) else []
-    _limit_size(len(text) - sum(stop - start for start, stop, _ in lifted), limits, unread)
+    lifted, remark = _lift(text, limits, bare_words) if len(text) > max(whole, _SHORTEST_LIST) else ([], "")
+    _limit_size(len(text) - sum(stop - start for start, stop, _ in lifted), limits, remark)
     mark, position, rest, stand_ins = secrets.token_hex(8) if lifted else "", first, [], {}
     for number, (start, stop, value) in enumerate(lifted):
         rest += [text[position:start], f'"{mark}{number}"'.encode()]
         stand_ins[f"{mark}{number}"], position = value, stop
     outline = b"".join([*rest, text[position:]])
-    limit_structure(outline, limits, unread)
+    limit_structure(outline, limits, remark)
     try:
         decoded = orjson.loads(quote_bare_words(outline) if bare_words else outline)
     except orjson.JSONDecodeError as error:
@@ -70,29 +68,30 @@ def load_embedded(text: str, limits: Limits, key: str) -> Any:
         raise Refusal.of("invalid_request", f"parameters.{key} is not valid JSON: {error}", (key,)) from None
 
 
-def _limit_size(size: int, limits: Limits, unread: Sequence[str]) -> None:
+def _limit_size(size: int, limits: Limits, remark: str) -> None:
     what = f"the size in bytes so far of the {_WITHOUT_VALUES}"
-    limits.enforce("max_json_bytes", size, what, (), "".join(unread[:1]))
+    limits.enforce("max_json_bytes", size, what, (), remark)
 
 
-def _limit_values(count: int, limits: Limits, unread: Sequence[str]) -> None:
+def _limit_values(count: int, limits: Limits, remark: str) -> None:
     what = f"the number of values so far in the {_WITHOUT_VALUES}"
-    limits.enforce("max_json_values", count, what, (), "".join(unread[:1]))
+    limits.enforce("max_json_values", count, what, (), remark)
 
 
 def _limit_depth(depth: int, limits: Limits) -> None:
     limits.enforce("max_json_depth", depth, "the depth of the JSON's nesting")
 
 
-def _lift(text: Content, limits: Limits, bare_words: bool, unread: list[str]) -> Iterator[Lifted]:
-    """`unread` gets a remark on each long value that has to stay in the text, where it counts towards the limits."""
+def _lift(text: Content, limits: Limits, bare_words: bool) -> tuple[list[Lifted], str]:
+    """Also remarks on the first long value that has to stay in the text, where it counts towards the limits."""
+    lifted, remark = list[Lifted](), ""
     position = saved = keys = elements = 0
     while position < len(text):
-        _limit_size(position - saved, limits, unread)
+        _limit_size(position - saved, limits, remark)
         if not (key := _KEY.search(text, position, position + PIECE_BYTES + _LONGEST_KEY)):
             position += PIECE_BYTES
             continue
-        _limit_values(keys := keys + 1, limits, unread)
+        _limit_values(keys := keys + 1, limits, remark)
         start, position = key.end() - 1, key.end()
         value: LongList | Decoded | None
         is_list = key[0].endswith(b"[")
@@ -105,17 +104,18 @@ def _lift(text: Content, limits: Limits, bare_words: bool, unread: list[str]) ->
         else:
             stop = end + 1
             value = _decode(text, start + 1, end) if stop - start >= _SHORTEST_STRING else None
-        if value is None and end - start >= _SHORTEST_STRING:
+        if value is None and not remark and end - start >= _SHORTEST_STRING:
             kind, fault = ("list", "is not one list of numbers") if is_list else ("string", "is not valid base64")
-            unread.append(f"; the {kind} that starts at byte {start:,} counts, since it {fault}")
+            remark = f"; the {kind} that starts at byte {start:,} counts, since it {fault}"
         if isinstance(value, LongList):
             _limit_depth(value.depth, limits)
             elements += value.commas + 1
             advice = "; send the tensors as base64, as .npy files or as binary data"
             limits.enforce("max_data_elements", elements, "the number of elements in lists so far", (), advice)
         if value is not None:
-            yield start, stop, value
+            lifted.append((start, stop, value))
             position, saved = stop, saved + stop - start
+    return lifted, remark
 
 
 def _find(text: Content, characters: tuple[bytes, ...], start: int) -> int:
@@ -137,7 +137,7 @@ def _end_of_list(text: Content, start: int, stop: int) -> int:
 
 def _decode(text: Content, start: int, stop: int) -> Decoded | None:
     """None where it is not base64, which is then refused as a short string would be."""
-    decoded, filled, waiting = recycling.take((stop - start) // 4 * 3).data, 0, b""
+    decoded, waiting = Room((stop - start) // 4 * 3), b""
     try:
         while start < stop:
             end = min(start + PIECE_BYTES, stop)
@@ -152,21 +152,15 @@ def _decode(text: Content, start: int, stop: int) -> Decoded | None:
             whole = max(len(waiting) - 1, 0) // 4 * 4
             if b"=" in waiting[:whole]:
                 return None
-            filled = _append(decoded, filled, waiting[:whole])
+            decoded.add(binascii.a2b_base64(waiting[:whole], strict_mode=True))
             start, waiting = end, waiting[whole:]
-        filled = _append(decoded, filled, waiting)
+        decoded.add(binascii.a2b_base64(waiting, strict_mode=True))
     except ValueError:
         return None
-    return Decoded(decoded[:filled].toreadonly())
+    return Decoded(decoded.filled)
 
 
-def _append(decoded: memoryview, filled: int, encoded: bytes) -> int:
-    raw = binascii.a2b_base64(encoded, strict_mode=True)
-    decoded[filled : filled + len(raw)] = raw
-    return filled + len(raw)
-
-
-def limit_structure(text: bytes, limits: Limits, unread: Sequence[str] = ()) -> None:
+def limit_structure(text: bytes, limits: Limits, remark: str = "") -> None:
     if len(text) <= min(PIECE_BYTES, limits.max_json_values) and (
         text.count(b"[") + text.count(b"{") <= limits.max_json_depth
     ):
@@ -183,7 +177,7 @@ def limit_structure(text: bytes, limits: Limits, unread: Sequence[str] = ()) -> 
             depth = int(levels[-1])
             values += marks.count(b",") + marks.count(b"[") + marks.count(b"{")
             _limit_depth(int(levels.max()), limits)
-            _limit_values(values, limits, unread)
+            _limit_values(values, limits, remark)
 
 
 def _restore(decoded: Any, stand_ins: dict[str, LongList | Decoded], limits: Limits) -> None:

@@ -13,14 +13,13 @@ from pydantic_core import PydanticCustomError
 from app.api import compression, decoding, pieces
 from app.service.batching import Answer, Call
 from app.service.versions import Loaded
-from app.service.writing import Piece, Writer, raw_bytes
+from app.service.writing import Writer, raw_bytes
 from app.settings import Limits
 from schemas import values
 from schemas.base import parse, reject
 from schemas.diagnostics import Diagnostics
 from schemas.errors import Problem, Refusal, spell_loc
 from schemas.inference import InferOptions
-from schemas.lists import Content
 from schemas.protocol import (
     DATATYPES,
     DTYPES,
@@ -32,6 +31,7 @@ from schemas.protocol import (
     ResponseOutput,
     ResponseParameters,
 )
+from schemas.recycling import Content
 from schemas.tensor import spell_shape
 from schemas.values import Array
 
@@ -205,7 +205,7 @@ def write(
         else:
             output["data"] = body.as_list(arrays[output["name"]])
     length = body.write_json(reply)
-    content: list[Piece] = [*body.pieces(), *map(raw_bytes, tails)]
+    content: list[Content] = [*body.pieces(), *map(raw_bytes, tails)]
     headers = {JSON_LENGTH: str(length)} if tails else {}
     if coding:
         content, headers = compression.compress(content, coding), headers | {"Content-Encoding": coding}

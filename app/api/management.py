@@ -15,8 +15,8 @@ from app.service.serving import Models
 from app.service.versions import Loaded, Version, default_among
 from schemas.errors import Refusal
 from schemas.inference import FusedNode
-from schemas.lists import Content
 from schemas.protocol import State
+from schemas.recycling import Content
 from schemas.values import DType
 
 _PREFIX = "/v1/models"

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 from fastapi.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from app.service.writing import Piece
+from schemas.recycling import Content
 
 # A server copies what its socket does not take at once.
 _STEP_BYTES = 2**20
 
 
 class _InPieces(Response):
-    def __init__(self, pieces: Sequence[Piece], length: int, headers: Mapping[str, str], media_type: str) -> None:
+    def __init__(self, pieces: Sequence[Content], length: int, headers: Mapping[str, str], media_type: str) -> None:
         super().__init__(headers={**headers, "Content-Length": str(length)}, media_type=media_type)
         self._pieces = pieces
 
@@ -30,7 +30,7 @@ class _InPieces(Response):
         await send({"type": "http.response.body", "body": b""})
 
 
-def respond(pieces: Sequence[Piece], headers: Mapping[str, str], media_type: str) -> Response:
+def respond(pieces: Sequence[Content], headers: Mapping[str, str], media_type: str) -> Response:
     if (length := sum(map(len, pieces))) <= _STEP_BYTES or len(pieces) == 1:
         return Response(b"".join(pieces), headers=headers, media_type=media_type)
     return _InPieces(pieces, length, headers, media_type)

@@ -16,7 +16,6 @@ from app.service.serving import Models
 from app.service.versions import Loaded
 from app.settings import Limits
 from schemas.base import Model, Strict, parse
-from schemas.lists import Content
 from schemas.protocol import (
     DATATYPES,
     DynamicBatching,
@@ -33,6 +32,7 @@ from schemas.protocol import (
     TensorMetadata,
     UnloadRequest,
 )
+from schemas.recycling import Content
 
 BODIES: list[type[Strict]] = [InferenceRequest, IndexRequest, LoadRequest, UnloadRequest]
 _EXTENSIONS = ["binary_tensor_data", "model_repository", "model_configuration", "parameters"]

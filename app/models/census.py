@@ -13,6 +13,7 @@ import onnx
 from app.models import wire
 from app.models.files import refuse
 from app.settings import Limits
+from schemas.recycling import Content
 
 # A node, with its names and attributes, the types of its results and its weights, has about 40 fields.
 _FIELDS_FOR_A_NODE = 128
@@ -22,7 +23,7 @@ _DEEPEST = 100
 _MOST_OUTER_NUMBERS = 1024
 
 
-def limit_model(content: bytes | memoryview, limits: Limits) -> None:
+def limit_model(content: Content, limits: Limits) -> None:
     census, main = _Census(limits), _Body()
     try:
         census.walk(memoryview(content), onnx.ModelProto.DESCRIPTOR, main, 0)

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from schemas.errors import Refusal
+from schemas.recycling import Content
 from schemas.values import Array, DType, addressable
 
 DTYPES: dict[int, DType] = {
@@ -35,7 +36,7 @@ def content(path: Path) -> bytes:
         raise refuse(f"the model's file cannot be read: {error.strerror}") from None
 
 
-def parse(serialised: bytes | memoryview) -> onnx.ModelProto:
+def parse(serialised: Content) -> onnx.ModelProto:
     try:
         model: onnx.ModelProto = onnx.ModelProto.FromString(serialised)
     except DecodeError:

@@ -16,6 +16,7 @@ from app.models.files import refuse
 from app.models.inspector import Order, Report
 from app.settings import Settings
 from schemas.errors import Refusal
+from schemas.recycling import Content
 
 # The server parses what the inspector has survived, so that must be in proportion to the file.
 _BASE_BYTES, _BYTES_FOR_A_BYTE = 2**29, 16
@@ -82,7 +83,7 @@ _INSPECTOR = _Inspector()
 
 
 @contextlib.contextmanager
-def _holding(content: bytes | memoryview) -> Iterator[BinaryIO]:
+def _holding(content: Content) -> Iterator[BinaryIO]:
     in_memory = hasattr(os, "memfd_create")
     with os.fdopen(os.memfd_create("model"), "w+b") if in_memory else tempfile.TemporaryFile() as file:
         file.write(content)
@@ -90,7 +91,7 @@ def _holding(content: bytes | memoryview) -> Iterator[BinaryIO]:
         yield file
 
 
-def check(content: bytes | memoryview, settings: Settings) -> tuple[bytes | memoryview, dict[int, str]]:
+def check(content: Content, settings: Settings) -> tuple[Content, dict[int, str]]:
     """The model with its functions inlined, and by position what is wrong with its nodes."""
     with _holding(content) as file:
         report = _INSPECTOR.ask(Order(task="check"), file, settings)

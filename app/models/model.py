@@ -16,6 +16,7 @@ from app.models.signature import Port, disagreements, misfits, unknown_names
 from app.settings import Settings
 from kernels.plan import Buffer, DeviceTraits
 from schemas.errors import Refusal
+from schemas.recycling import Content
 from schemas.tensor import TensorSpec
 from schemas.values import Array
 
@@ -37,7 +38,7 @@ class Planned:
 
 
 class Model:
-    def __init__(self, path: Path, settings: Settings | None = None, content: bytes | memoryview | None = None) -> None:
+    def __init__(self, path: Path, settings: Settings | None = None, content: Content | None = None) -> None:
         """Raises a Refusal that names whatever is wrong or not supported."""
         self._network = network = reading.read(path, settings, content)
         self.inputs, self.outputs = network.inputs, network.outputs

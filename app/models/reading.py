@@ -16,6 +16,7 @@ from app.models.signature import Port
 from app.settings import Settings
 from kernels.layer import Names
 from schemas.errors import Refusal
+from schemas.recycling import Content
 from schemas.values import Array
 
 OLDEST_OPSET = 9
@@ -25,7 +26,7 @@ _SMALL = 64
 _from_environment = cache(Settings)
 
 
-def read(path: Path, settings: Settings | None = None, content: bytes | memoryview | None = None) -> Network:
+def read(path: Path, settings: Settings | None = None, content: Content | None = None) -> Network:
     """The settings limit and confine the inspector. `content` is the file's, where that is at hand."""
     settings = settings or _from_environment()
     rest, aside = weights.set_aside(files.content(path) if content is None else content)

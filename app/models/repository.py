@@ -18,6 +18,7 @@ from pathlib import Path
 from app.models import config
 from app.models.config import Config
 from schemas.errors import Code, Loc, Refusal
+from schemas.recycling import Content
 
 MODEL_FILE = "model.onnx"
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
@@ -39,7 +40,7 @@ _CODES: dict[int | None, Code] = {
 # Tells a version's files from others that had its number before.
 Stamp = tuple[int, ...]
 # By version and name.
-Files = Mapping[tuple[int, str], bytes | memoryview]
+Files = Mapping[tuple[int, str], Content]
 
 
 def plain_name(name: str, loc: Loc = ("name",)) -> str:

@@ -5,13 +5,14 @@ from collections.abc import Callable
 import onnx
 
 from app.models import wire
+from schemas.recycling import Content
 
 _LEAST_BYTES = 2**10
 # A file with more is left to protobuf, which is far quicker over them.
 _MOST_FIELDS = 2**20
 
 
-def set_aside(content: bytes | memoryview) -> tuple[bytes | memoryview, dict[int, memoryview]]:
+def set_aside(content: Content) -> tuple[Content, dict[int, memoryview]]:
     """The model without its initialisers' large `raw_data`, and views of those by the initialiser's position."""
     sieve = _Sieve()
     try:
@@ -48,7 +49,7 @@ class _Sieve:
         return b""
 
     def _rewritten(self, message: memoryview, wanted: int, change: Callable[[memoryview], bytes]) -> bytes:
-        pieces: list[bytes | memoryview] = []
+        pieces: list[Content] = []
         kept_from = 0
         for number, value, place in wire.fields(message):
             self._fields += 1

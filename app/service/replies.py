@@ -9,8 +9,9 @@ from urllib.parse import quote
 import numpy as np
 
 from app.service.outcome import Outcome
-from app.service.writing import Piece, Writer, raw_bytes
+from app.service.writing import Writer, raw_bytes
 from schemas.options import Returns
+from schemas.recycling import Content
 from schemas.reply import OutputTensor, Reply, Summary, Timing
 from schemas.values import Array
 
@@ -39,7 +40,7 @@ def _members(outcome: Outcome) -> dict[tuple[str, str], tuple[str, Array]]:
     }
 
 
-def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> list[Piece]:
+def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) -> list[Content]:
     sections: dict[str, dict[str, OutputTensor]] = {"outputs": {}}
     body, values = Writer(), {}
     for (section, name), (member, array) in _members(outcome).items():
@@ -76,7 +77,7 @@ def _json(outcome: Outcome, returns: Returns, in_archive: bool, started: float) 
     return body.pieces()
 
 
-def as_json_pieces(outcome: Outcome, returns: Returns, started: float) -> list[Piece]:
+def as_json_pieces(outcome: Outcome, returns: Returns, started: float) -> list[Content]:
     """`started` is when the request arrived, by `time.perf_counter`."""
     return _json(outcome, returns, False, started)
 
@@ -89,7 +90,7 @@ class _Collector(io.RawIOBase):
     """A file that keeps what it is given, uncopied. `zipfile` goes back only to write a header again, whole."""
 
     def __init__(self) -> None:
-        self.pieces: dict[int, Piece] = {}
+        self.pieces: dict[int, Content] = {}
         self._position = 0
 
     def write(self, piece: Any) -> int:
@@ -102,7 +103,7 @@ class _Collector(io.RawIOBase):
         return self._position
 
 
-def as_npz(outcome: Outcome, returns: Returns, started: float) -> list[Piece]:
+def as_npz(outcome: Outcome, returns: Returns, started: float) -> list[Content]:
     stream = _Collector()
     with zipfile.ZipFile(stream, "w") as archive:
         for name, array in _members(outcome).values():

@@ -15,6 +15,7 @@ from app.service.shelf import Shelf
 from app.service.versions import Idle, Loaded, Version
 from app.settings import Settings
 from schemas.errors import Problem, Refusal
+from schemas.recycling import Content
 
 _log = logging.getLogger("fencepost")
 
@@ -71,7 +72,7 @@ class Models:
         known = self.known(name)
         return self._shelf.choose(name, known, version), list(known.values())
 
-    def add(self, name: str, version: int | None, content: bytes | memoryview) -> Loaded:
+    def add(self, name: str, version: int | None, content: Content) -> Loaded:
         with self._shelf.turn(name):
             self._require_stored(name)
             known = self.known(name)
@@ -148,9 +149,7 @@ class Models:
         )
         raise Refusal.of("invalid_request", message, ("name",))
 
-    def _read(
-        self, name: str, number: int, folder: Path, config: Config, content: bytes | memoryview | None = None
-    ) -> Loaded:
+    def _read(self, name: str, number: int, folder: Path, config: Config, content: Content | None = None) -> Loaded:
         path = folder / str(number) / MODEL_FILE
         if not path.is_file():
             raise Refusal.of("invalid_request", f"its folder has no {MODEL_FILE}")

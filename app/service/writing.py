@@ -10,9 +10,8 @@ import orjson
 
 from app.service.verification import spell_value
 from schemas import recycling
+from schemas.recycling import Content, Room
 from schemas.values import Array
-
-Piece = bytes | memoryview
 
 # A multiple of 3, so that the pieces' base64 needs no padding.
 _PIECE = 3 << 13
@@ -48,9 +47,7 @@ class Writer:
 
     def __init__(self) -> None:
         self._head = io.BytesIO()
-        # The last has only its first `_filled` bytes written.
-        self._slabs: list[memoryview] = []
-        self._filled = 0
+        self._slabs: list[Room] = []
         self._waiting: list[tuple[Callable[[Array], None], Array]] = []
 
     def as_list(self, array: Array) -> orjson.Fragment:
@@ -75,18 +72,16 @@ class Writer:
         self._waiting.clear()
         return sum(map(len, self.pieces()))
 
-    def pieces(self) -> list[Piece]:
-        return [self._head.getvalue(), *self._slabs[:-1], *(last[: self._filled] for last in self._slabs[-1:])]
+    def pieces(self) -> list[Content]:
+        return [self._head.getvalue(), *(slab.filled for slab in self._slabs)]
 
     def _write(self, text: bytes) -> None:
         if not self._slabs and self._head.tell() + len(text) <= _HEAD_BYTES:
             self._head.write(text)
             return
-        if not self._slabs or self._filled + len(text) > len(self._slabs[-1]):
-            slab = recycling.take(max(_SLAB_BYTES, len(text)), or_more=True).data
-            self._slabs[-1:], self._filled = [*(last[: self._filled] for last in self._slabs[-1:]), slab], 0
-        self._slabs[-1][self._filled : self._filled + len(text)] = text
-        self._filled += len(text)
+        if not (self._slabs and self._slabs[-1].fits(text)):
+            self._slabs.append(Room(max(_SLAB_BYTES, len(text)), or_more=True))
+        self._slabs[-1].add(text)
 
     def _write_list(self, array: Array) -> None:
         self._write(b"[")

@@ -12,6 +12,7 @@ import pyopencl as cl
 from app.device.arena import ALIGNMENT
 from app.device.copying import copy_into
 from app.device.inside.driver import Driver
+from schemas.recycling import size_class
 from schemas.tensor import ceil_div
 from schemas.values import Array
 
@@ -57,9 +58,7 @@ class BufferPool:
         self._idle_bytes = 0
 
     def take(self, nbytes: int) -> cl.Buffer:
-        # Sizes are rounded up by at most an eighth, so that similar requests share buffers.
-        step = max(_SMALLEST, 1 << max(nbytes.bit_length() - 4, 0))
-        wanted = min(ceil_div(max(nbytes, 1), step) * step, self._driver.traits.max_buffer_bytes)
+        wanted = min(size_class(max(nbytes, 1), _SMALLEST), self._driver.traits.max_buffer_bytes)
         if wanted in self._by_size:
             return self._remove(next(reversed(self._by_size[wanted])))
         return cl.Buffer(self._driver.context, cl.mem_flags.READ_WRITE, wanted)
