@@ -148,8 +148,8 @@ _JOBS = {
     "base64": _Job(_as_base64, "floats", 1000, 2_000_000),
     "npy": _Job(_as_npy, "floats", 1000, 2_000_000),
     "binary": _Job(_as_binary, "floats", 1000, 2_000_000),
-    # The compiler's first 20 MB come out of what the tiny build freed, so a shorter source would seem to cost none.
-    "source": _Job(_source, "lines", 5, 600),
+    # The compiler's first 13 MB come out of what the tiny build freed, so a shorter source would seem to cost none.
+    "source": _Job(_source, "lines", 5, 1000),
     "graph": _Job(_graph, "nodes", 3, 400),
     "model": _Job(_model, "nodes", 3, 300),
     "graph-full": _Job(partial(_graph, checks="full"), "nodes", 3, 400),

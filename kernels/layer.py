@@ -100,9 +100,12 @@ class Layer:
 
 
 def _entries(tensor: Tensor, role: Role) -> tuple[int, ...]:
-    is_small = role == "input" and "int" in tensor.dtype and tensor.has_values and tensor.spec.size <= _MOST_ENTRIES
-    entries = tuple(tensor.array().ravel().tolist()) if is_small else ()
-    return entries if all(0 <= entry < 2 ** (8 * tensor.spec.nbytes // len(entries) - 1) for entry in entries) else ()
+    if role != "input" or "int" not in tensor.dtype or not tensor.has_values:
+        return ()
+    if not 0 < (spec := tensor.spec).size <= _MOST_ENTRIES:
+        return ()
+    entries = tuple(tensor.array().ravel().tolist())
+    return entries if min(entries) >= 0 and max(entries) < 2 ** (8 * spec.itemsize - 1) else ()
 
 
 @lru_cache(maxsize=4096)

@@ -127,19 +127,31 @@ class Device:
             order: Job | Replay = Replay(routine=routine.key, **{key: getattr(job, key) for key in _REPLAYED})
         else:
             order = job.model_copy(update={"routine": routine.key, "always_proves": not routine.of_model})
-            if (setup := routine.setup(seat.residence.held)).settles:
-                report = self._execute(seat, setup, max(timeout_s, self._build_s), Cargo(setup.plan), setup).report
-                if report.findings or report.not_checked:
-                    seat.retire("internal_error")
-                    cause = report.findings[0].message if report.findings else report.not_checked[0].reason
-                    raise Refusal.of("internal_error", f"the model's constants could not be prepared: {cause}")
-                build_ms = report.build_ms
+            build_ms = self._settle(seat, routine, max(timeout_s, self._build_s))
             seat.residence.expect(routine)
         seat.tidy()
         result = self._execute(seat, job, timeout_s, RoutineCargo(job.plan, inputs, seat.arena), order)
         seat.residence.learn(routine)
         result.report.build_ms += build_ms
         return result
+
+    def _settle(self, seat: Seat, routine: Routine, timeout_s: float) -> float:
+        """Has the worker make the constants that it lacks, and gives the time that their kernels took to build."""
+        build_ms = 0.0
+        for setup in routine.setups(seat.residence.held):
+            try:
+                report = self._execute(seat, setup, timeout_s, Cargo(setup.plan), setup).report
+            except Refusal:
+                # So that the seat's keeper frees the earlier batches.
+                seat.untidy = True
+                raise
+            if report.findings or report.not_checked:
+                seat.retire("internal_error")
+                cause = report.findings[0].message if report.findings else report.not_checked[0].reason
+                raise Refusal.of("internal_error", f"the model's constants could not be prepared: {cause}")
+            seat.residence.receive(setup.settles)
+            build_ms += report.build_ms
+        return build_ms
 
     def _builds_s(self, job: Job) -> float:
         """The limit on a build is for each kernel."""

@@ -2,13 +2,17 @@
 
 import uuid
 import weakref
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain
 
 from app.device.protocol import Forget, Job
 from kernels.plan import Buffer, Launch, Plan
+
+# Constants cross in batches of about this size, so that a model is never whole in an arena, nor twice on the device.
+BATCH_BYTES = 2**24
 
 
 @dataclass(frozen=True)
@@ -17,6 +21,11 @@ class Recipe:
 
     buffer: Buffer
     launches: tuple[Launch, ...] = ()
+
+    @property
+    def needs(self) -> Iterator[str]:
+        """The keys of all that its launches read and write."""
+        return (each.buffer for launch in self.launches for each in launch.buffers.values())
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,15 +42,35 @@ class Routine:
     def residents(self) -> frozenset[str]:
         return frozenset(buffer.resident for buffer in self.plan.buffers if buffer.resident is not None)
 
-    def setup(self, held: frozenset[str] = frozenset()) -> Job:
-        """The job that makes the residents that are not `held` yet."""
+    def setups(self, held: frozenset[str]) -> Iterator[Job]:
+        """The jobs that make the residents that are not `held` yet. Each also settles what a later one needs."""
+        made_in: dict[str, int] = {}
+        settled = defaultdict[int, set[str]](set)
+        batch = nbytes = 0
+        for resident in filter(self.residents.__contains__, self.recipes):
+            if nbytes >= BATCH_BYTES:
+                batch, nbytes = batch + 1, 0
+            pending = [resident]
+            while pending:
+                if (key := pending.pop()) in held:
+                    continue
+                if key not in made_in:
+                    made_in[key], nbytes = batch, nbytes + self.recipes[key].buffer.nbytes
+                    pending += self.recipes[key].needs
+                if key in self.residents or made_in[key] != batch:
+                    settled[made_in[key]].add(key)
+        for _, wanted in sorted(settled.items()):
+            yield Job(plan=self.making(wanted, held), checks="bounds", settles=tuple(sorted(wanted)))
+            held |= wanted
+
+    def making(self, wanted: Iterable[str], held: frozenset[str] = frozenset()) -> Plan:
         buffers: dict[str, Buffer] = {}
         launches: dict[str, tuple[Launch, ...]] = {}
-        needed = set(self.residents - held)
+        needed = set(wanted)
         # A recipe comes after those that it needs.
         for key, recipe in reversed(list(self.recipes.items())):
             if key in needed and key not in held:
-                needed.update(each.buffer for launch in recipe.launches for each in launch.buffers.values())
+                needed.update(recipe.needs)
         for key, recipe in self.recipes.items():
             if key in needed and key in held:
                 buffers[key] = recipe.buffer.but(role="input", memory=None, values=None, resident=key)
@@ -49,8 +78,7 @@ class Routine:
                 buffers[key] = recipe.buffer
                 if recipe.launches:
                     launches[key.rpartition(".")[0]] = recipe.launches
-        plan = Plan(buffers=tuple(buffers.values()), launches=tuple(chain.from_iterable(launches.values())))
-        return Job(plan=plan, checks="bounds", settles=tuple(sorted(self.residents - held)))
+        return Plan(buffers=tuple(buffers.values()), launches=tuple(chain.from_iterable(launches.values())))
 
 
 class Residence:
@@ -62,6 +90,7 @@ class Residence:
         self._of_models: set[str] = set()
         # Any thread may add to it.
         self._gone: list[str] = []
+        self._may_have_strays = False
         self.held: frozenset[str] = frozenset()
 
     def __bool__(self) -> bool:
@@ -71,11 +100,14 @@ class Residence:
     def knows(self, routine: Routine) -> bool:
         return routine.key in self._known
 
+    def receive(self, keys: Iterable[str]) -> None:
+        """They stay until the next `tidy`, unless a routine that uses them is expected before that."""
+        self.held, self._may_have_strays = self.held.union(keys), True
+
     def expect(self, routine: Routine) -> None:
         """Its residents are there, and its plan may be."""
         key, gone = routine.key, self._gone
         self._routines[key] = weakref.ref(routine, lambda _: gone.append(key)), routine.residents
-        self.held |= routine.residents
         if routine.of_model:
             self._of_models.add(key)
 
@@ -85,11 +117,12 @@ class Residence:
     def tidy(self) -> Forget | None:
         """What the worker is to drop, since nothing can ask for it any more."""
         gone = [self._gone.pop() for _ in range(len(self._gone))]
-        if not gone:
+        if not (gone or self._may_have_strays):
             return None
+        self._may_have_strays = False
         for key in gone:
             del self._routines[key]
         self._known.difference_update(gone)
         self._of_models.difference_update(gone)
         before, self.held = self.held, frozenset().union(*(residents for _, residents in self._routines.values()))
-        return Forget(routines=gone, residents=sorted(before - self.held))
+        return Forget(routines=gone, residents=sorted(before - self.held)) if gone or before != self.held else None

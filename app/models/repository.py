@@ -28,6 +28,7 @@ _SCRATCH = ".fencepost-"
 _LOCK = "lock"
 _TAKEN = (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR)
 # Each attempt but the last was undone by another server's change.
+_PIECE_BYTES = 2**24
 _MOST_ATTEMPTS = 32
 _CODES: dict[int | None, Code] = {
     errno.EACCES: "forbidden",
@@ -71,6 +72,17 @@ def _flush(*paths: Path) -> None:
         # Another server may have deleted the model already.
         with contextlib.suppress(FileNotFoundError), _opened(path) as descriptor:
             os.fsync(descriptor)
+
+
+def _write(path: Path, content: Content) -> None:
+    """A large file leaves the page cache piece by piece, where it would take as much memory again as its model."""
+    with path.open("wb") as file:
+        for start in range(0, len(content), _PIECE_BYTES):
+            if start and hasattr(os, "posix_fadvise"):
+                file.flush()
+                os.fdatasync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, start, os.POSIX_FADV_DONTNEED)
+            file.write(memoryview(content)[start : start + _PIECE_BYTES])
 
 
 def _stamp(path: Path) -> Stamp:
@@ -152,7 +164,7 @@ class Repository:
             folder = scratch / "draft"
             for (version, name), content in files.items():
                 (folder / str(version)).mkdir(parents=True, exist_ok=True)
-                (folder / str(version) / name).write_bytes(content)
+                _write(folder / str(version) / name, content)
             yield folder
 
     def commit(self, draft: Path, name: str, version: int, or_higher: bool = False) -> int:

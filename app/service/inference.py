@@ -56,7 +56,7 @@ class Engine:
     ) -> Planned:
         planned = model.plan(specs, values, outputs, device)
         if not planned.fits:
-            for plan in (planned.routine.plan, planned.routine.setup().plan):
+            for plan in (planned.routine.plan, planned.routine.making(planned.routine.residents)):
                 validation.require_room(self._limits, plan, device)
             planned.fits = True
         return planned

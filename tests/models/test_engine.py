@@ -5,7 +5,7 @@ import gc
 import numpy as np
 import pytest
 
-from app.device import arena
+from app.device import arena, residence
 from app.device.pool import Device
 from app.graph import memory
 from app.models import hoisting
@@ -14,6 +14,7 @@ from kernels.plan import Plan
 from schemas.errors import Refusal
 from tests.graph.nodes import uniform
 from tests.models.building import model, node
+from tests.server import wait_until
 
 NORM = uniform(1, gamma=(4,), beta=(4,), mean=(4,)) | uniform(2, 0.5, 2, var=(4,))
 WEIGHTS = uniform(3, w=(4, 4, 3, 3), bias=(4,), skip=(4, 4, 1, 1), dense=(8, 64), offset=(8,)) | NORM
@@ -153,6 +154,51 @@ def test_the_device_holds_only_what_the_cached_plans_need(service, load, infer, 
     assert seat(service).residence.held > before
     service.engine.release(loaded)
     assert seat(service).residence.held == before
+
+
+SLICED = model(
+    [
+        node("Split", "stack", "top bottom"),
+        node("MatMul", "x top", "h"),
+        node("MatMul", "h bottom", "y"),
+    ],
+    {"x": ("float32", [2, 64])},
+    constants=uniform(10, stack=(128, 64)),
+)
+
+
+@pytest.mark.parametrize(("proto", "shape"), [(BLOCK, (1, 4, 4, 4)), (SLICED, (2, 64))], ids=["block", "sliced"])
+def test_constants_cross_in_batches_and_each_once(service, load, matches_runtime, jobs, monkeypatch, proto, shape):
+    monkeypatch.setattr(residence, "BATCH_BYTES", 1)
+    gc.collect()
+    service.engine.release(loaded := load(proto))
+    before = seat(service).residence.held
+    matches_runtime(proto, uniform(11, x=shape), loaded)
+    setups = [job for job, _ in jobs if job.settles]
+    sent = [buffer.name for job in setups for buffer in job.plan.crossing]
+    assert len(setups) > 1
+    assert len(sent) == len(set(sent))
+    (planned,) = loaded._plans.values()
+    assert seat(service).residence.held == before | planned.routine.residents
+
+
+def test_the_batches_before_one_that_fails_are_freed(service, load, infer, matches_runtime, monkeypatch):
+    gc.collect()
+    service.engine.release(loaded := load(BLOCK))
+    before, inputs, execute = seat(service).residence.held, uniform(12, x=(1, 4, 4, 4)), Device._execute
+
+    def second_fails(device, worker, *rest):
+        if worker.residence.held != before:
+            raise Refusal.of("limit_exceeded", "no room")
+        return execute(device, worker, *rest)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(residence, "BATCH_BYTES", 1)
+        patch.setattr(Device, "_execute", second_fails)
+        with pytest.raises(Refusal, match="no room"):
+            infer(loaded, inputs)
+    wait_until(lambda: seat(service).residence.held == before)
+    matches_runtime(BLOCK, inputs, loaded)
 
 
 def test_a_replaced_worker_is_sent_the_weights_again(service, load, matches_runtime):
