@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from kernels.plan import Argument, Buffer, BufferArgument, DeviceTraits, Launch, Program, ScalarArgument
 from schemas.kernel import Role
@@ -108,15 +107,7 @@ def _entries(tensor: Tensor, role: Role) -> tuple[int, ...]:
     return entries if min(entries) >= 0 and max(entries) < 2 ** (8 * spec.itemsize - 1) else ()
 
 
-@lru_cache(maxsize=4096)
-def _integer(value: int) -> ScalarArgument:
-    """Most of a large plan's arguments are the same few sizes, and the collector would visit each copy."""
-    return ScalarArgument(value=value)
-
-
 def _argument(value: Given) -> Argument:
     if isinstance(value, Buffer):
         return BufferArgument(buffer=value.name, role="input")
-    if type(value) is int:
-        return _integer(value)
     return ScalarArgument(value=list(value) if isinstance(value, Sequence) else value)

@@ -1,6 +1,7 @@
 """A plan: the buffers and launches that carry out a request. It is all that a worker is told."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
@@ -105,7 +106,9 @@ class Buffer(TensorSpec, frozen=True):
         return self.but(shape=shape)
 
 
-class BufferArgument(BaseModel, frozen=True):
+# A large plan is mostly arguments, and as models they would take ten times the room.
+@dataclass(frozen=True, slots=True, kw_only=True)
+class BufferArgument:
     kind: Literal["buffer"] = "buffer"
     buffer: str
     # These are the parameter's own, since one buffer may be given to several.
@@ -117,27 +120,32 @@ class BufferArgument(BaseModel, frozen=True):
         return self.role == "input"
 
 
-class NullArgument(BaseModel, frozen=True):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class NullArgument:
     kind: Literal["null"] = "null"
 
 
-class SamplerArgument(BaseModel, frozen=True):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class SamplerArgument:
     kind: Literal["sampler"] = "sampler"
     sampler: Sampler
 
 
-class ScalarArgument(BaseModel, frozen=True):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class ScalarArgument:
     kind: Literal["scalar"] = "scalar"
     value: Any
     dtype: DType | None = None
 
 
-class StructArgument(BaseModel, frozen=True):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class StructArgument:
     kind: Literal["struct"] = "struct"
     base64: str
 
 
-class LocalArgument(BaseModel, frozen=True):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LocalArgument:
     kind: Literal["local"] = "local"
     nbytes: int
 

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
+from functools import cache, lru_cache
 from importlib.resources import files
 
 from kernels.plan import Program
 
 _INCLUDE = re.compile(r'^#include "(.+\.cl)"', re.MULTILINE)
+
+# A large plan launches a few programs thousands of times.
+_shared = lru_cache(maxsize=1024)(Program)
 
 
 @cache
@@ -29,10 +32,6 @@ def _included(path: str) -> dict[str, str]:
 
 def program(path: str, macros: Mapping[str, object], generated: Mapping[str, str] | None = None) -> Program:
     """The file at `path` under `kernels/`, which may include others from there, and the `generated` headers."""
-    return Program(
-        source=read(path),
-        name=path,
-        headers=(*_included(path).items(), *(generated or {}).items()),
-        options=tuple(f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in macros.items()),
-        trusted=True,
-    )
+    headers = (*_included(path).items(), *(generated or {}).items())
+    options = tuple(f"-D{name}={int(value) if isinstance(value, bool) else value}" for name, value in macros.items())
+    return _shared(source=read(path), name=path, headers=headers, options=options, trusted=True)

@@ -17,7 +17,8 @@ class Byte(IntFlag):
 
 def of_object(kind: Type) -> bytes:
     """The bytes that some member lies in. It repeats along a buffer, unless the type ends in an open array."""
-    if kind.members and kind.members[-1][1].form == "array" and not kind.members[-1][1].length:
+    is_open = kind.members and kind.members[-1][1].form == "array" and not kind.members[-1][1].length
+    if is_open or kind.form in ("integer", "float"):
         return b""
     return _pack(_meanings(kind) != Byte.PADDING)
 

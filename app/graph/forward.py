@@ -1,5 +1,7 @@
 """Plans the forward phase of each node."""
 
+from dataclasses import replace
+
 from app.graph.schedule import Schedule
 from app.graph.wiring import Vertex
 from kernels.caller import plan_kernel
@@ -59,9 +61,7 @@ def _plan_kernel(schedule: Schedule, vertex: Vertex, node: KernelNode) -> dict[s
         if each.name not in tensors
     }
     (launch,), buffers = alone.launches, tensors | own
-    renamed = {
-        name: each.model_copy(update={"buffer": buffers[each.buffer].name}) for name, each in launch.buffers.items()
-    }
+    renamed = {name: replace(each, buffer=buffers[each.buffer].name) for name, each in launch.buffers.items()}
     fresh = tuple(buffer.name for buffer in outputs.values() if buffer.replaces is None)
     turn.layer.launches.append(launch.model_copy(update={"arguments": launch.arguments | renamed, "clears": fresh}))
     schedule.close(turn, outputs.values())

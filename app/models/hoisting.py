@@ -7,6 +7,7 @@ A constant's key says how it is made, so plans for different shapes share it.
 import hashlib
 from collections import Counter
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from itertools import groupby
 
 from app.device.residence import Recipe
@@ -76,5 +77,5 @@ def _written(launch: Launch) -> dict[str, BufferArgument]:
 
 
 def _renamed(launch: Launch, names: Mapping[str, str]) -> Launch:
-    arguments = {name: each.model_copy(update={"buffer": names[each.buffer]}) for name, each in launch.buffers.items()}
+    arguments = {name: replace(each, buffer=names[each.buffer]) for name, each in launch.buffers.items()}
     return launch.model_copy(update={"arguments": launch.arguments | arguments})

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import groupby
 
 import numpy as np
@@ -53,8 +54,15 @@ class Indices:
         return [number, 0, 0, 0] if self.wide else [number, 2**32 * (2**shift - number) // number + 1, shift, 0]
 
     def layout(self, operands: Sequence[Sequence[Run]]) -> Tensor:
-        table = np.zeros((len(operands), _LAYOUT_PITCH), np.int64 if self.wide else np.int32)
-        for row, found in zip(table, operands, strict=True):
-            pairs = [number for run in found if run.varies for number in (run.stride, run.length)]
-            row[: 1 + len(pairs)] = len(pairs) // 2, *pairs
-        return Tensor.of(table)
+        return _layout(self.wide, tuple(map(tuple, operands)))
+
+
+@lru_cache(maxsize=256)
+def _layout(wide: bool, operands: tuple[tuple[Run, ...], ...]) -> Tensor:
+    """Most nodes of a large plan have the same few, and share them."""
+    table = np.zeros((len(operands), _LAYOUT_PITCH), np.int64 if wide else np.int32)
+    for row, found in zip(table, operands, strict=True):
+        pairs = [number for run in found if run.varies for number in (run.stride, run.length)]
+        row[: 1 + len(pairs)] = len(pairs) // 2, *pairs
+    table.flags.writeable = False
+    return Tensor.of(table)

@@ -1,8 +1,10 @@
 """Matches a launch's arguments and sizes against the kernel's signature and the device."""
 
 import base64
+import contextlib
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 from pydantic_core import PydanticCustomError
@@ -157,7 +159,18 @@ def _check_buffer(target: Type, buffer: Buffer, device: DeviceTraits) -> None:
         raise _Mismatch(f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}")
 
 
+@lru_cache(maxsize=4096)
+def _integer(value: int, dtype: str) -> bytes | None:
+    """Most of a large plan's arguments are the same few sizes. None if it does not fit."""
+    with contextlib.suppress(PydanticCustomError):
+        return values.from_json(value, dtype).tobytes()
+    return None
+
+
 def _scalar(kind: Type, dtype: str, argument: ScalarArgument) -> bytes:
+    is_plain = type(argument.value) is int and argument.dtype is None and kind.form == "integer"
+    if is_plain and (known := _integer(argument.value, dtype)):
+        return known
     if argument.dtype is not None and not _interchangeable(dtype, argument.dtype):
         raise _Mismatch(f"is {dtype}, but its argument is {argument.dtype}")
     try:

@@ -132,6 +132,8 @@ def _serve(channel: Channel, device_index: int | None, archive: Path | None, con
                     answer: Answer = _self_test(runner, confinement)
                 else:
                     answer = _carry_out(order, descriptor, runner, arenas)
+                # Or the collection that is now due would go through it.
+                del order
         except Exception as error:
             answer = Refused(problems=_as_refusal(error).problems)
         if descriptor is not None:

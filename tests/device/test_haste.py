@@ -1,0 +1,63 @@
+"""A build that is hurried finds what an optimised one does, and only the right builds are hurried."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+from app.checker import prepare
+from app.device.inside import haste
+from app.device.inside.verdicts import typical_dialect
+from kernels.plan import Program
+from schemas.build_options import Options
+
+ITEMS, LINES = 8, 80
+FIRST_LINE = 3
+# Each is right when `bad` is 0. Otherwise it makes this finding, in this buffer.
+LAST_LINES = {
+    "sum += 60 / (x[bad ? 1l << 62 : 0] + !bad) - 30;": ("out_of_bounds_read", "x"),
+    "sum += vload4(bad ? 2 : 1, x).w - 8;": ("out_of_bounds_read", "x"),
+    "sum += *(global const int *)((global const char *)x + bad) - 1;": ("misaligned_access", "x"),
+    "y[bad ? -1 : id] = 0;": ("out_of_bounds_write", "y"),
+    "y[bad ? 0 : id] = id;": ("data_race", "y"),
+    "if (bad) sum += y[id];": ("uninitialized_read", "y"),
+}
+
+
+def long_kernel(lines, last=""):
+    reads = "".join(f"sum += x[(id + {line}) % {ITEMS}];\n" for line in range(lines))
+    head = "kernel void k(global const int *x, global int *y, int bad) {\nint id = get_global_id(0), sum = 0;\n"
+    return f"{head}{reads}{last}\ny[id] = sum; }}"
+
+
+@pytest.mark.parametrize("last", LAST_LINES)
+def test_a_long_kernel_has_one_verdict_hurried_or_not(run_kernel, last):
+    def run(bad, options):
+        x = {"name": "x", "role": "input", "dtype": "int32", "data": list(range(1, ITEMS + 1))}
+        y = {"name": "y", "role": "output", "dtype": "int32", "shape": [ITEMS]}
+        args = x, y, {"name": "bad", "value": bad}
+        return run_kernel(long_kernel(LINES, last), *args, global_size=[ITEMS], checks="full", options=options)
+
+    for options in ([], ["-O3"]):
+        right, wrong = run(0, options), run(1, options)
+        assert right.diagnostics.status == "clean"
+        np.testing.assert_array_equal(right.outputs["y"], [LINES // ITEMS * sum(range(ITEMS + 1))] * ITEMS)
+        found = {(each.kind, each.buffer) for each in wrong.diagnostics.findings if each.line == FIRST_LINE + LINES}
+        assert LAST_LINES[last] in found
+
+
+@pytest.mark.parametrize(
+    ("accesses", "last", "hurried"),
+    [
+        (63, "", False),
+        (64, "", True),
+        (255, "while (bad--) sum++;", False),
+        (64, "again: if (bad--) goto again;", False),
+        (256, "while (bad--) sum++;", True),
+    ],
+)
+def test_nvidia_is_hurried_only_where_the_build_would_outlast_the_kernel(accesses, last, hurried):
+    plain = prepare.parse(Program(source=long_kernel(accesses - 1, last)), None, typical_dialect(Options()))
+    nvidia = SimpleNamespace(is_pocl=False, is_nvidia=True)
+    assert haste.options(nvidia, prepare.check(plain, ["x"], full=True)) == ["-cl-nv-opt-level=0"] * hurried
+    assert haste.options(nvidia, prepare.check(plain, ["x"], full=False)) == []
