@@ -1,6 +1,7 @@
 """Fusion, constants that stay on the device, cached plans, and diagnostics."""
 
 import gc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -236,7 +237,7 @@ def test_full_sees_once_that_a_constant_with_two_users_was_overwritten(load, inf
     def misdirect(plan):
         *launches, last = plan.launches
         (port,) = (name for name, each in last.buffers.items() if not each.read_only)
-        arguments = last.arguments | {port: last.buffers[port].model_copy(update={"buffer": "second"})}
+        arguments = last.arguments | {port: replace(last.buffers[port], buffer="second")}
         launches.append(last.model_copy(update={"arguments": arguments}))
         assert plan.named["first"].resident == plan.named["second"].resident
         return Plan(buffers=plan.buffers, launches=tuple(launches), stages=plan.stages)
