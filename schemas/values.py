@@ -102,9 +102,12 @@ def _convert(flat: list[Any], types: set[type], dtype: str, start: int, size: in
     return convert(flat, types, dtype, start, size)
 
 
+def _where(position: int, size: int) -> str:
+    return f" (element {position})" if size > 1 else ""
+
+
 def _cannot_hold(dtype: str, value: object, position: int, size: int) -> Exception:
-    where = f" (element {position})" if size > 1 else ""
-    return reject(f"{dtype} cannot hold {reprlib.repr(value)}{where}")
+    return reject(f"{dtype} cannot hold {reprlib.repr(value)}{_where(position, size)}")
 
 
 def _floats(flat: list[Any], types: set[type], dtype: str, start: int, size: int) -> Array:
@@ -128,9 +131,13 @@ def _integers(flat: list[Any], types: set[type], dtype: str, start: int, size: i
     whole = {int, bool} if dtype == "bool" else {int}
     if not types <= whole or (flat and not low <= min(flat) <= max(flat) <= high):
         for position, value in enumerate(flat):
-            exact = type(value) is float and value.is_integer() and abs(value) <= _EXACT_FLOATS
-            if not (type(value) in whole or exact) or not low <= value <= high:
+            is_whole_float = type(value) is float and value.is_integer()
+            if not (type(value) in whole or is_whole_float) or not low <= value <= high:
                 raise _cannot_hold(dtype, value, start + position, size)
+            if is_whole_float and abs(value) > _EXACT_FLOATS:
+                raise reject(
+                    f"{value}{_where(start + position, size)} may be rounded; for {dtype}, write all its digits"
+                )
     return np.array(flat, dtype)
 
 

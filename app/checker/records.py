@@ -50,6 +50,7 @@ class Flag(IntFlag):
     OUT_OF_EPOCHS = 8
     OUT_OF_COPIES = 16
     SUB_GROUPS = 32
+    HELD = 64
 
 
 @dataclass(frozen=True)

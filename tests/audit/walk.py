@@ -237,7 +237,7 @@ class Walk:
         if (function := node.declaration) is None or function.kind != K.FUNCTION_DECL:
             raise Unreadable(f"a call of something that is no function: {callee}")
         name, terms = function.name, [self.value(argument) for argument in given]
-        if name in ("__builtin_expect", f"{OWN}limit"):
+        if name == "__builtin_expect":
             return terms[0]
         if not name.startswith(OWN) and function.definition:
             return unknown()

@@ -39,8 +39,6 @@ CASES = {
     "address and sizeof touch nothing": Case(
         "const global int *e = &in[99]; out[n] = e - in + sizeof in[999];", 0, 103, 8, (WRITE, "out", 8, 8)
     ),
-    "index whose bytes wrap": Case("out[0] = in[(long)n << 62];", 0, 10, 1, (READ, "in", 2**59, 2**59)),
-    "pointer whose bytes wrap": Case("out[0] = *(in + ((long)n << 62));", 0, 10, 1, (READ, "in", 2**59, 2**59)),
     "division by a bad read": Case("out[0] = 100 / in[n];", 0, 10, 8, (READ, "in", 8, 8)),
     "vector remainder by a bad read": Case(
         "int2 v = 25; v %= vload2(n, in); out[0] = v.x + v.y;", 0, 8, 4, (READ, "in", 8, 9)

@@ -68,7 +68,6 @@ def test_an_integer_dtype_holds_exactly_its_range(dtype):
         ("int32", 1.5),
         ("int32", "NaN"),
         ("int32", True),
-        ("int64", 2.0**60),
         ("bool", 2),
         ("float16", 70000),
         ("float32", 1e39),
@@ -207,3 +206,8 @@ def test_a_header_that_claims_terabytes_is_refused_unread():
     stream = io.BytesIO()
     np.lib.format.write_array_header_1_0(stream, {"descr": "<f4", "fortran_order": False, "shape": (2**40,)})
     assert "has 0 bytes of values" in str(refused({"f": stream.getvalue()}, file="f"))
+
+
+@pytest.mark.parametrize(("dtype", "value"), [("int64", 2.0**60), ("uint64", 1e19)])
+def test_a_float_that_may_be_rounded_is_no_integer(dtype, value):
+    assert f"{value} (element 1) may be rounded; for {dtype}, write all" in str(refused(dtype=dtype, data=[0, value]))

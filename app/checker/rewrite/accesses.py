@@ -3,7 +3,7 @@
 from app.checker.builtins import Mode
 from app.checker.rewrite import arithmetic, unwritten
 from app.checker.rewrite.places import THROUGH_POINTER, Evaluator, Guard, checks, is_fixed, take_apart
-from app.checker.rewrite.scope import ANY_ORIGIN, NO_ORIGIN, Traced, block
+from app.checker.rewrite.scope import ANY_ORIGIN, NO_ORIGIN, Traced, block, held
 from app.checker.syntax import Kind, Node, Type, Uncheckable
 
 
@@ -27,7 +27,7 @@ def _locate(evaluator: Evaluator, node: Node, mode: Mode, value: str | None = No
     shadowed = scope.full and variable is not None and (variable.type.space == "local" or scope.has_bits(variable))
     if is_fixed(node) and not shadowed:
         return _unguarded(evaluator, node), Guard([], "", "")
-    place = take_apart(evaluator, node)
+    place = take_apart(evaluator, node, node.bare in scope.relief.proved)
     check = checks(scope, place, node.bare, mode, value)
     return place.lvalue, Guard([*place.setup, *check.setup], check.allowed, check.report)
 
@@ -138,5 +138,4 @@ def _write_pointer(evaluator: Evaluator, node: Node, lvalue: str, check: Guard) 
 
 def offset(evaluator: Evaluator, count: Node, pointer: Node) -> str:
     """A number of elements to move a pointer by, held where its bytes would wrap around."""
-    text = evaluator.value(count)
-    return f"__fp_limit(({text}), {max(pointer.type.target.size, 1)})" if count.type.size > 4 else text
+    return held(evaluator.value(count), count.type, max(pointer.type.target.size, 1))

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from app.checker.builtins import Effect, Mode
 from app.checker.rewrite.places import Evaluator, capture, guard, take_apart
-from app.checker.rewrite.scope import Scope, Span, Stride
+from app.checker.rewrite.scope import Scope, Span, Stride, held
 from app.checker.sites import Access, Site, Watch
 from app.checker.syntax import Kind, Node
 
@@ -22,6 +22,7 @@ class Arguments:
         self._in_dimensions: dict[int, str] = {}
         # A vector load or store may walk a whole tile; the others touch just the element that they are given.
         single = {effect.pointer: effect.mode for effect in effects if effect.offset is None}
+        strides = {each.offset: self._stride(each) for each in effects if node not in self.scope.relief.proved}
         for position, argument in enumerate(node.children):
             if position in single and (element := subscripted(argument)):
                 name = self._point_at(evaluator, position, element, single[position])
@@ -31,12 +32,14 @@ class Arguments:
             else:
                 name = self.scope.name("w")
                 type_name = "__fp_event" if argument.type.is_event else self.scope.type_of(argument)
-                self.setup.append(f"{type_name} {name} = {evaluator.value(argument)};")
+                value = evaluator.value(argument)
+                value = held(value, argument.written.type, strides[position]) if position in strides else value
+                self.setup.append(f"{type_name} {name} = {value};")
             self.names.append(name)
 
     def _point_at(self, evaluator: Evaluator, position: int, element: Node, mode: Mode) -> str:
         scope, argument = self.scope, self.node.children[position]
-        place = take_apart(evaluator, element)
+        place = take_apart(evaluator, element, self.node in scope.relief.proved)
         check, name, verdict = guard(scope, place, self.node, mode), scope.name("p"), scope.name("k")
         self.setup += [
             *place.setup,
@@ -59,6 +62,9 @@ class Arguments:
     def element(self, position: int) -> int:
         return self.node.children[position].type.target.size
 
+    def _stride(self, effect: Effect) -> int:
+        return self.element(effect.pointer) * effect.stride
+
     def check(self, effect: Effect, size: str | None = None, value: str | None = None, only_if: str = "1") -> str:
         """Adds the statements that check an access and report it, and gives their verdict."""
         if self.node in self.scope.relief.proved:
@@ -67,8 +73,7 @@ class Arguments:
         allowed, start, stride = scope.name("k"), self.offset(effect.pointer), Stride()
         askew = f"__fp_askew({origin}.skew, {start}, {element * effect.alignment})"
         if effect.offset is not None:
-            given = self.node.children[effect.offset].written
-            stride = Stride.of(f"(long){self.names[effect.offset]}", given.type, str(element * effect.stride))
+            stride = Stride(f"(long){self.names[effect.offset]}", f"(long)({self._stride(effect)})")
         size = size or str(element * effect.elements)
         so_far = f"{self._in_dimensions.get(effect.pointer, '1')} && {only_if}"
         site = self.site(effect.pointer, effect.mode, effect.elements > 1)

@@ -7,7 +7,7 @@ from app.checker import padding
 from app.checker.builtins import Mode
 from app.checker.records import PROBLEM_LIMIT, Problem
 from app.checker.rewrite import lanes
-from app.checker.rewrite.scope import Scope, Span, Stride, Traced
+from app.checker.rewrite.scope import Scope, Span, Stride, Traced, held
 from app.checker.sites import Access, Dimension, Site, Watch
 from app.checker.syntax import Kind, Node, Space, Type, Uncheckable
 
@@ -79,14 +79,14 @@ def is_fixed(node: Node) -> bool:
     return True
 
 
-def take_apart(evaluator: Evaluator, node: Node) -> Place:
+def take_apart(evaluator: Evaluator, node: Node, proved: bool) -> Place:
     node = node.bare
     if node.kind not in THROUGH_POINTER:
         return _whole(evaluator, node)
     container = node.container
-    place = _pointed(evaluator, node) if container is None else take_apart(evaluator, container)
+    place = _pointed(evaluator, node, proved) if container is None else take_apart(evaluator, container, proved)
     if container is not None and (container.type.form == "array" or node.kind is Kind.SUBSCRIPT):
-        _index(evaluator, place, node, container)
+        _index(evaluator, place, node, container, proved)
     if node.kind is Kind.MEMBER:
         place.in_vector |= place.span_type.form == "vector"
         place.in_member = True
@@ -115,16 +115,14 @@ def _whole(evaluator: Evaluator, node: Node) -> Place:
     return Place([setup], name, scope.describe(name, kind, object_id), kind.space, name, kind)
 
 
-def _pointed(evaluator: Evaluator, node: Node) -> Place:
+def _pointed(evaluator: Evaluator, node: Node, proved: bool) -> Place:
     scope, base = evaluator.scope, node.children[0]
     pointer, origin, setup = capture(evaluator, base)
     target = base.type.target
     place = Place(setup, f"(*{pointer})", origin, target.space, f"(*{pointer})", target, pointer=pointer)
     place.aligned_as = target.name
     if node.kind is Kind.SUBSCRIPT:
-        index = _evaluate_index(evaluator, place, node.children[1])
-        place.lvalue = f"{pointer}[{index}]"
-        place.steps.append(Stride.of(index, node.children[1].type, f"sizeof(*{pointer})"))
+        place.lvalue = f"{pointer}[{_step(evaluator, place, node.children[1], proved)}]"
     if target.form == "void":
         raise Uncheckable("an access through a pointer to void", scope.unit.at(node))
     return place
@@ -141,25 +139,31 @@ def capture(evaluator: Evaluator, node: Node) -> tuple[str, str, list[str]]:
     return pointer, origin, setup
 
 
-def _evaluate_index(evaluator: Evaluator, place: Place, node: Node) -> str:
-    index = evaluator.scope.name("i")
-    place.setup.append(f"const long {index} = ({evaluator.value(node)});")
+def _named(scope: Scope, place: Place, value: str) -> str:
+    index = scope.name("i")
+    place.setup.append(f"const long {index} = ({value});")
     return index
 
 
-def _index(evaluator: Evaluator, place: Place, node: Node, container: Node) -> None:
+def _step(evaluator: Evaluator, place: Place, subscript: Node, proved: bool) -> str:
+    """Moves on by a number of spans, and gives a name for that number."""
+    value, size = evaluator.value(subscript), f"sizeof({place.span})"
+    index = _named(evaluator.scope, place, value if proved else held(value, subscript.type, size))
+    place.steps.append(Stride(index, f"(long)({size})"))
+    return index
+
+
+def _index(evaluator: Evaluator, place: Place, node: Node, container: Node, proved: bool) -> None:
     """Steps into an array or a vector. `*array` and `array->member` take element 0."""
-    subscript = node.children[1] if node.kind is Kind.SUBSCRIPT else None
-    index = "0" if subscript is None else _evaluate_index(evaluator, place, subscript)
-    kind = container.type
-    place.lvalue += f"[{index}]"
+    subscript, kind = node.children[1] if node.kind is Kind.SUBSCRIPT else None, container.type
     place.in_vector |= kind.form == "vector"
     if place.in_vector:
+        index = "0" if subscript is None else _named(evaluator.scope, place, evaluator.value(subscript))
         place.lane_index = index
     else:
         place.span, place.span_type = f"{place.span}[0]", kind.target
-        if subscript is not None:
-            place.steps.append(Stride.of(index, subscript.type, f"sizeof({place.span})"))
+        index = "0" if subscript is None else _step(evaluator, place, subscript, proved)
+    place.lvalue += f"[{index}]"
     # An array of no given length runs on to the end of the buffer.
     if kind.length or place.pointer is None:
         if len(place.bounds) == MAX_DIMENSIONS:
@@ -230,11 +234,9 @@ def checks(scope: Scope, place: Place, node: Node, mode: Mode, value: str | None
 
 def _watch(kind: Type, mode: Mode) -> Watch:
     access = Access.of(mode)
-    return (
-        Watch(access | Access.FILLS, padding.of_object(kind))
-        if mode == "write"
-        else Watch(access, padding.of_copy(kind))
-    )
+    if mode == "write":
+        return Watch(access | Access.FILLS, padding.of_object(kind))
+    return Watch(access, padding.of_copy(kind))
 
 
 def _touch_lanes(scope: Scope, place: Place, check: Guard, access: Access, value: str | None) -> str:

@@ -26,14 +26,10 @@ class Traced(NamedTuple):
 
 
 class Stride(NamedTuple):
-    """A number of elements and the bytes of each, as longs whose product cannot wrap around."""
+    """A number of elements and the bytes of each, as longs. The number has been `held`, if it could wrap around."""
 
     elements: str = "0"
     size: str = "1"
-
-    @classmethod
-    def of(cls, index: str, kind: Type, size: str) -> "Stride":
-        return cls(f"__fp_limit({index}, {size})" if kind.size > 4 else index, f"(long)({size})")
 
     @property
     def product(self) -> str:
@@ -48,6 +44,11 @@ class Span(NamedTuple):
     stride: Stride
     size: str
     askew: str
+
+
+def held(count: str, kind: Type, size: str | int) -> str:
+    """A number of elements of this size, which a check and its access must both use."""
+    return f"__fp_hold(__fp_c, ({count}), {size})" if kind.size > 4 else count
 
 
 def block(*statements: str) -> str:

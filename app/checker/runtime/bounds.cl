@@ -9,11 +9,14 @@ INLINE __fp_object __fp_describe(ulong base, ulong size, ulong writable_size, ui
 INLINE __fp_object __fp_nothing(void) { return __fp_describe(0, 0, 0, NOTHING, 128); }
 INLINE __fp_object __fp_anything(void) { return __fp_describe(0, ~0ul, ~0ul, ANYTHING, 128); }
 
-// An index so large that its offset would wrap around to somewhere valid is held at 2^61 bytes.
-INLINE long __fp_limit(long index, ulong stride)
+// An index or a step so large that its offset could wrap around to somewhere valid is held at 2^61 bytes. The kernel
+// then goes on with that, so that it accesses what is checked. It is no longer the caller's, so the run is not `clean`.
+INLINE long __fp_hold(CONTEXT, long index, ulong stride)
 {
     const long most = (1l << 61) / (long)(stride ? stride : 1);
-    return index > most ? most : index < -most ? -most : index;
+    const long held = index > most ? most : index < -most ? -most : index;
+    c->flags |= held == index ? 0 : FLAG_HELD;
+    return held;
 }
 
 INLINE bool __fp_inside(long offset, ulong bytes, ulong size)

@@ -28,7 +28,10 @@ _LIMITS = {
     Flag.OUT_OF_EPOCHS: "a group passed more barriers than the shadow can count, so races were not judged",
     Flag.OUT_OF_COPIES: "a group had more async copies under way than can be listed; the rest were not followed",
     Flag.SUB_GROUPS: "races within a sub-group were not looked for, since sub_group_barrier may order them",
+    Flag.HELD: "an index or a pointer's step of over 2^61 bytes was held at that, so where it led was not checked",
 }
+# A first pass that raises one of these has to be explained.
+ALARMS = Flag.FAULTED | Flag.HELD
 
 
 def limits_met(step: Step, flags: Flag) -> list[NotChecked]:
@@ -123,7 +126,7 @@ class Execution:
             words = self._wait(events, 0)
         self._script.has_run = True
         self.clock(events)
-        return records.flagged(words, Flag.FAULTED)
+        return records.flagged(words, ALARMS)
 
     def _enqueue_first(self, position: int) -> cl.Event | None:
         launches = self._placement.launches

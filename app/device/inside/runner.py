@@ -9,7 +9,7 @@ from app.checker.report import findings
 from app.device.inside import images
 from app.device.inside.archive import Archive
 from app.device.inside.driver import Driver
-from app.device.inside.execution import Execution, limits_met
+from app.device.inside.execution import ALARMS, Execution, limits_met
 from app.device.inside.memory import BufferPool, Transfers
 from app.device.inside.programs import ProgramCache
 from app.device.inside.script import Script
@@ -103,10 +103,10 @@ def _run_unwatched(execution: Execution) -> None:
             explained, untraced = findings.explain(step.scene(mark), found)
             done.findings += explained
             done.not_checked += [*untraced, *limits_met(step, mark.flags)]
-            unsteady = not found
+            unsteady = not found and Flag.HELD not in mark.flags
         else:
             _, mark = execution.run_step(position, Variant.FIRST, [None])
-            unsteady = Flag.FAULTED in mark.flags
+            unsteady = bool(mark.flags & ALARMS)
         if unsteady:
             reason = "a fault was seen in one run but not in the next, from the same inputs; the kernel may have a race"
             done.not_checked.append(step.note(reason))
