@@ -46,7 +46,8 @@ class BackwardPass:
         return None
 
     def _blame(self, value: Value, problem: Problem) -> None:
-        self.problems.append(problem.in_node(value.producer.node.name) if value.producer else problem)
+        producer = self._wiring.producers.get(value)
+        self.problems.append(problem.in_node(producer.node.name) if producer else problem)
 
     def _check_seed(self, value: Value, tensor: Tensor) -> None:
         loc = ("backward", "output_grads", value.name)
@@ -149,17 +150,17 @@ def _plan_node(
         schedule.close(turn, made)
 
 
-def overwritten(schedule: Schedule) -> list[Problem]:
+def overwritten(schedule: Schedule, wiring: Wiring) -> list[Problem]:
     """The values that are overwritten in place, and that a launch of the backward pass then reads."""
-    lost = {buffer.name: value.replaced_by for value, buffer in schedule.of_value.items() if value.replaced_by}
+    lost = {schedule.of_value[value.replaces].name: value for value in wiring.producers if value.replaces}
     problems = []
     for turn in schedule.turns:
         read = (each.buffer for launch in turn.layer.launches for each in launch.buffers.values())
         for name in read if turn.phase != "forward" else ():
-            if (new := lost.pop(name, None)) and new.producer:
+            if new := lost.pop(name, None):
                 message = (
                     f"{spell_loc(new.loc)} overwrites {new.name} in place, but the phase {turn.phase} of node "
                     f"{turn.node!r} still needs its old value; give the result a new name"
                 )
-                problems.append(new.producer.problem("tensor_overwritten", message, new.loc))
+                problems.append(wiring.producers[new].problem("tensor_overwritten", message, new.loc))
     return problems

@@ -80,7 +80,7 @@ class Graph:
         gradients = (
             self._backward.plan(schedule, {each.vertex: each.ports for each in nodes}) if self._backward else None
         )
-        if problems := backward.overwritten(schedule):
+        if problems := backward.overwritten(schedule, self.wiring):
             raise Refusal(problems)
         outputs = {name: schedule.of_value[value] for name, value in self._outputs.items()}
         returned = {buffer.name for buffer in (*outputs.values(), *(gradients or {}).values())}

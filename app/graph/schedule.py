@@ -43,7 +43,7 @@ class Schedule:
         """A value that replaces another is a buffer of its own, in the same memory."""
         assert value.spec is not None
         if value.given is not None:
-            buffer = Buffer.holding(value.name, value.given, "inout" if value.replaced_by else "input", value.loc)
+            buffer = Buffer.holding(value.name, value.given, "inout" if value.is_replaced else "input", value.loc)
         elif value.replaces is None:
             buffer = Buffer.on_device(value.name, value.spec, role)
         else:
@@ -59,7 +59,7 @@ class Schedule:
         return Turn(node, loc, phase, Layer(self.device, dict(tensors), self.names, f"{node}/", lost), tensors)
 
     def open_for(self, vertex: Vertex, phase: Phase, tensors: Mapping[str, Buffer]) -> Turn:
-        lost = [port for port, value in (vertex.inputs | vertex.outputs).items() if value.replaced_by]
+        lost = [port for port, value in (vertex.inputs | vertex.outputs).items() if value.is_replaced]
         return self.open(vertex.node.name, vertex.loc, phase, tensors, lost)
 
     def close(self, turn: Turn, outputs: Collection[Buffer], finite: Collection[str] = ()) -> None:

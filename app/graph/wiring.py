@@ -7,6 +7,7 @@ new value, and those before it the old.
 import graphlib
 import heapq
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -23,14 +24,14 @@ _MOST_SUGGESTIONS = 20
 
 @dataclass(eq=False)
 class Value:
+    """It refers to no node, since a cycle would keep a request's tensors until the next full collection."""
+
     name: str
     # Where it is defined: in the request, or for a node's output, in that node.
     loc: Loc
     given: Tensor | None = None
-    producer: "Vertex | None" = None
     replaces: "Value | None" = None
-    replaced_by: "Value | None" = None
-    readers: list["Vertex"] = field(default_factory=list)
+    is_replaced: bool = False
     # None until it has been inferred, and for good if it cannot be.
     spec: TensorSpec | None = None
 
@@ -85,6 +86,8 @@ class Wiring:
         self.problems: list[Problem] = []
         self._unknown = itertools.count()
         self.vertices = [Vertex(node, position) for position, node in enumerate(request.nodes)]
+        self.producers: dict[Value, Vertex] = {}
+        self._readers = defaultdict[Value, list[Vertex]](list)
         # The value that each name has at first, and in the end.
         self.first = {
             name: Value(name, ("tensors", name), each, spec=each.spec) for name, each in request.tensors.items()
@@ -121,31 +124,35 @@ class Wiring:
                 message = f"{subject}, and so does {spell_loc(twin.loc)}; a node's outputs must differ"
                 self.problems.append(vertex.problem("tensor_rebound", message, use.loc))
             elif use.name not in self.first and use.port not in read_too:
-                self.first[use.name] = vertex.outputs[use.port] = Value(use.name, use.loc, producer=vertex)
+                self.first[use.name] = self._produce(vertex, use)
+
+    def _produce(self, vertex: Vertex, use: Use, replaces: Value | None = None) -> Value:
+        vertex.outputs[use.port] = value = Value(use.name, use.loc, replaces=replaces)
+        self.producers[value] = vertex
+        return value
 
     def _connect(self, vertex: Vertex) -> None:
         for use in vertex.reads():
             if use.name in self.last:
                 vertex.inputs[use.port] = self.last[use.name]
-                self.last[use.name].readers.append(vertex)
+                self._readers[self.last[use.name]].append(vertex)
             else:
                 self.problems.append(vertex.own(self.unknown(use.name, use.loc)))
         for use in vertex.writes():
-            if not (old := self.last.get(use.name)) or old.producer is vertex:
+            if not (old := self.last.get(use.name)) or (producer := self.producers.get(old)) is vertex:
                 continue
             if not vertex.node.in_place:
-                owner = f"the output of node {old.producer.node.name!r}" if old.producer else "a tensor that exists"
+                owner = f"the output of node {producer.node.name!r}" if producer else "a tensor that exists"
                 message = f"{spell_loc(use.loc)} names {use.name!r}, {owner}; choose a new name, or say"
                 self.problems.append(
                     vertex.problem("tensor_rebound", f'{message} "in_place": true to overwrite it', use.loc)
                 )
             else:
-                new = Value(use.name, use.loc, producer=vertex, replaces=old)
-                old.replaced_by = self.last[use.name] = vertex.outputs[use.port] = new
+                self.last[use.name], old.is_replaced = self._produce(vertex, use, old), True
 
     def _ordered(self) -> list[Vertex]:
         """As they are listed, as far as that can be."""
-        sorter = graphlib.TopologicalSorter({vertex.position: _awaited(vertex) for vertex in self.vertices})
+        sorter = graphlib.TopologicalSorter({vertex.position: self._awaited(vertex) for vertex in self.vertices})
         try:
             sorter.prepare()
         except graphlib.CycleError as error:
@@ -163,19 +170,18 @@ class Wiring:
     def _cycle(self, ring: list[Vertex]) -> Problem:
         """Each of `ring` must run before the next, and the last is the first again."""
         earlier, vertex = ring[:2]
-        loc = _awaited(vertex)[earlier.position]
+        loc = self._awaited(vertex)[earlier.position]
         path = " -> ".join(repr(each.node.name) for each in [*ring[1:], vertex])
         return vertex.problem("invalid_request", f"{spell_loc(loc)} closes a cycle of nodes: {path}", loc)
 
-
-def _awaited(vertex: Vertex) -> dict[int, Loc]:
-    """The positions of the nodes that must run first, each with the field that says so."""
-    awaited: dict[int, Loc] = {}
-    for value in vertex.outputs.values():
-        if value.replaces is not None:
-            others = [value.replaces.producer, *value.replaces.readers]
-            awaited |= {other.position: value.loc for other in others if other and other is not vertex}
-    for use in vertex.reads():
-        if use.port in vertex.inputs and (producer := vertex.inputs[use.port].producer):
-            awaited[producer.position] = use.loc
-    return awaited
+    def _awaited(self, vertex: Vertex) -> dict[int, Loc]:
+        """The positions of the nodes that must run first, each with the field that says so."""
+        awaited: dict[int, Loc] = {}
+        for value in vertex.outputs.values():
+            if value.replaces is not None:
+                others = [self.producers.get(value.replaces), *self._readers[value.replaces]]
+                awaited |= {other.position: value.loc for other in others if other and other is not vertex}
+        for use in vertex.reads():
+            if use.port in vertex.inputs and (producer := self.producers.get(vertex.inputs[use.port])):
+                awaited[producer.position] = use.loc
+        return awaited
