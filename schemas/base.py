@@ -111,10 +111,15 @@ def parse(model: type[Model], body: object, files: Mapping[str, Content] | None 
     try:
         return model.model_validate(body, context={} if files is None else files)
     except ValidationError as error:
-        details = error.errors(include_url=False)
-        well_formed = all(detail["type"] in get_args(Code) for detail in details)
-        problems = [model.elaborate(_problem(detail, body), body) for detail in details[:MAX_REPORTED]]
-        raise (UnusableTensor if well_formed else Refusal)(problems) from None
+        raise _refusal(model, error, body) from None
+
+
+def _refusal(model: type[Strict], error: ValidationError, body: object) -> Refusal:
+    """Not in `parse`, to whose frame a validator's exception refers: the details there would close a cycle."""
+    details = error.errors(include_url=False)
+    well_formed = all(detail["type"] in get_args(Code) for detail in details)
+    problems = [model.elaborate(_problem(detail, body), body) for detail in details[:MAX_REPORTED]]
+    return (UnusableTensor if well_formed else Refusal)(problems)
 
 
 def _problem(detail: ErrorDetails, body: object) -> Problem:

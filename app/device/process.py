@@ -121,14 +121,12 @@ class Worker:
             raise Refusal.of("build_failed", f"the compiler crashed its worker ({cause})") from None
         if isinstance(answer, expected):
             return answer
-        refusal = (
-            Refusal(answer.problems)
-            if isinstance(answer, Refused)
-            else Refusal.of("kernel_crashed", "the worker's answer made no sense")
-        )
-        if refusal.code in _FATAL:
+        if not isinstance(answer, Refused):
             self.close()
-        raise refusal
+            raise Refusal.of("kernel_crashed", "the worker's answer made no sense")
+        if answer.problems[0].code in _FATAL:
+            self.close()
+        raise Refusal(answer.problems)
 
     def close(self) -> None:
         self._child.close()

@@ -188,9 +188,9 @@ def _judged(node: Node, operands: dict[int, _Tensor], result: _Tensor) -> _Tenso
     if not result.axes:
         raise _Mixes("reduces or selects along the batch axis")
     (axis,) = result.axes
-    along = _Mixes("works along the batch axis")
+    along = "works along the batch axis"
     if (result.few.shape[axis], result.many.shape[axis]) != tuple(result.per_row * rows for rows in _BATCHES):
-        raise along
+        raise _Mixes(along)
     if not batched:
         if node.op not in _REPEATS:
             raise _Mixes("computes with the size of the batch")
@@ -203,11 +203,11 @@ def _judged(node: Node, operands: dict[int, _Tensor], result: _Tensor) -> _Tenso
             raise _Mixes("moves values from one row to another")
         return replace(result, laps=laps)
     if any((each.per_row, each.laps) != (result.per_row, first.laps) for each in batched.values()):
-        raise along
+        raise _Mixes(along)
     if any(each.axes[0] in _crossed(node, at, operands) for at, each in batched.items()):
-        raise along
+        raise _Mixes(along)
     if node.op in _BY_ELEMENT and not _lined_up(node, operands, axis):
-        raise along
+        raise _Mixes(along)
     return replace(result, laps=first.laps)
 
 

@@ -7,17 +7,23 @@ from types import FrameType
 
 import numpy as np
 import pytest
+from onnx import helper
 
 from app.main import create_app
 from app.settings import Settings
-from tests.api.samples import embedder, infer, put
+from tests.api.samples import embedder, fill, infer, onnx_file, port, put
 from tests.operations.samples import KERNEL, OP
 from tests.server import refusal, serving_here
 
 
 @pytest.fixture(scope="module")
-def client(service, tmp_path_factory, own_loggers):
-    with serving_here(create_app(Settings(models=tmp_path_factory.mktemp("models")), service.devices)) as started:
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
+
+
+@pytest.fixture(scope="module")
+def client(service, folder, own_loggers):
+    with serving_here(create_app(Settings(models=folder), service.devices)) as started:
         yield started
 
 
@@ -70,16 +76,26 @@ def test_a_model_from_its_upload_to_its_removal(client):
         assert client.delete("/v1/models/m").status_code == 200
 
 
+def test_a_model_that_cannot_be_batched(client, folder):
+    fill(folder, {"mixes/config.pbtxt": "max_batch_size: 4 dynamic_batching {}"})
+    node = helper.make_node("Softmax", ["x"], ["y"], axis=0)
+    with no_garbage(client):
+        entry = put(client, "mixes", onnx_file([node], [port("x", ["n", 2])], [port("y", ["n", 2])]))
+        assert "works along the batch axis" in entry["not_batched"]
+        assert client.delete("/v1/models/mixes").status_code == 200
+
+
 @pytest.mark.parametrize(
     ("path", "body", "status", "code"),
     [
         (OP[0], {"content": "{"}, 400, "malformed_request"),
         (OP[0], {"json": OP[1] | {"x": {"data": ["five"]}}}, 422, "invalid_request"),
         ("/v1/ops/gemm", {"json": {"a": {"data": [[1, 2]]}, "b": {"data": [[1, 2]]}}}, 422, "shape_mismatch"),
+        (KERNEL[0], {"json": KERNEL[1] | {"options": ["-I/"]}}, 422, "invalid_request"),
         (KERNEL[0], {"json": KERNEL[1] | {"source": "kernel void k("}}, 422, "build_failed"),
         ("/v2/models/absent/infer", {"json": {"inputs": []}}, 404, "not_found"),
     ],
-    ids=["syntax", "schema", "shape", "build", "model"],
+    ids=["syntax", "schema", "shape", "validator", "build", "model"],
 )
 def test_a_refusal(client, path, body, status, code):
     with no_garbage(client):
