@@ -80,24 +80,23 @@ class Prepared:
     def source_line(self, at: Location) -> str:
         return self._lines[at.file][at.line - 1].strip()[:_SOURCE_LINE_LENGTH]
 
-    def text(self, variant: Variant, compact: bool = False) -> str:
-        """Under `full`, a `compact` one builds sooner and runs slower."""
+    def text(self, variant: Variant) -> str:
         # OpenCL C 1.1 has no static functions.
         common: dict[str, object] = {"static": ""} if self.dialect.standard == "CL1.1" else {}
         if self.instrumented is None:
             text = library.mark(common) + rewrite.plain(self.unit)
         else:
-            text = self._checked_text(self.instrumented, variant, compact, common)
+            text = self._checked_text(self.instrumented, variant, common)
         hygiene.screen_text(text)
         return text
 
-    def _checked_text(self, checked: Instrumented, variant: Variant, compact: bool, common: dict[str, object]) -> str:
+    def _checked_text(self, checked: Instrumented, variant: Variant, common: dict[str, object]) -> str:
         unit, table = self.unit, checked.table
         variables = (variable for function in unit.reached for variable in function.parameters)
         switches = {
             "EXPLAIN": variant is not Variant.FIRST or checked.full,
             "FULL": checked.full,
-            "COMPACT": compact and checked.full,
+            "COMPACT": checked.compact,
             "TRACE": variant is Variant.TRACE,
             "WIDE_ATOMICS": self.dialect.wide_atomics,
             "OBJECTS": checked.needs_objects,
@@ -154,12 +153,16 @@ def parse(program: Program, kernel: str | None, dialect: Dialect) -> Prepared:
         raise Refusal.of("build_failed", "the source is nested too deeply to be read", ("source",)) from None
 
 
-def _instrument(kernel: Prepared, read_only: Collection[str], full: bool) -> tuple[Instrumented, list[NotChecked]]:
+def _instrument(
+    kernel: Prepared, read_only: Collection[str], full: bool, compact: bool
+) -> tuple[Instrumented, list[NotChecked]]:
     """Also lists the collective calls that are neither proved uniform nor checked as they run."""
     unit = kernel.unit
     if unit.obstacle is not None:
         raise unit.obstacle
-    instrument = partial(rewrite.instrument, unit, kernel.dialect, read_only, kernel.program.trusted, full)
+    instrument = partial(
+        rewrite.instrument, unit, kernel.dialect, read_only, kernel.program.trusted, full, compact=full and compact
+    )
     unproved = uniformity.unproved(unit, read_only) if unit.synchronises else []
     try:
         return instrument(predicated=bool(unproved)), []
@@ -169,10 +172,13 @@ def _instrument(kernel: Prepared, read_only: Collection[str], full: bool) -> tup
         return instrument(predicated=False), notes
 
 
-def check(kernel: Prepared, read_only: Collection[str], full: bool = False) -> Prepared:
-    """The kernel at level `bounds` or `full`. `read_only` names the parameters that are given an input."""
+def check(kernel: Prepared, read_only: Collection[str], full: bool = False, compact: bool = False) -> Prepared:
+    """The kernel at level `bounds` or `full`. `read_only` names the parameters that are given an input.
+
+    Under `full`, a `compact` one builds sooner and runs slower.
+    """
     try:
-        instrumented, unproved = _instrument(kernel, read_only, full and kernel.dialect.wide_atomics)
+        instrumented, unproved = _instrument(kernel, read_only, full and kernel.dialect.wide_atomics, compact)
     except Uncheckable as obstacle:
         return kernel.unchecked(f"the checker cannot follow {obstacle}", obstacle.at)
     except RecursionError:

@@ -61,3 +61,50 @@ def test_nvidia_is_hurried_only_where_the_build_would_outlast_the_kernel(accesse
     nvidia = SimpleNamespace(is_pocl=False, is_nvidia=True)
     assert haste.options(nvidia, prepare.check(plain, ["x"], full=True)) == ["-cl-nv-opt-level=0"] * hurried
     assert haste.options(nvidia, prepare.check(plain, ["x"], full=False)) == []
+
+
+NUMBERS = {
+    "char": 1,
+    "ushort": 2,
+    "float": 4,
+    "long": 8,
+    "double": 8,
+    "uchar2": 2,
+    "short4": 8,
+    "float4": 16,
+    "int8": 32,
+}
+BYTES = 64
+
+
+@pytest.mark.parametrize("bad", [0, 1])
+def test_a_compact_build_moves_every_bit_of_each_size_of_number_in_each_space(run_kernel, bad):
+    """Element 1 goes from x or c, through local memory, to a row of y. A bad one is read past the end, as 0."""
+    rows = [(name, size, source) for name, size in NUMBERS.items() for source in ("x", "c")]
+    lines = [
+        f"((local {name} *)tile)[1] = (({'global' if source == 'x' else 'constant'} {name} *){source})"
+        f"[bad ? {BYTES // size} : 1]; ((global {name} *)(y + {BYTES * row}))[1] = ((local {name} *)tile)[1];"
+        for row, (name, size, source) in enumerate(rows)
+    ]
+    head = "kernel void k(global uchar *x, constant uchar *c, global uchar *y, int bad) { local int8 tile[2];"
+    data = np.arange(128, 128 + BYTES)
+    inputs = ({"name": name, "role": "input", "dtype": "uint8", "data": data.tolist()} for name in ("x", "c"))
+    y = {"name": "y", "role": "inout", "dtype": "uint8", "data": [[7] * BYTES] * len(rows)}
+    source = "\n".join([head, *lines, "}"])
+    reply = run_kernel(source, *inputs, y, {"name": "bad", "value": bad}, global_size=[1], checks="full")
+    expected = np.full((len(rows), BYTES), 7)
+    for row, (_, size, _) in enumerate(rows):
+        expected[row, size : 2 * size] = 0 if bad else data[size : 2 * size]
+    np.testing.assert_array_equal(reply.outputs["y"], expected)
+    found = {(each.kind, each.buffer, each.line) for each in reply.diagnostics.findings if each.line}
+    assert found == {("out_of_bounds_read", source, row + 2) for row, (*_, source) in enumerate(rows) if bad}
+
+
+def test_a_number_that_may_lie_askew_is_read_as_its_type_says(run_kernel):
+    source = """typedef int4 __attribute__((aligned(4))) loose;
+    kernel void k(global const int *x, global int *y) { *(global loose *)(y + 1) = *(global const loose *)(x + 1); }"""
+    x = {"name": "x", "role": "input", "dtype": "int32", "data": [1, 2, 3, 4, 5]}
+    y = {"name": "y", "role": "inout", "dtype": "int32", "data": [0] * 5}
+    reply = run_kernel(source, x, y, global_size=[1], checks="full")
+    assert reply.diagnostics.status == "clean"
+    np.testing.assert_array_equal(reply.outputs["y"], [0, 2, 3, 4, 5])

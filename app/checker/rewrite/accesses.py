@@ -1,5 +1,7 @@
 """Reads and writes of memory. A bad read yields 0, and a bad write is dropped."""
 
+from dataclasses import replace
+
 from app.checker.builtins import Mode
 from app.checker.rewrite import arithmetic, unwritten
 from app.checker.rewrite.places import THROUGH_POINTER, Evaluator, Guard, checks, is_fixed, take_apart
@@ -29,7 +31,7 @@ def _locate(evaluator: Evaluator, node: Node, mode: Mode, value: str | None = No
         return _unguarded(evaluator, node), Guard([], "", "")
     place = take_apart(evaluator, node, node.bare in scope.relief.proved)
     check = checks(scope, place, node.bare, mode, value)
-    return place.lvalue, Guard([*place.setup, *check.setup], check.allowed, check.report)
+    return place.lvalue, replace(check, setup=[*place.setup, *check.setup])
 
 
 def _passes_a_pun(node: Node) -> bool:
@@ -54,6 +56,8 @@ def read(evaluator: Evaluator, node: Node) -> Traced:
         return Traced(unwritten.reading(scope, node, lvalue), ANY_ORIGIN if raw else NO_ORIGIN)
 
     type_name, value = scope.type_of(node), scope.name("v")
+    if check.outlined:
+        return Traced(block(*check.setup, f"({type_name}){check.outlined};"))
     if kind.form == "record":
         # Initialised, not assigned, since it may have const members.
         blank = block(
@@ -96,7 +100,7 @@ def write(evaluator: Evaluator, node: Node) -> Traced:
 
     type_name = scope.type_of(target)
     if plain:
-        store = _either(check, f"{lvalue} = {value};")
+        store = f"{check.outlined};" if check.outlined else _either(check, f"{lvalue} = {value};")
         return Traced(block(*check.setup, f"{type_name} {value} = {operands[0][1]};", store, f"{value};"))
     setup, blank = list(check.setup), scope.name("z")
     for position, (operand, text) in enumerate(operands):

@@ -13,6 +13,7 @@ from app.checker.syntax import Kind, Node, Space, Type, Uncheckable
 
 MAX_DIMENSIONS = PROBLEM_LIMIT - Problem.FIRST_DIMENSION
 THROUGH_POINTER = (Kind.SUBSCRIPT, Kind.MEMBER, Kind.DEREFERENCE)
+_WORDS = {1: "uchar", 2: "ushort", 4: "uint", 8: "ulong", 16: "uint4"}
 
 
 class Evaluator(Protocol):
@@ -30,6 +31,8 @@ class Guard:
     report: str
     site: int = 0
     offset: str = ""
+    # If there is one, a call that makes the check and the access at once.
+    outlined: str = ""
 
 
 @dataclass(frozen=True)
@@ -223,13 +226,28 @@ def checks(scope: Scope, place: Place, node: Node, mode: Mode, value: str | None
     if place.pointer is not None and not (place.bounds or place.in_vector):
         site, (*steps, last) = _add_site(scope, place, node, mode), place.steps or [Stride()]
         span = Span(place.origin, _offset(scope, place, steps), last, size, _askew(scope, place))
-        return Guard([], scope.admit(site, _watch(place.span_type, mode), span, mode != "read", value), "", site)
+        admitted = scope.admit(site, _watch(place.span_type, mode), span, mode != "read", value)
+        outlined = _outlined(place, site, span, mode, value) if scope.outlines and not steps else ""
+        return Guard([], admitted, "", site, outlined=outlined)
     check = guard(scope, place, node, mode)
     if place.in_vector:
         touch = _touch_lanes(scope, place, check, Access.of(mode), value)
     else:
         touch = scope.touch(check.site, _watch(place.span_type, mode), place.origin, check.offset, size, value)
     return replace(check, allowed=check.allowed + touch)
+
+
+def _outlined(place: Place, site: int, span: Span, mode: Mode, value: str | None) -> str:
+    """No `as_` takes a bool, nor on NVIDIA a half. The fourth lane of a vector of three has no value to pass."""
+    kind, word = place.span_type, _WORDS.get(place.span_type.size)
+    if word is None or kind.dtype in (None, "bool", "float16") or kind.length == 3:
+        return ""
+    arguments = f"__fp_c, {site}, {span.arguments}, (const __{place.space} char *)&{place.span}"
+    if mode == "read" and place.space in ("global", "local", "constant"):
+        return f"as_{kind.name}(__fp_load_{place.space}_{word}({arguments}))"
+    if value and place.space in ("global", "local"):
+        return f"__fp_store_{place.space}_{word}({arguments}, as_{word}({value}))"
+    return ""
 
 
 def _watch(kind: Type, mode: Mode) -> Watch:

@@ -43,6 +43,8 @@ class Instrumented:
     unwiped: bool
     predicated: bool
     full: bool
+    # With `full`: it builds sooner and runs slower.
+    compact: bool
     # Some access may go unseen, so that nothing can be said to be unwritten.
     blind: bool
 
@@ -76,10 +78,12 @@ def instrument(
     full: bool,
     predicated: bool,
     relief: Relief | None = None,
+    compact: bool = False,
 ) -> Instrumented:
     """Raises Uncheckable, or if `predicated`, Unpredicable."""
     text, relief, wipe = Text(unit), relief or Relief(), not trusted
-    scope = Scope(unit, dialect, text, predicated, full, relief, wraps=not (trusted or relief.is_total))
+    wraps, outlines = not (trusted or relief.is_total), compact and _is_naturally_aligned(unit)
+    scope = Scope(unit, dialect, text, predicated, full, relief, wraps, outlines)
     if unit.has_copies:
         for index, token in enumerate(unit.tokens):
             if token.text == "event_t" and text.piece(index) == token.text:
@@ -111,7 +115,22 @@ def instrument(
     for function, body in zip(unit.reached, bodies, strict=True):
         text.replace(function.body.first, function.body.last, body)
     return Instrumented(
-        text.whole(), scope.table, scope.needs_objects, scope.not_checked, unwiped, predicated, full, scope.blind
+        text.whole(),
+        scope.table,
+        scope.needs_objects,
+        scope.not_checked,
+        unwiped,
+        predicated,
+        full,
+        compact,
+        scope.blind,
+    )
+
+
+def _is_naturally_aligned(unit: Unit) -> bool:
+    """Whether every number lies at a multiple of its size, as the library's loads and stores take for granted."""
+    return not any(
+        name in ("aligned", "packed") for name, _ in hygiene.attributes(unit.tokens, range(len(unit.tokens)))
     )
 
 

@@ -45,6 +45,11 @@ class Span(NamedTuple):
     size: str
     askew: str
 
+    @property
+    def arguments(self) -> str:
+        origin = (f"{self.origin}.{member}" for member in _CHECKED_MEMBERS)
+        return ", ".join([*origin, self.start, *self.stride, self.size, self.askew])
+
 
 def held(count: str, kind: Type, size: str | int) -> str:
     """A number of elements of this size, which a check and its access must both use."""
@@ -77,6 +82,8 @@ class Scope:
     relief: Relief
     # Whether signed overflow is given a meaning, so that the checks that remain can be trusted.
     wraps: bool
+    # Whether a plain access of a number is left to a function of the library.
+    outlines: bool
     table: SiteTable = field(default_factory=SiteTable)
     not_checked: list[NotChecked] = field(default_factory=list)
     # Whether pointers are kept in memory, so that the kernel needs a table of objects.
@@ -119,9 +126,7 @@ class Scope:
     def admit(self, site: int, watch: Watch, span: Span, writes: bool, value: str | None) -> str:
         """With `full`, the condition of an access through a pointer, which also reports a refusal."""
         self.table.watches[site] = watch
-        origin = ", ".join(f"{span.origin}.{member}" for member in _CHECKED_MEMBERS)
-        place = f"{span.start}, {span.stride.elements}, {span.stride.size}, {span.size}, {span.askew}"
-        return f"__fp_admit(__fp_c, {site}, {origin}, {place}, {int(writes)}, {f'&{value}' if value else 0})"
+        return f"__fp_admit(__fp_c, {site}, {span.arguments}, {int(writes)}, {f'&{value}' if value else 0})"
 
     def type_of(self, node: Node) -> str:
         """The type of the node's value, with no address space or qualifier, and an array as a pointer."""

@@ -62,21 +62,23 @@ class ProgramCache:
         key = (launch.program, launch.kernel, checks, None if checks == "off" else (read_only, may_hurry))
         if key not in self._compiled:
             with self.timed():
-                prepared, prover = self._checked(launch, checks, admit)
+                prepared, prover = self._checked(launch, checks, may_hurry, admit)
             self._compiled[key] = Compiled(prepared, may_hurry, prover)
             if len(self._compiled) > _CAPACITY:
                 self._compiled.popitem(last=False)
         self._compiled.move_to_end(key)
         return self._compiled[key]
 
-    def _checked(self, launch: Launch, checks: Checks, admit: Callable[[Prepared], object]) -> tuple[Prepared, Prover]:
+    def _checked(
+        self, launch: Launch, checks: Checks, may_hurry: bool, admit: Callable[[Prepared], object]
+    ) -> tuple[Prepared, Prover]:
         program, read_only, device = launch.program, launch.read_only, self._driver.device
         dialect = self._driver.dialect(read_options(program.options))
 
         def make() -> Prepared:
             plain = prepare.parse(program, launch.kernel, dialect)
             admit(plain)
-            return plain if checks == "off" else prepare.check(plain, read_only, checks == "full")
+            return plain if checks == "off" else prepare.check(plain, read_only, checks == "full", may_hurry)
 
         if self._archive and program.trusted:
             recipe = program, launch.kernel, checks, dialect, device.name, device.version, device.driver_version
@@ -128,7 +130,7 @@ class ProgramCache:
             with self.timed():
                 hasty = haste.options(self._driver, prepared) if compiled.may_hurry else []
                 options = [*_options(prepared), *hasty, *compiled.extra_options]
-                compiled.variants[key] = self._driver.build(prepared.text(variant, bool(hasty)), prepared.name, options)
+                compiled.variants[key] = self._driver.build(prepared.text(variant), prepared.name, options)
         return compiled.variants[key]
 
     @contextlib.contextmanager
