@@ -8,6 +8,7 @@ import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
 
+from app.device.inside import haste
 from kernels.plan import BufferArgument
 
 _STACK_BYTES = 2**28
@@ -23,7 +24,7 @@ class Auditor:
         for launch in job.plan.launches if job.checks != "off" else ():
             inputs = frozenset(n for n, a in launch.arguments.items() if isinstance(a, BufferArgument) and a.read_only)
             reasons = frozenset(each.reason for each in report.not_checked if launch.kernel in (None, each.kernel))
-            key = (launch.program, launch.kernel, inputs, job.checks, reasons)
+            key = (launch.program, launch.kernel, inputs, job.checks, haste.is_allowed(launch), reasons)
             if (device.id, key) not in self._audits:
                 self._audits[device.id, key] = self.process(device).submit(_deeply, _audit, device.index, *key)
             self._pending.add(self._audits[device.id, key])
@@ -68,7 +69,7 @@ def dialect(index, options):
     return driver(index).dialect(read_options(options))
 
 
-def _audit(index, program, kernel, inputs, checks, reasons):
+def _audit(index, program, kernel, inputs, checks, compact, reasons):
     """The reply, and not the checker's own state, says what was promised."""
     from app.checker import prepare
     from tests.audit import rules
@@ -81,5 +82,5 @@ def _audit(index, program, kernel, inputs, checks, reasons):
         any("is a program-scope variable" in reason for reason in reasons),
     )
     spoken = dialect(index, program.options)
-    text = prepare.check(prepare.parse(program, kernel, spoken), inputs, full).text(prepare.Variant.FIRST)
+    text = prepare.check(prepare.parse(program, kernel, spoken), inputs, full, compact).text(prepare.Variant.FIRST)
     return rules.violations(text, spoken.standard, dict(spoken.macros), full, excused)

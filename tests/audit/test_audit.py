@@ -71,9 +71,9 @@ def dialect(service, auditor):
 
 
 @cache
-def rewritten(source, dialect, full):
+def rewritten(source, dialect, full, compact=False):
     """The final text, split where the run-time library ends."""
-    checked = prepare.check(prepare.parse(Program(source=source), None, dialect), (), full)
+    checked = prepare.check(prepare.parse(Program(source=source), None, dialect), (), full, compact)
     library, program, _ = checked.text(prepare.Variant.FIRST).rpartition(checked.instrumented.text)
     return library, program
 
@@ -82,9 +82,9 @@ def audit(text, dialect, full, excused=rules.NOTHING):
     return rules.violations(text, dialect.standard, dict(dialect.macros), full, excused)
 
 
-def calls(text):
+def calls(text, names=_CHECKS):
     """Each check's name, its arguments, and the text on either side of it."""
-    for match in re.finditer(rf"__fp_({_CHECKS})\(", text):
+    for match in re.finditer(rf"__fp_({names})\(", text):
         arguments, depth, end = [""], 1, match.end()
         while depth := depth + (text[end] == "(") - (text[end] == ")"):
             if text[end] == "," and depth == 1:
@@ -115,6 +115,14 @@ def mismatched(text):
         yield from substitutions(_COMPARISON, wrong, text)
 
 
+def misdirected(text):
+    for name, arguments, before, after in calls(text, r"(?:load|store)_global_uint"):
+        for position, wrong in [*_WRONG_ARGUMENTS["admit"][:7], (11, "{} - 1"), (12, "0"), (13, "{} + 4")]:
+            changed = [*arguments[:position], wrong.format(arguments[position]), *arguments[position + 1 :]]
+            yield f"{before}__fp_{name}({', '.join(changed)}){after}"
+    yield from substitutions(r"(?<=__fp_store_global_)uint", "ulong", text)
+
+
 def bypassed(text):
     yield from substitutions(r"if \((?=__builtin_expect)", "if (__fp_c->zero || ", text)
     yield from substitutions(r"(__fp_p\d+)\[(__fp_i\d+)\]", r"\1[\2 + 1]", text)
@@ -122,9 +130,9 @@ def bypassed(text):
     yield from substitutions(r"\) \{ (__fp_v\d+ = __fp_p\d+\[)", r") { landing: \1", text)
 
 
-def survivors(source, mutations, dialect, full):
+def survivors(source, mutations, dialect, full, compact=False):
     """A mutant that does not even parse has not been caught."""
-    library, program = rewritten(source, dialect, full)
+    library, program = rewritten(source, dialect, full, compact)
     assert audit(library + program, dialect, full) == []
     mutants = list(mutations(program))
     assert mutants
@@ -141,6 +149,11 @@ def test_every_dropped_check_is_caught(dialect, name, full):
 @pytest.mark.parametrize("name", KERNELS)
 def test_every_check_of_another_access_is_caught(dialect, name, full):
     assert survivors(KERNELS[name], mismatched, dialect, full) == []
+
+
+def test_every_outlined_access_that_is_checked_as_another_is_caught(dialect):
+    source = "typedef struct { int a, b; } P; kernel void k(global P *p, global float *f, int n) { f[n] = p[n].b; }"
+    assert survivors(source, misdirected, dialect, full=True, compact=True) == []
 
 
 def test_an_access_that_gets_around_its_check_is_caught(dialect):

@@ -1,12 +1,15 @@
 """Which builds under `full` give up some of a kernel's speed for a verdict that comes sooner."""
 
 import math
+from typing import TYPE_CHECKING
 
 from app.checker import builtins
 from app.checker.prepare import Prepared
 from app.checker.syntax import Kind, Unit
-from app.device.inside.driver import Driver
 from kernels.plan import Launch
+
+if TYPE_CHECKING:
+    from app.device.inside.driver import Driver
 
 _SMALL_RANGE = 2**14
 # NVIDIA's assembler optimises in a time that grows with the square of the number of accesses. Without that, a kernel
@@ -15,11 +18,12 @@ _MANY_ACCESSES, _MANY_BESIDE_A_LOOP = 64, 256
 
 
 def is_allowed(launch: Launch) -> bool:
+    """Such a launch gets the compact text, and perhaps `options` too."""
     wants_speed = launch.program.trusted or any(option in ("-O1", "-O2", "-O3") for option in launch.program.options)
     return math.prod(launch.global_size) <= _SMALL_RANGE and not wants_speed
 
 
-def options(driver: Driver, prepared: Prepared) -> list[str]:
+def options(driver: "Driver", prepared: Prepared) -> list[str]:
     """Those that hurry this build, or none if the optimiser is needed, or worth its time."""
     if driver.is_pocl and not _needs_optimiser(prepared.unit):
         return ["-cl-opt-disable"]
