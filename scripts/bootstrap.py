@@ -65,6 +65,8 @@ def _create() -> None:
     if not _add_pip():
         package = f"python3.{sys.version_info.minor}-venv"
         sys.exit(f"{sys.executable} cannot install pip; on Debian or Ubuntu, run: sudo apt install {package}")
+    # The pip that comes with Python 3.11 takes twice as long over the install. It will do, if this fails.
+    _succeeds(PYTHON, "-m", "pip", "install", "--constraint", LOCK, "pip")
 
 
 def update(extras: set[str]) -> None:
