@@ -64,7 +64,8 @@ def test_nvidia_is_hurried_only_where_the_build_would_outlast_the_kernel(accesse
 
 
 NUMBERS = {
-    "char": 1,
+    "uchar": 1,
+    "signed char": 1,
     "ushort": 2,
     "float": 4,
     "long": 8,
@@ -77,8 +78,8 @@ NUMBERS = {
 BYTES = 64
 
 
-@pytest.mark.parametrize("bad", [0, 1])
-def test_a_compact_build_moves_every_bit_of_each_size_of_number_in_each_space(run_kernel, bad):
+@pytest.mark.parametrize(("bad", "standard"), [(0, "CL1.2"), (1, "CL1.2"), (0, "CL1.1"), (0, "CL3.0")])
+def test_a_compact_build_moves_every_bit_of_each_size_of_number_in_each_space(run_kernel, bad, standard):
     """Element 1 goes from x or c, through local memory, to a row of y. A bad one is read past the end, as 0."""
     rows = [(name, size, source) for name, size in NUMBERS.items() for source in ("x", "c")]
     lines = [
@@ -90,14 +91,16 @@ def test_a_compact_build_moves_every_bit_of_each_size_of_number_in_each_space(ru
     data = np.arange(128, 128 + BYTES)
     inputs = ({"name": name, "role": "input", "dtype": "uint8", "data": data.tolist()} for name in ("x", "c"))
     y = {"name": "y", "role": "inout", "dtype": "uint8", "data": [[7] * BYTES] * len(rows)}
-    source = "\n".join([head, *lines, "}"])
-    reply = run_kernel(source, *inputs, y, {"name": "bad", "value": bad}, global_size=[1], checks="full")
+    source = "\n".join(["#pragma OPENCL EXTENSION cl_khr_fp64 : enable", head, *lines, "}"])
+    args, options = (*inputs, y, {"name": "bad", "value": bad}), [f"-cl-std={standard}"]
+    reply = run_kernel(source, *args, checks="full", options=options)
+    assert reply.diagnostics.not_checked == []
     expected = np.full((len(rows), BYTES), 7)
     for row, (_, size, _) in enumerate(rows):
         expected[row, size : 2 * size] = 0 if bad else data[size : 2 * size]
     np.testing.assert_array_equal(reply.outputs["y"], expected)
     found = {(each.kind, each.buffer, each.line) for each in reply.diagnostics.findings if each.line}
-    assert found == {("out_of_bounds_read", source, row + 2) for row, (*_, source) in enumerate(rows) if bad}
+    assert found == {("out_of_bounds_read", source, row + 3) for row, (*_, source) in enumerate(rows) if bad}
 
 
 def test_a_number_that_may_lie_askew_is_read_as_its_type_says(run_kernel):
