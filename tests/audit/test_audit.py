@@ -105,21 +105,23 @@ def dropped(text):
     yield from substitutions(_COMPARISON, "1", text)
 
 
-def mismatched(text):
-    for name, arguments, before, after in calls(text):
-        for position, wrong in _WRONG_ARGUMENTS[name]:
+def miscalled(text, wrong_arguments):
+    for name, arguments, before, after in calls(text, "|".join(wrong_arguments)):
+        for position, wrong in wrong_arguments[name]:
             changed = [*arguments[:position], wrong.format(arguments[position]), *arguments[position + 1 :]]
             is_idle = changed == arguments or (name == "admit" and position == 10 and arguments[9] == "0")
             yield from [f"{before}__fp_{name}({', '.join(changed)}){after}"] * (not is_idle)
+
+
+def mismatched(text):
+    yield from miscalled(text, _WRONG_ARGUMENTS)
     for wrong in (r"((ulong)\1 < \2 + 1)", r"(\1 < \2)", r"((uint)\1 < \2ul)", r"((ulong)\1 / 2 < \2)"):
         yield from substitutions(_COMPARISON, wrong, text)
 
 
 def misdirected(text):
-    for name, arguments, before, after in calls(text, r"(?:load|store)_global_uint"):
-        for position, wrong in [*_WRONG_ARGUMENTS["admit"][:7], (11, "{} - 1"), (12, "0"), (13, "{} + 4")]:
-            changed = [*arguments[:position], wrong.format(arguments[position]), *arguments[position + 1 :]]
-            yield f"{before}__fp_{name}({', '.join(changed)}){after}"
+    wrong = [*_WRONG_ARGUMENTS["admit"][:7], (11, "{} - 1"), (12, "0"), (13, "{} + 4")]
+    yield from miscalled(text, {"load_global_uint": wrong, "store_global_uint": wrong})
     yield from substitutions(r"(?<=__fp_store_global_)uint", "ulong", text)
 
 
