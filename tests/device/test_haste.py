@@ -103,11 +103,39 @@ def test_a_compact_build_moves_every_bit_of_each_size_of_number_in_each_space(ru
     assert found == {("out_of_bounds_read", source, row + 3) for row, (*_, source) in enumerate(rows) if bad}
 
 
-def test_a_number_that_may_lie_askew_is_read_as_its_type_says(run_kernel):
-    source = """typedef int4 __attribute__((aligned(4))) loose;
-    kernel void k(global const int *x, global int *y) { *(global loose *)(y + 1) = *(global const loose *)(x + 1); }"""
-    x = {"name": "x", "role": "input", "dtype": "int32", "data": [1, 2, 3, 4, 5]}
-    y = {"name": "y", "role": "inout", "dtype": "int32", "data": [0] * 5}
-    reply = run_kernel(source, x, y, global_size=[1], checks="full")
+TIGHT = "{ char c; int i; } T;"
+# A declaration, an lvalue at `p` that lies askew, and the bytes that it takes up.
+ASKEW = {
+    "a typedef": ("typedef int4 __attribute__((aligned(4))) T;", "*(global T *)(p + 4)", slice(4, 20)),
+    "an attribute": (f"typedef struct __attribute__((packed)) {TIGHT}", "((global T *)p)->i", slice(1, 5)),
+    "a pragma": (f"#pragma pack(1)\ntypedef struct {TIGHT}", "((global T *)p)->i", slice(1, 5)),
+    "a pragma as an operator": (f'_Pragma("pack(push,2)") typedef struct {TIGHT}', "((global T *)p)->i", slice(2, 6)),
+}
+
+
+@pytest.mark.parametrize("cause", ASKEW)
+def test_a_number_that_may_lie_askew_is_moved_as_its_type_says(run_kernel, cause):
+    declaration, lvalue, moved = ASKEW[cause]
+    source = f"{declaration}\n#define AT(p) {lvalue}\n"
+    source += "kernel void k(global uchar *x, global uchar *y) { AT(y) = AT(x); }"
+    data, expected = np.arange(1, 25), np.zeros(24)
+    x = {"name": "x", "role": "input", "dtype": "uint8", "data": data.tolist()}
+    y = {"name": "y", "role": "inout", "dtype": "uint8", "data": [0] * 24}
+    reply = run_kernel(source, x, y, checks="full")
     assert reply.diagnostics.status == "clean"
-    np.testing.assert_array_equal(reply.outputs["y"], [0, 2, 3, 4, 5])
+    expected[moved] = data[moved]
+    np.testing.assert_array_equal(reply.outputs["y"], expected)
+
+
+@pytest.mark.parametrize(
+    ("declaration", "outlined"),
+    [
+        ("local int tile[4] __attribute__((aligned(16))); int packed;", True),
+        *((declaration, False) for declaration, *_ in ASKEW.values()),
+    ],
+)
+def test_the_library_moves_numbers_only_where_none_can_lie_askew(declaration, outlined):
+    source = f"kernel void k(global int *x) {{\n{declaration}\nx[0] = x[1]; }}"
+    plain = prepare.parse(Program(source=source), None, typical_dialect(Options()))
+    text = prepare.check(plain, [], full=True, compact=True).instrumented.text
+    assert ("__fp_load_global_uint(" in text) == outlined

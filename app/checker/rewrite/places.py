@@ -245,9 +245,9 @@ def _outlined(place: Place, site: int, span: Span, mode: Mode, value: str | None
     arguments = f"__fp_c, {site}, {span.arguments}, (const __{place.space} char *)&{place.span}"
     if mode == "read" and place.space in ("global", "local", "constant"):
         return f"as_{kind.name}(__fp_load_{place.space}_{word}({arguments}))"
-    # It may be a `signed char`, for which NVIDIA's `as_uchar` is ambiguous.
-    if value and place.space in ("global", "local") and kind.name != "char":
-        return f"__fp_store_{place.space}_{word}({arguments}, as_{word}({value}))"
+    if value and place.space in ("global", "local"):
+        # Without the cast, NVIDIA's `as_` is ambiguous for a `signed char`.
+        return f"__fp_store_{place.space}_{word}({arguments}, as_{word}(({kind.name}){value}))"
     return ""
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from app.checker import hygiene
+from app.checker import alignment, hygiene
 from app.checker.dialect import Dialect
 from app.checker.preprocessor.tokens import Location
 from app.checker.rewrite.calls import HELPER_PARAMETERS
@@ -82,7 +82,9 @@ def instrument(
 ) -> Instrumented:
     """Raises Uncheckable, or if `predicated`, Unpredicable."""
     text, relief, wipe = Text(unit), relief or Relief(), not trusted
-    wraps, outlines = not (trusted or relief.is_total), compact and _is_naturally_aligned(unit)
+    wraps = not (trusted or relief.is_total)
+    # The library's loads and stores take it for granted that a number is aligned.
+    outlines = compact and not (alignment.has_odd_alignments(unit) or alignment.has_packed_members(unit))
     scope = Scope(unit, dialect, text, predicated, full, relief, wraps, outlines)
     if unit.has_copies:
         for index, token in enumerate(unit.tokens):
@@ -124,13 +126,6 @@ def instrument(
         full,
         compact,
         scope.blind,
-    )
-
-
-def _is_naturally_aligned(unit: Unit) -> bool:
-    """Whether every number lies at a multiple of its size, as the library's loads and stores take for granted."""
-    return not any(
-        name in ("aligned", "packed") for name, _ in hygiene.attributes(unit.tokens, range(len(unit.tokens)))
     )
 
 
