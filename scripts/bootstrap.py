@@ -84,10 +84,12 @@ def update(extras: set[str]) -> None:
     RECORD.unlink(missing_ok=True)
     if not reusable:
         _create()
-    options = ["--quiet", "--disable-pip-version-check", "--constraint", LOCK.name]
+    options = ["--quiet", "--disable-pip-version-check", "--no-compile", "--constraint", LOCK.name]
     install = [str(PYTHON), "-m", "pip", "install", *options, "--editable", project]
     if subprocess.run(install, cwd=ROOT, check=False).returncode:
         sys.exit("pip failed, for the reason above; the next run starts the install afresh")
+    # Pip would do this on one core. Some packages hold files that are not meant to compile.
+    _succeeds(PYTHON, "-m", "compileall", "-q", "-j", "0", VENV / "lib")
     RECORD.write_text(json.dumps(asdict(wanted)))
 
 
