@@ -1,6 +1,7 @@
 """Tests run on the best real OpenCL device, or on the one that FENCEPOST_DEVICE names. With none they fail."""
 
 import contextlib
+import gc
 import tempfile
 
 import pytest
@@ -21,6 +22,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# At the usual threshold, the collector spends much of a run going through this process's many modules.
+gc.set_threshold(20_000)
 
 _AUDITOR = Auditor()
 

@@ -35,7 +35,7 @@ DRIVER_ENVIRONMENT = {
 _FATAL = ("kernel_crashed", "internal_error", "no_device")
 # The cache of the kernels that every worker builds to learn about its device. A private cache starts as its copy.
 PROBES = "probes"
-_ARCHIVE = "checked"
+ARCHIVE = "checked"
 # Of its limit on memory. A cached build may be of any size, and compilers keep part of one that has been dropped.
 _GROWTH_SHARE = 1 / 4
 
@@ -58,7 +58,7 @@ class Worker:
         self._child = Child(
             settings,
             _MAIN,
-            [str(device_index), *([str(lasting / _ARCHIVE)] if lasting and cache == "ops" else [])],
+            [str(device_index), *([str(lasting / ARCHIVE)] if lasting and cache == "ops" else [])],
             drivers={**environment, **DRIVER_ENVIRONMENT},
             cache=lasting,
             seed=folders.caches(settings.cache_dir) / PROBES,

@@ -1,5 +1,6 @@
 """Audits each kernel that a test sends to a device, as that device's workers rewrite it."""
 
+import gc
 import multiprocessing
 import os
 import re
@@ -8,8 +9,10 @@ import threading
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import cache
 
+from app.device.confinement import folders
 from app.device.inside import haste
-from kernels.plan import BufferArgument
+from app.device.process import ARCHIVE
+from app.settings import Settings
 
 _STACK_BYTES = 2**28
 
@@ -22,11 +25,11 @@ class Auditor:
 
     def submit(self, device, job, report):
         for launch in job.plan.launches if job.checks != "off" else ():
-            inputs = frozenset(n for n, a in launch.arguments.items() if isinstance(a, BufferArgument) and a.read_only)
             reasons = frozenset(each.reason for each in report.not_checked if launch.kernel in (None, each.kernel))
-            key = (launch.program, launch.kernel, inputs, job.checks, haste.is_allowed(launch), reasons)
+            key = (launch.program, launch.kernel, launch.read_only, job.checks, haste.is_allowed(launch), reasons)
             if (device.id, key) not in self._audits:
-                self._audits[device.id, key] = self.process(device).submit(_deeply, _audit, device.index, *key)
+                work = _audit, device.index, launch, job.checks, reasons
+                self._audits[device.id, key] = self.process(device).submit(_deeply, *work)
             self._pending.add(self._audits[device.id, key])
 
     def process(self, device):
@@ -48,6 +51,7 @@ class Auditor:
 def _enter(environment):
     os.environ.update(environment, PYOPENCL_NO_CACHE="1")
     sys.setrecursionlimit(200_000)
+    gc.set_threshold(100_000)
     threading.stack_size(_STACK_BYTES)
 
 
@@ -69,9 +73,19 @@ def dialect(index, options):
     return driver(index).dialect(read_options(options))
 
 
-def _audit(index, program, kernel, inputs, checks, compact, reasons):
+@cache
+def _archive():
+    """The workers' own, so that a kernel of ours is not checked a second time."""
+    from app.device.inside.archive import Archive
+
+    folder = folders.lasting(Settings().cache_dir, "ops")
+    return folder and Archive(folder / ARCHIVE)
+
+
+def _audit(index, launch, checks, reasons):
     """The reply, and not the checker's own state, says what was promised."""
-    from app.checker import prepare
+    from app.checker.prepare import Variant
+    from app.device.inside.programs import ProgramCache
     from tests.audit import rules
 
     if any(reason.startswith("no access was checked") for reason in reasons):
@@ -81,6 +95,7 @@ def _audit(index, program, kernel, inputs, checks, compact, reasons):
         frozenset(re.findall(r"does not know what (\w+) does with memory", "\n".join(reasons))),
         any("is a program-scope variable" in reason for reason in reasons),
     )
-    spoken = dialect(index, program.options)
-    text = prepare.check(prepare.parse(program, kernel, spoken), inputs, full, compact).text(prepare.Variant.FIRST)
+    programs = ProgramCache(driver(index), _archive())
+    prepared = programs.get(launch, "full" if full else "bounds", admit=lambda _: None).prepared
+    text, spoken = prepared.text(Variant.FIRST), prepared.dialect
     return rules.violations(text, spoken.standard, dict(spoken.macros), full, excused)
