@@ -8,11 +8,40 @@ services:
     command: [serve, --device, cpu]
     environment:
       FENCEPOST_API_KEYS: ${FENCEPOST_API_KEYS:?set it to the bearer keys that may use the service}
-      FENCEPOST_ADMIN_KEYS: ${FENCEPOST_ADMIN_KEYS:-}
-      FENCEPOST_CONFINEMENT: ${FENCEPOST_CONFINEMENT:-available}
-      # Half the container's, so that one job is refused before the whole is killed.
-      FENCEPOST_MAX_WORKER_BYTES: "8589934592"
-    mem_limit: 16g
+      # A third of the container's, for each of a device's two workers.
+      FENCEPOST_MAX_WORKER_BYTES: ${FENCEPOST_MAX_WORKER_BYTES:-8589934592}
+      # Each of these is passed on if it is set where Compose is run.
+      FENCEPOST_ADMIN_KEYS:
+      FENCEPOST_ALLOW_KERNELS:
+      FENCEPOST_ALLOW_UPLOADS:
+      FENCEPOST_ALLOWED_ORIGINS:
+      FENCEPOST_TRUSTED_PROXIES:
+      FENCEPOST_CONFINEMENT:
+      FENCEPOST_WORKERS:
+      FENCEPOST_LOG_FORMAT:
+      FENCEPOST_MODELS_POLL_S:
+      FENCEPOST_MAX_BODY_BYTES:
+      FENCEPOST_MAX_PARTS:
+      FENCEPOST_MAX_JSON_BYTES:
+      FENCEPOST_MAX_JSON_VALUES:
+      FENCEPOST_MAX_JSON_DEPTH:
+      FENCEPOST_MAX_SOURCE_BYTES:
+      FENCEPOST_MAX_SOURCE_TOKENS:
+      FENCEPOST_MAX_TENSOR_BYTES:
+      FENCEPOST_MAX_DATA_ELEMENTS:
+      FENCEPOST_MAX_REPLY_BYTES:
+      FENCEPOST_MAX_WORK_ITEMS:
+      FENCEPOST_MAX_NODES:
+      FENCEPOST_MAX_MODEL_NODES:
+      FENCEPOST_MAX_VERIFY_BYTES:
+      FENCEPOST_MAX_HOST_STEPS:
+      FENCEPOST_MAX_IGNORE_RULES:
+      FENCEPOST_MAX_REPEAT:
+      FENCEPOST_MAX_REQUESTS:
+      FENCEPOST_TIMEOUT_S:
+      FENCEPOST_MAX_TIMEOUT_S:
+      FENCEPOST_BUILD_TIMEOUT_S:
+    mem_limit: ${MEMORY:-24g}
     pids_limit: 2048
     ports:
       - "127.0.0.1:8000:8000"

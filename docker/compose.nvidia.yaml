@@ -1,4 +1,4 @@
-# Serves on an NVIDIA GPU, and never falls back to the CPU. The host needs NVIDIA's container toolkit.
+# Serves on every NVIDIA GPU, and never falls back to the CPU. The host needs NVIDIA's container toolkit.
 #   FENCEPOST_API_KEYS=your-key docker compose -f docker/compose.nvidia.yaml up --build
 name: fencepost
 
@@ -13,7 +13,7 @@ services:
         reservations:
           devices:
             - driver: nvidia
-              count: 1
+              count: all
               capabilities: [gpu, compute, utility]
 
 volumes:

@@ -40,6 +40,13 @@ def test_every_variable_that_is_named_is_a_setting():
     assert named - set(Settings.model_fields) == set()
 
 
+def test_compose_passes_on_every_setting_that_the_container_does_not_fix():
+    fixed = {"host", "port", "device", "models", "cache_dir", "fetch_pocl", "insecure_no_key"}
+    given = composed("cpu")["environment"]
+    passed = {name for name, value in given.items() if value is None or value.startswith(f"${{{name}:")}
+    assert passed == {f"FENCEPOST_{name.upper()}" for name in set(DEFAULTS) - fixed}
+
+
 def test_the_manifests_refer_to_each_other():
     service, template = MANIFESTS["Service"], MANIFESTS["Deployment"]["spec"]["template"]
     assert service["spec"]["selector"] == template["metadata"]["labels"]
