@@ -48,7 +48,8 @@ def _settings(**flags: Any) -> Settings:
     try:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except ValidationError as error:
-        _fail("; ".join(f"FENCEPOST_{str(detail['loc'][0]).upper()}: {detail['msg']}" for detail in error.errors()))
+        causes = ((str(each["loc"][0]), each["msg"].removeprefix("Value error, ")) for each in error.errors())
+        _fail("; ".join(f"FENCEPOST_{name.upper()}: {cause}" for name, cause in causes))
 
 
 def _check_folder(models: Path) -> None:

@@ -49,10 +49,9 @@ def create_app(settings: Settings, devices: Devices) -> FastAPI:
     app.include_router(metrics.router())
     pages.install(app)
     errors.install(app)
-    origins = [origin.lower().rstrip("/") for origin in settings.allowed_origins]
     app.add_middleware(
         CORSMiddleware,
-        allow_origins=origins,
+        allow_origins=settings.allowed_origins,
         allow_methods=["*"],
         allow_headers=["*"],
         expose_headers=[recording.HEADER, "Retry-After"],

@@ -43,6 +43,7 @@ class HttpServer(uvicorn.Server):
                 log_config=None,
                 access_log=False,
                 ws="none",
+                forwarded_allow_ips=list(map(str, settings.trusted_proxies)),
                 timeout_graceful_shutdown=patience_s,
             )
         )

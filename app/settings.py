@@ -2,12 +2,13 @@
 
 import ipaddress
 import os
+import re
 from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from platformdirs import user_cache_path, user_data_path
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from schemas.base import suggestion
@@ -15,6 +16,7 @@ from schemas.build_options import MAX_TOKENS
 from schemas.errors import Loc, beyond_limit
 
 _PREFIX = "FENCEPOST_"
+_LOOPBACK = [ipaddress.ip_network("127.0.0.1"), ipaddress.ip_network("::1")]
 # A socket cannot wait for much longer than this.
 LONGEST_WAIT_S = 2_000_000
 Seconds = Annotated[float, Field(gt=0, le=LONGEST_WAIT_S)]
@@ -28,6 +30,15 @@ def _split(value: object) -> object:
     if value and not (items := value.replace(",", " ").split()):
         raise ValueError("it is set, but lists nothing")
     return items if value else []
+
+
+def _origin(text: str) -> str:
+    """As a browser writes it."""
+    if not re.fullmatch(r"[a-z][a-z\d+.-]*://[^/?#@*]+", origin := text.lower().rstrip("/")):
+        raise ValueError(
+            f"{text!r} is not an origin; give a scheme, a host and any port, as in https://gpu.example.org"
+        )
+    return origin
 
 
 @lru_cache(maxsize=16)
@@ -81,7 +92,8 @@ class Settings(BaseSettings, Limits):
     workers: int = Field(1, ge=1, description="For each device: this many for ops, and as many for callers' kernels.")
     api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     admin_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
-    allowed_origins: Annotated[list[str], NoDecode, BeforeValidator(_split)] = []
+    allowed_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], NoDecode, BeforeValidator(_split)] = []
+    trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode, BeforeValidator(_split)] = _LOOPBACK
     insecure_no_key: bool = False
     allow_kernels: bool = Field(True, description="Whether callers may send kernels, on their own or in graphs.")
     allow_uploads: bool = Field(True, description="Whether callers may send or delete models' files.")
@@ -101,7 +113,8 @@ class Settings(BaseSettings, Limits):
         """For the operator to read at the start."""
         senders = "admin keys" if self.admin_keys else "any key" if self.api_keys else "anyone"
         kernels, uploads = (senders if allowed else "no one" for allowed in (self.allow_kernels, self.allow_uploads))
-        return f"ops and models: {'any key' if self.needs_key else 'anyone'}; kernels: {kernels}; uploads: {uploads}"
+        users, warning = "any key" if self.needs_key else "anyone", "; confinement is off" * (self.confinement == "off")
+        return f"ops and models: {users}; kernels: {kernels}; uploads: {uploads}{warning}"
 
 
 def misspellings() -> list[str]:

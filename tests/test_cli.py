@@ -53,11 +53,19 @@ def test_a_bad_setting_is_named(name, value):
 
 def test_a_server_says_who_may_do_what_and_warns_of_a_misspelt_guard():
     variables = {"API_KEYS": "secret", "ADMIN_KEY": "secret-too", "ALLOW_UPLOADS": "false", "MAX_TIMEOUT_S": 2}
+    variables["CONFINEMENT"] = "off"
     with serving("--device", "none", **{f"FENCEPOST_{name}": value for name, value in variables.items()}) as server:
         assert server.client.get("/v1/limits", headers={"authorization": "Bearer secret"}).json()["timeout_s"] == 2
-    assert "Access: ops and models: any key; kernels: any key; uploads: no one" in server.printed
+    assert "Access: ops and models: any key; kernels: any key; uploads: no one; confinement is off" in server.printed
     assert "FENCEPOST_ADMIN_KEY is not a setting" in server.printed
     assert "did you mean 'FENCEPOST_ADMIN_KEYS'?" in server.printed
+
+
+def test_a_malformed_list_is_refused_by_its_name():
+    ended = fencepost("serve", FENCEPOST_ALLOWED_ORIGINS="gpu.example.org", FENCEPOST_TRUSTED_PROXIES="nginx")
+    assert ended.returncode == 2
+    assert "FENCEPOST_ALLOWED_ORIGINS: 'gpu.example.org' is not an origin" in ended.stderr
+    assert "FENCEPOST_TRUSTED_PROXIES: value is not a valid IPv4 or IPv6 network" in ended.stderr
 
 
 def test_a_device_that_devices_lists_can_be_served_by_its_id(service):

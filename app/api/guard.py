@@ -2,10 +2,8 @@
 
 import hashlib
 import hmac
-from collections.abc import Iterable
 from urllib.parse import urlsplit
 
-from pydantic import SecretStr
 from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -15,6 +13,7 @@ from app.settings import Settings, is_loopback
 from schemas.errors import Refusal
 
 PROBES = ("/v2/health/live", "/v2/health/ready")
+KEY_LABEL = "fencepost.key"
 _OPEN_PATHS = ("/", "/docs", "/openapi.json", *PROBES)
 _OPEN_PREFIX = "/static/"
 _KERNELS_PREFIX = "/v1/kernels/"
@@ -24,14 +23,19 @@ def is_open(path: str) -> bool:
     return path in _OPEN_PATHS or path.startswith(_OPEN_PREFIX)
 
 
-def _digests(keys: Iterable[SecretStr]) -> list[bytes]:
-    return [hashlib.sha256(key.get_secret_value().encode()).digest() for key in keys]
+def _digests(settings: Settings) -> dict[str, bytes]:
+    """By a label that tells nothing of the key but its place in its list. Admins come first."""
+    return {
+        f"{kind}:{place}": hashlib.sha256(key.get_secret_value().encode()).digest()
+        for kind, keys in (("admin", settings.admin_keys), ("api", settings.api_keys))
+        for place, key in enumerate(keys, start=1)
+    }
 
 
-def _is_among(key: bytes, digests: list[bytes]) -> bool:
+def _labels_of(key: bytes, digests: dict[str, bytes]) -> list[str]:
     """Compares digests, and all of them, so that the time tells nothing of any key, not even its length."""
     digest = hashlib.sha256(key).digest()
-    return sum(hmac.compare_digest(digest, known) for known in digests) > 0
+    return [label for label, known in digests.items() if hmac.compare_digest(digest, known)]
 
 
 def _hostname(authority: str) -> str:
@@ -45,9 +49,8 @@ class Guard:
     def __init__(self, app: ASGIApp, settings: Settings) -> None:
         self._app = app
         self._settings = settings
-        self._admins = _digests(settings.admin_keys)
-        self._everyone = _digests(settings.api_keys) + self._admins
-        self._origins = {origin.lower().rstrip("/") for origin in settings.allowed_origins} - {""}
+        self._keys = _digests(settings)
+        self._origins = set(settings.allowed_origins)
         self._hosts = {_hostname(origin.partition("://")[2]) for origin in self._origins} - {""}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -60,7 +63,8 @@ class Guard:
             preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(headers)
             path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
             if not is_open(path) and not preflight:
-                rights.settle(scope, self._settings, self._is_admin(headers))
+                label = scope[KEY_LABEL] = self._identify(headers)
+                rights.settle(scope, self._settings, not self._settings.admin_keys or label.startswith("admin:"))
                 if path.startswith(_KERNELS_PREFIX):
                     rights.require(scope, "send kernels")
             if (length := headers.get("content-length", "")).isdecimal():
@@ -96,12 +100,12 @@ class Guard:
         if origin is not None and origin.lower() not in (f"{scheme}://{host}", *self._origins):
             raise Refusal.of("forbidden", f"the Origin {origin!r} is not among FENCEPOST_ALLOWED_ORIGINS")
 
-    def _is_admin(self, headers: Headers) -> bool:
-        """Refuses whoever has no valid key at all."""
-        if not self._everyone:
-            return True
+    def _identify(self, headers: Headers) -> str:
+        """The key's label, or nothing where no key is needed. Refuses whoever has no valid key at all."""
+        if not self._keys:
+            return ""
         scheme, _, token = headers.get("authorization", "").partition(" ")
         key = token.strip().encode("latin-1")
-        if scheme.lower() != "bearer" or not _is_among(key, self._everyone):
+        if scheme.lower() != "bearer" or not (labels := _labels_of(key, self._keys)):
             raise Refusal.of("unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`")
-        return not self._admins or _is_among(key, self._admins)
+        return labels[0]

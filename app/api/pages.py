@@ -32,11 +32,11 @@ def install(app: FastAPI) -> None:
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount("/static", _Assets(packages=[("app", "web")]))
 
-    @app.get("/docs", include_in_schema=False)
+    @app.api_route("/docs", methods=["GET", "HEAD"], include_in_schema=False)
     async def swagger_ui() -> HTMLResponse:
         return HTMLResponse(docs, headers={"Content-Security-Policy": _DOCS_POLICY})
 
-    @app.get("/", include_in_schema=False)
+    @app.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def workbench() -> HTMLResponse:
         nonce = secrets.token_urlsafe(18)
         headers = {"Content-Security-Policy": _WORKBENCH_POLICY.format(nonce=nonce), "Cache-Control": "no-store"}

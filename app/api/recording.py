@@ -1,17 +1,19 @@
 """Gives each request a ticket and an id, and when it ends, a line in the log and its share of the metrics."""
 
+import ipaddress
 import logging
 import random
 import re
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 from http import HTTPMethod
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app import logs
 from app.api.admission import RECEIVE
-from app.api.guard import PROBES
+from app.api.guard import KEY_LABEL, PROBES
 from app.api.metrics import Metrics
 from app.settings import Settings
 from app.tickets import Ticket
@@ -40,6 +42,15 @@ def _route(scope: Scope) -> str:
     if template := getattr(scope.get("route"), "path_format", None):
         return str(template)
     return "/static/{path}" if scope["path"].startswith("/static/") else "unmatched"
+
+
+@lru_cache(maxsize=256)
+def _address(client: str) -> str:
+    """Behind a proxy it comes from a header, and may be any text. So may an IPv6 address's zone."""
+    try:
+        return str(ipaddress.ip_address(client.partition("%")[0]))
+    except ValueError:
+        return "invalid"
 
 
 class Recorder:
@@ -93,7 +104,9 @@ class Recorder:
             self._last_polled[route] = reply.status
         line = {"method": method, "route": route, "status": reply.status, "duration_ms": round(seconds * 1000, 3)}
         if client := scope.get("client"):
-            line["client"] = client[0]
+            line["client"] = _address(client[0])
+        if label := scope.get(KEY_LABEL):
+            line["key"] = label
         if reply.code:
             line["code"] = reply.code
         if ticket.waited_s:

@@ -90,6 +90,7 @@ class Models:
                     raise
             versions = {**self._shelf.current(name), loaded.number: loaded}
             self._shelf.publish(name, versions, {loaded.number: stamp} if stamp else {})
+            _log.info("Stored version %d of the model %r", loaded.number, name)
             return loaded
 
     def delete(self, name: str, version: int | None) -> list[int]:
@@ -102,6 +103,7 @@ class Models:
             doomed = [version] if version else list(known)
             left = {number: each for number, each in self._shelf.held(name).items() if number not in doomed}
             self._shelf.publish(name, left, {})
+            _log.info("Deleted the versions %s of the model %r", doomed, name)
             return doomed
 
     def load(self, name: str, config: Config | None, files: Files) -> None:
@@ -114,6 +116,7 @@ class Models:
                 self._load(name, self._repository.root / name, config)
             else:
                 raise Refusal.of("not_found", f"the folder of models has no {name}/VERSION/{MODEL_FILE}", ("name",))
+            _log.info("Loaded the model %r", name)
 
     def unload(self, name: str) -> None:
         with self._shelf.turn(name):
@@ -121,6 +124,7 @@ class Models:
             stamps = self._shelf.stamps(name)
             unloaded = {number: Idle(name, number, "unloaded") for number in self._repository.versions(name)}
             self._shelf.publish(name, unloaded, stamps)
+            _log.info("Unloaded the model %r", name)
 
     def known(self, name: str) -> dict[int, Version]:
         stored = {number: Idle(name, number, "not loaded") for number in self._repository.versions(name)}

@@ -24,7 +24,7 @@ KEY, ADMIN_KEY = "plain-s3cr3t", "admin-s3cr3t"
 def server(tmp_path_factory):
     """One of its models is named after a key, and logs a warning when it is loaded."""
     folder = fill(tmp_path_factory.mktemp("models"), {f"{KEY}/config.pbtxt": "version_policy { all {} }"})
-    settings = {"API_KEYS": KEY, "ADMIN_KEYS": ADMIN_KEY, "MODELS": folder, "TIMEOUT_S": 3}
+    settings = {"API_KEYS": f"spare-key,{KEY},{ADMIN_KEY}", "ADMIN_KEYS": ADMIN_KEY, "MODELS": folder, "TIMEOUT_S": 3}
     with serving("--device", "none", **{f"FENCEPOST_{name}": each for name, each in settings.items()}) as started:
         started.client.headers["authorization"] = f"Bearer {ADMIN_KEY}"
         yield started
@@ -65,6 +65,43 @@ def test_no_key_is_logged_or_counted_wherever_it_is_put(server):
     (warning,) = server.lines(level="warning", request_id=response.headers["x-request-id"])
     assert "the model '[key]' skips" in warning["event"]
     assert "s3cr3t" not in server.log.read_text() + client.get("/metrics").text
+
+
+@pytest.mark.parametrize(
+    ("named", "logged"), [("192.0.2.7", "192.0.2.7"), (KEY, "invalid"), (f"fe80::1%{KEY}", "fe80::1")]
+)
+def test_a_proxy_may_name_the_client_but_only_by_an_address(server, named, logged):
+    assert line_of(server, server.client.get("/v1/limits", headers={"x-forwarded-for": named}))["client"] == logged
+
+
+def test_a_peer_that_is_no_trusted_proxy_is_logged_as_itself():
+    with serving("--device", "none", FENCEPOST_TRUSTED_PROXIES="192.0.2.0/24") as server:
+        line = line_of(server, server.client.get("/v1/limits", headers={"x-forwarded-for": "192.0.2.7"}))
+    assert (line["client"], line.get("key")) == ("127.0.0.1", None)
+
+
+@pytest.mark.parametrize(("key", "label"), [(KEY, "api:2"), (ADMIN_KEY, "admin:1"), ("wrong", None)])
+def test_a_key_is_logged_by_its_place(server, key, label):
+    response = server.client.post("/v1/kernels/run", headers={"authorization": f"Bearer {key}"})
+    assert line_of(server, response).get("key") == label
+
+
+def test_each_change_to_a_model_is_logged_under_its_request(server):
+    for method, path, content, event in [
+        ("PUT", "/v1/models/m?version=3", scaler(2), "Stored version 3 of the model 'm'"),
+        ("POST", "/v2/repository/models/m/unload", b"", "Unloaded the model 'm'"),
+        ("POST", "/v2/repository/models/m/load", b"", "Loaded the model 'm'"),
+        ("DELETE", "/v1/models/m", b"", "Deleted the versions [3] of the model 'm'"),
+    ]:
+        response = server.client.request(method, path, content=content).raise_for_status()
+        assert server.lines(event=event, request_id=response.headers["x-request-id"])
+
+
+@pytest.mark.parametrize(
+    ("path", "status"), [("/", 200), ("/docs", 200), ("/v2/health/live", 200), ("/v2/health/ready", 503)]
+)
+def test_a_monitor_may_ask_for_the_head_alone(server, path, status):
+    assert server.client.head(path, headers={"authorization": ""}).status_code == status
 
 
 def test_every_line_is_json_uvicorns_too(server):
