@@ -57,6 +57,40 @@ class Place(BaseModel):
     source_line: str
 
 
+class CallSite(Place):
+    """One call of a function of the source."""
+
+    function: str = Field(description="The function that is called here.")
+
+
+class CallPath(BaseModel):
+    """One way from the kernel to a site in a helper, and the faults that came by it."""
+
+    path: list[CallSite] = Field(description="From the call in the kernel inwards.")
+    count: int
+    first_index: int | None = None
+    last_index: int | None = None
+    work_item: WorkItem | None = Field(None, description="The lowest one at fault.")
+
+
+class MacroUse(BaseModel):
+    """A macro, and the line of its definition that holds the access, or the use of the next macro."""
+
+    name: str
+    file: str
+    line: int
+    source_line: str
+
+
+class AccessedAs(BaseModel):
+    """A finding's indices in the type that was accessed, where the buffer is of bytes."""
+
+    type: str
+    first_index: int
+    last_index: int
+    buffer_elements: int
+
+
 class OtherAccess(BaseModel):
     access: Literal["read", "write"]
     file: str
@@ -94,7 +128,16 @@ class Finding(BaseModel):
     )
     work_item: WorkItem | None = Field(None, description="The lowest one at fault.")
     positions: list[int] | None = Field(None, description="The first flat positions of bad gather indices.")
-    values: list[int] | None = Field(None, description="The indices at `positions`.")
+    values: dict[str, int] | list[int] | None = Field(
+        None,
+        description="For `work_item`, the integer variables that the index was made from. "
+        "Of `index_out_of_range`, the indices at `positions`.",
+    )
+    accessed_as: AccessedAs | None = None
+    calls: list[CallPath] | None = Field(None, description="Of a site in a helper: each path of calls with a fault.")
+    macros: list[MacroUse] | None = Field(
+        None, description="Those that the access was written through, outermost first."
+    )
     worst: WorstElement | None = None
     ranges: list[tuple[int, int]] | None = Field(None, description="The first runs of unwritten elements, inclusive.")
     other: OtherAccess | None = Field(None, description="The access that this one races with, or aliases.")
@@ -103,6 +146,9 @@ class Finding(BaseModel):
     message: str
     hint: str | None = None
     reason: str | None = Field(None, description="Why it is ignored.")
+    fingerprint: str | None = Field(
+        None, description="Names the fault across moved lines, changed blanks and comments, and other sizes."
+    )
 
 
 class NotChecked(BaseModel, frozen=True):

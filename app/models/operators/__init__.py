@@ -8,8 +8,10 @@ from app.models.operators import (  # noqa: F401
     layers,
     movement,
     normalisations,
+    quantised,
     reductions,
     resizing,
+    selection,
 )
 from app.models.operators.table import OPERATORS
 

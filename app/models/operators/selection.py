@@ -1,0 +1,1 @@
+"""The operators that select elements by their values."""
