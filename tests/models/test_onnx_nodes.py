@@ -24,7 +24,7 @@ CHOSEN = os.environ.get("ONNX_NODES", "")
 LEAST_PASSES = 500
 SHARDS = 1 if CHOSEN else 48
 # Those of which ONNX has no case that loads. Other files test them.
-WITHOUT_A_CASE = {"Einsum"}
+WITHOUT_A_CASE = {"Einsum", *(name for name in OPERATORS if name.startswith("com.microsoft."))}
 
 
 @dataclass(frozen=True)
