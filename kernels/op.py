@@ -16,13 +16,21 @@ from schemas.values import Array
 Body = TypeVar("Body", bound=OpBody)
 
 
-@dataclass(frozen=True)
-class Op(Generic[Body]):
-    """A built-in op: its request's schema, its forward and backward planners, and its NumPy reference."""
+@dataclass(frozen=True, kw_only=True)
+class Planner(Generic[Body]):
+    """What a model's node needs of an op: its body's schema, and the planner of its forward pass."""
 
     name: str
     body: type[Body]
     forward: Callable[[Body, Layer], None]
+    # Findings that the op's own kernels report, from its layer's `evidence` after the run.
+    findings: Callable[[Body, Mapping[str, Array]], list[Finding]] = lambda body, evidence: []
+
+
+@dataclass(frozen=True, kw_only=True)
+class Op(Planner[Body]):
+    """A built-in op that a request can name, with its backward planner and its NumPy reference."""
+
     reference: Callable[[Body], dict[str, Array]]
     example: dict[str, Any]
     # It is given the layers of both phases: `derivative`, and then `gradient`.
@@ -35,8 +43,6 @@ class Op(Generic[Body]):
     exact: bool = False
     # The flat indices of those inputs that are read only in part.
     reads: Callable[[Body], Mapping[str, range]] = lambda body: {}
-    # Findings that the op's own kernels report, from its layer's `evidence` after the run.
-    findings: Callable[[Body, Mapping[str, Array]], list[Finding]] = lambda body, evidence: []
 
     @property
     def title(self) -> str:
