@@ -156,6 +156,8 @@ class _Handler:
 
     def _prove(self, request: Prove) -> Proved:
         dialect = self._runner.programs.compiler.dialect if self._runner else verdicts.typical_dialect
+        if request.only_settles:
+            return Proved(is_settled=verdicts.is_settled(request.plan, request.device, dialect))
         response, counts = Proved(), []
         for sites, found, not_checked in verdicts.prove(request.plan, request.device, dialect):
             self._observer.checkpoint()

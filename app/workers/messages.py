@@ -54,6 +54,8 @@ class Prove(BaseModel):
     kind: Literal["prove"] = "prove"
     plan: Plan
     device: DeviceTraits
+    # Answer with `is_settled` alone.
+    only_settles: bool = False
 
 
 class Job(BaseModel):
@@ -128,6 +130,8 @@ class Proved(BaseModel):
     sites: SiteCounts = SiteCounts()
     verdicts: list[SiteVerdict] = []
     not_checked: list[NotChecked] = []
+    # With `only_settles`: whether a run under `bounds` would have no check left.
+    is_settled: bool = False
 
 
 class Phase(BaseModel):
