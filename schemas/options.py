@@ -57,3 +57,11 @@ class InferOptions(RunOptions):
     """The options of one inference."""
 
     profile: bool = Field(False, description="Give each node's time.")
+    seed: int | None = Field(None, ge=0, lt=2**64, description="Of the random operators. By default, a new one.")
+    statistics: bool = Field(False, description="Give each node's minimum, maximum and count of non-finite values.")
+    verify: bool = Field(False, description="Compare each node with ONNX's reference.")
+
+    @property
+    def describes_nodes(self) -> bool:
+        """Whether the reply says something of each node, which in a batch would be of other callers' rows too."""
+        return self.profile or self.statistics or self.verify

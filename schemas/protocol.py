@@ -53,6 +53,9 @@ class RequestParameters(_Parameters):
     checks: Checks = "bounds"
     on_fault: Literal["error", "report"] = Field("error", description="`report` answers a fault with 200, not 422.")
     profile: bool = Field(False, description="Gives each node's time.")
+    statistics: bool = Field(False, description="Gives each node's minimum, maximum and count of non-finite values.")
+    verify: bool = Field(False, description="Names the first node that departs from ONNX's reference.")
+    seed: int | None = Field(None, ge=0, lt=2**64, description="Of the random operators. By default, a new one.")
     ignore: str | None = Field(None, description="A run's `ignore` list, as JSON in a string.")
     repeat: int = Field(1, ge=1)
     device: str | None = None
@@ -103,6 +106,8 @@ class ResponseParameters(BaseModel):
     diagnostics_status: Status
     diagnostics: str = Field(description="A run's `diagnostics`, as JSON.")
     profile: str | None = Field(None, description="`[{node, ops, kernel_ms}]`, as JSON.")
+    statistics: str | None = Field(None, description="`[{node, op, tensor, min, max, non_finite, ...}]`, as JSON.")
+    verify: str | None = Field(None, description="`{passed, node, not_compared, nodes}`, as JSON.")
     batched_requests: int = Field(description="How many requests shared the run.")
     kernel_ms: float
     device_ms: float

@@ -3,10 +3,12 @@
 import math
 import re
 import time
+from collections.abc import Sequence
 
 import numpy as np
 import orjson
 from fastapi.responses import Response
+from pydantic import BaseModel
 from pydantic_core import PydanticCustomError
 
 from app.api import decoding, responses
@@ -88,7 +90,7 @@ def _raw_request(version: Loaded, size: int) -> InferenceRequest:
 
 
 def _options(parameters: RequestParameters, limits: Limits) -> InferOptions:
-    given = parameters.model_dump(include={"checks", "profile", "repeat", "device", "timeout_s"})
+    given = parameters.model_dump(include=InferOptions.model_fields.keys() - {"ignore"})
     try:
         ignore = decoding.load_embedded(parameters.ignore, limits, "ignore") if parameters.ignore else []
         return parse(InferOptions, given | {"ignore": ignore})
@@ -145,13 +147,18 @@ def _binary_choices(request: InferenceRequest, produced: list[str]) -> dict[str,
     return {name: request.parameters.binary_data_output if own is None else own for name, own in asked.items()}
 
 
+def _by_node(rows: Sequence[BaseModel] | None) -> str | None:
+    return None if rows is None else orjson.dumps([each.model_dump(exclude_none=True) for each in rows]).decode()
+
+
 def _parameters(answer: Answer, started: float) -> ResponseParameters:
     outcome = answer.outcome
-    profile = None if outcome.profile is None else orjson.dumps([each.model_dump() for each in outcome.profile])
     return ResponseParameters(
         diagnostics_status=outcome.diagnostics.status,
         diagnostics=outcome.diagnostics.model_dump_json(exclude_none=True),
-        profile=profile.decode() if profile else None,
+        profile=_by_node(outcome.profile),
+        statistics=_by_node(outcome.statistics),
+        verify=outcome.node_verification.model_dump_json(exclude_none=True) if outcome.node_verification else None,
         batched_requests=answer.batched_requests,
         kernel_ms=round(outcome.kernel_ms, 6),
         device_ms=round(outcome.device_ms, 6),

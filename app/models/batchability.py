@@ -81,6 +81,9 @@ class _MixesRows(Exception):
 
 def mixing(network: Network) -> str | None:
     """The first place where rows mix. Every input must have a shape, with the batch first."""
+    for node in network.needed_for(port.name for port in network.outputs):
+        if OPERATORS[node.op].random:
+            return f"the node {node.name!r} ({node.op}) draws random numbers, which a seed must repeat"
     for extent in _EXTENTS:
         try:
             if _propagate(network, extent):
@@ -223,6 +226,8 @@ def _crossed(node: OnnxNode, position: int, operands: dict[int, _Tensor]) -> Col
     """The axes of an operand along which the node moves or combines values, though its result may keep their size."""
     op, shape = node.op, operands[position].few.shape
     rank = len(shape)
+    if row_axis := OPERATORS[op].row_axis:
+        return [each for each in range(rank) if each != row_axis(node, position, rank)]
     axis = node.attributes.get("axis", 0) % rank
 
     def ints(at: int, attribute: str, default: Sequence[int] = ()) -> list[int]:

@@ -6,7 +6,7 @@ from typing import Any
 
 from app.models.network import OnnxNode
 from kernels.layer import Layer
-from kernels.op import Op
+from kernels.op import Planner
 from schemas.base import parse
 from schemas.diagnostics import Finding
 from schemas.errors import Code, Refusal
@@ -15,12 +15,15 @@ from schemas.plan import Buffer
 from schemas.tensor import Tensor, TensorSpec, spell_shape
 from schemas.values import MAX_RANK, Array, DType, addressable
 
+# The input that every plan with a random operator has.
+SEED, SEED_SPEC = "<seed>", TensorSpec(dtype="uint64", shape=(3,))
+
 
 @dataclass(frozen=True)
 class DeferredOp:
     """A built-in op that is planned only once it is known which later nodes fuse into it."""
 
-    op: Op[Any]
+    op: Planner[Any]
     # The body's fields, but for those that are tensors.
     fields: Mapping[str, Any]
     tensors: Mapping[str, Buffer]
@@ -91,6 +94,7 @@ class Call:
     layer: Layer
     operands: Sequence[Value | None]
     _place: Callable[[Value], Buffer] = field(repr=False)
+    _seed: Value = field(repr=False)
     # Set by an operator whose kernels hold a device assertion.
     read_findings: ReadFindings | None = None
 
@@ -179,6 +183,10 @@ class Call:
     def table(self, name: str, array: Array) -> Buffer:
         """A constant that follows from shapes and attributes."""
         return self.layer.constant(name, Tensor.of(array))
+
+    def seed(self) -> Buffer:
+        """Three uint64, new in each run: the seed, 1 if the request gave it, and a number for the loops' iteration."""
+        return self._place(self._seed)
 
     def refusal(self, message: str, code: Code = "shape_mismatch") -> Refusal:
         return Refusal([self.node.problem(code, message)])

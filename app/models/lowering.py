@@ -8,7 +8,7 @@ from typing import Any
 
 from app.graph.schedule import OpenStage, Schedule
 from app.models import fusion
-from app.models.call import Call, DeferredOp, ReadFindings, Result, Value, checked
+from app.models.call import SEED, SEED_SPEC, Call, DeferredOp, ReadFindings, Result, Value, checked
 from app.models.folding import ConstantFolder
 from app.models.network import Network, OnnxNode
 from app.models.operators import OPERATORS
@@ -37,6 +37,7 @@ class Lowering:
         self._network = network
         self.schedule = Schedule(device, Names(port.name for port in network.inputs))
         self._values = {name: Value(name, spec, network.constants[name]) for name, spec in network.specs.items()}
+        self._seed = Value(SEED, SEED_SPEC, from_request=True)
         self._folding = ConstantFolder(network)
         self._bodies: dict[tuple[str, str], tuple[Any, dict[str, TensorSpec]]] = {}
         self._readers: Counter[str] = Counter()
@@ -90,7 +91,7 @@ class Lowering:
             self._values |= {value.name: value for value in recalled}
             return
         stage = self.schedule.open(node.name, (), "forward", {})
-        call = Call(node, stage.layer, operands, self._place)
+        call = Call(node, stage.layer, operands, self._place, self._seed)
         dtypes = [each.spec.dtype if each else None for each in operands]
         ranks = [len(each.spec.shape) if each else None for each in operands]
         for what in OPERATORS[node.op].unsupported(node, dtypes, ranks):
@@ -128,6 +129,8 @@ class Lowering:
     def _place(self, value: Value) -> Buffer:
         if value.buffer is None and value.deferred is not None:
             self._plan_deferred(value, value.deferred)
+        if value.buffer is None and value is self._seed:
+            value.buffer = self.schedule.add(Buffer(name=SEED, dtype="uint64", shape=SEED_SPEC.shape, role="input"))
         if value.buffer is None:
             assert value.known is not None
             value.buffer = self.schedule.add(

@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from app.graph import memory
 from app.models import batchability, patterns, prepack
+from app.models.call import SEED
 from app.models.importer import reading
 from app.models.lowering import DeviceAssertion, Lowering
 from app.models.network import axis_conflicts, input_problems, unknown_names
@@ -104,7 +105,7 @@ class Model:
         examined = {buffer.name for assertion in lowering.assertions for buffer in assertion.evidence.values()}
         whole = lowering.schedule.plan({buffer.name for buffer in outputs.values()}, examined)
         weights = {name: f"{self._identity}.{constant}" for name, constant in lowering.weights.items()}
-        plan, constants = prepack.split_constants(whole, specs, weights)
+        plan, constants = prepack.split_constants(whole, {*specs, SEED}, weights)
         return Planned(CachedPlan(memory.share(plan), constants), outputs, lowering.fused, lowering.assertions)
 
     def mixing(self) -> str | None:

@@ -10,6 +10,7 @@ from app.workers.messages import RunReport
 from app.workers.shared_memory import Inputs
 from schemas.cached_plan import CachedPlan
 from schemas.diagnostics import Diagnostics, Finding, NotChecked, status_of
+from schemas.inspection import ModelVerification, NodeStatistics
 from schemas.options import RunOptions, ignoring
 from schemas.plan import DeviceTraits, Plan
 from schemas.reply import DeviceLabel, LaunchSizes, NodeTime, Verification
@@ -75,6 +76,8 @@ class Outcome:
     gradients: dict[str, Array] | None = None
     node_ms: dict[str, float] | None = None
     profile: list[NodeTime] | None = None
+    statistics: list[NodeStatistics] | None = None
+    node_verification: ModelVerification | None = None
 
 
 def diagnose(options: RunOptions, findings: list[Finding], not_checked: list[NotChecked]) -> Diagnostics:

@@ -1,9 +1,13 @@
 """The inference engine: runs compiled models through the service."""
 
 import contextlib
+import secrets
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
+from app.models.call import SEED
 from app.models.lowering import DeviceAssertion
 from app.models.model import Model, Planned
 from app.service.limits import limit_request, require_room
@@ -39,9 +43,10 @@ class ModelWorkload(Workload):
         planned = self._model.plan(self._specs, self._inputs, self._outputs, device)
         _require_room(self._limits, planned, device)
         cached_plan, judge = planned.cached_plan, partial(self._judge, planned)
-        return PlannedRun(
-            cached_plan.plan, judge, profile=self.options.profile, cached_plan=cached_plan, inputs=self._inputs
-        )
+        given = self.options.seed
+        seed = np.array([secrets.randbits(64) if given is None else given, given is not None, 0], np.uint64)
+        inputs = {**self._inputs, SEED: seed}
+        return PlannedRun(cached_plan.plan, judge, profile=self.options.profile, cached_plan=cached_plan, inputs=inputs)
 
     def _judge(self, planned: Planned, result: Result) -> Judgement:
         outputs = {name: _array(buffer, result) for name, buffer in planned.outputs.items()}

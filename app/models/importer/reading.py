@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from app.models import contrib, narrow
 from app.models.importer import files, inspection, support, weights
 from app.models.importer.files import DTYPES, refuse
 from app.models.importer.inspector import OWN_DOMAIN, not_valid, own_opset
@@ -18,7 +19,7 @@ from schemas.base import Content
 from schemas.errors import Refusal
 from schemas.values import Array
 
-OLDEST_OPSET = 9
+OLDEST_OPSET = 7
 _CONSTANT_DTYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 # Type inference needs no values of a larger constant.
 _SMALL = 64
@@ -34,6 +35,7 @@ def read(
     rest, malformed = inspection.check(rest, settings, settings.max_model_nodes if uploaded else None)
     model = files.parse(rest)
     del rest
+    contrib.adopt(model)
     try:
         return _Reader(model, path.parent, malformed, settings).network(aside)
     except (UnicodeError, RuntimeError) as error:
@@ -48,6 +50,7 @@ class _Reader:
         self._constants: dict[str, Array] = {}
         self._names = Names(())
         self._opset = own_opset(model)
+        self._narrow = narrow.readable(model.graph)
 
     def network(self, aside: dict[int, memoryview]) -> Network:
         graph, newest = self._graph, onnx.defs.onnx_opset_version()
@@ -90,6 +93,8 @@ class _Reader:
             raise refuse("the model has no outputs")
 
     def _array(self, tensor: onnx.TensorProto, node: str | None, raw_data: memoryview | None = None) -> Array | None:
+        if tensor.name in self._narrow and tensor.data_type not in DTYPES:
+            return narrow.array(tensor, self._folder, raw_data)
         if tensor.data_type not in DTYPES:
             self._unsupported.add(f"tensors of {files.type_name(tensor.data_type)}", node or tensor.name)
             return None
@@ -138,8 +143,8 @@ class _Reader:
         )
         if support.check_attributes(node, given, defaults, self._unsupported):
             self._check_form(position)
-            return node
-        return None
+        # One whose attributes are not supported stays, so that the refusal names its dtypes too.
+        return None if position in self._malformed else node
 
     def _check_form(self, position: int) -> None:
         if position in self._malformed:

@@ -37,6 +37,10 @@ class Operator:
     reads_only_shapes: bool = False
     # What else is not supported, given a node and its first input's dtype, where that depends on an attribute.
     also_unsupported: Callable[[OnnxNode, str], str | None] | None = None
+    # For batching: given a node, and an input's position and rank, the one axis along which rows do not mix.
+    row_axis: Callable[[OnnxNode, int, int], int | None] | None = None
+    # Whether its results are drawn at random, from `Call.seed`.
+    random: bool = False
 
     def unsupported(self, node: OnnxNode, dtypes: Sequence[str | None], ranks: Sequence[int | None]) -> Iterator[str]:
         """Names what is not supported. An input's dtype or rank is None where it is not known yet."""
