@@ -23,7 +23,7 @@ _MOST_EVALUATED, _MOST_DECIDING = 2**12, 2**20
 _RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _REPEATS = ("Expand", "ConstantOfShape", "Tile")
 _BY_ELEMENT = ("GatherElements", "Scatter", "ScatterElements")
-_ALONG_AXIS = ("LpNormalization", "Gather", "Concat", "Split", *_BY_ELEMENT)
+_ALONG_AXIS = ("TopK", "LpNormalization", "Gather", "Concat", "Split", *_BY_ELEMENT)
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 _OF_IMAGES = ("Conv", "ConvTranspose", "AveragePool", "MaxPool", "LpPool", "LRN", "DepthToSpace", "SpaceToDepth")
 
