@@ -40,8 +40,9 @@ def declare(
 ) -> Callable[[Inference], Inference]:
     """Registers an operator, and the function that infers its outputs.
 
-    Inputs and outputs are names separated by spaces, with `?` after one that may be left out. An `optional` attribute
-    is given by its default, or by its type if it has none. Dtypes are for the table of operators to check.
+    Inputs and outputs are names separated by spaces, with `?` after one that may be left out, and `*` after a last one
+    that repeats. An `optional` attribute is given by its default, or by its type if it has none. Dtypes are for the
+    table of operators to check.
     """
 
     def register(infer: Inference) -> Inference:
@@ -71,8 +72,8 @@ def declare(
 
 def _parameter(name: str) -> OpSchema.FormalParameter:
     options = OpSchema.FormalParameterOption
-    option = options.Optional if name.endswith("?") else options.Single
-    return OpSchema.FormalParameter(name.rstrip("?"), f"T_{name}", param_option=option)
+    option = {"?": options.Optional, "*": options.Variadic}.get(name[-1], options.Single)
+    return OpSchema.FormalParameter(name.rstrip("?*"), f"T_{name}", param_option=option, is_homogeneous=False)
 
 
 def _typed(proto: onnx.TypeProto | None) -> Typed:
@@ -84,7 +85,7 @@ def _typed(proto: onnx.TypeProto | None) -> Typed:
 def _infer(context: InferenceContext, infer: Inference, names: Sequence[str], defaults: Mapping[str, Any]) -> None:
     inputs = [
         _typed(context.get_input_type(at)) if context.has_input(at) else None if name.endswith("?") else Typed()
-        for at, name in enumerate(names)
+        for at, name in enumerate([*names, *names[-1:] * (context.get_num_inputs() - len(names))])
     ]
     given = {key: context.get_attribute(key) for key in defaults}
     attributes = {key: onnx.helper.get_attribute_value(each) if each else defaults[key] for key, each in given.items()}

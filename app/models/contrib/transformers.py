@@ -73,8 +73,9 @@ def attention(inputs: Sequence[Typed], attributes: Mapping[str, Any]) -> list[Ty
 @declare("com.microsoft.FusedMatMul", "A B", "Y", alpha=1.0, transA=0, transB=0, transBatchA=0, transBatchB=0)
 def fused_matmul(inputs: Sequence[Typed], attributes: Mapping[str, Any]) -> list[Typed]:
     a, b = inputs[0].shape or (), inputs[1].shape or ()
-    if min(len(a), len(b)) < 2 or attributes["transBatchA"] or attributes["transBatchB"]:
+    if min(len(a), len(b)) < 2:
         return [inputs[0].shaped(None)]
+    a, b = ([*x[1:-1], x[0], x[-1]] if attributes[f"transBatch{side}"] else x for x, side in ((a, "A"), (b, "B")))
     pairs = zip_longest(a[-3::-1], b[-3::-1], fillvalue=1)
     batch = [other if one == 1 or (one is None and other != 1) else one for one, other in pairs]
     return [

@@ -8,14 +8,16 @@ import os
 import socket
 import sys
 from collections import Counter
+from collections.abc import Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, BinaryIO, Literal
 
 import onnx
 import onnx.inliner
 from google.protobuf.message import Message
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, NonNegativeInt
 
+from app.models import contrib
 from app.models.importer import files
 from app.sandbox import entry
 from app.sandbox.channel import Channel
@@ -38,10 +40,20 @@ class InspectionRequest(BaseModel):
 
 
 class TensorType(BaseModel, frozen=True):
-    """A tensor's element type and rank, as ONNX infers them."""
+    """A tensor's element type and shape, as ONNX infers them."""
 
     element_type: int = Field(ge=-(2**31), lt=2**31)
-    rank: int | None = Field(ge=0, le=_HIGHEST_RANK)
+    # An axis is None where only a request can tell its length.
+    shape: tuple[NonNegativeInt | None, ...] | None = Field(max_length=_HIGHEST_RANK)
+
+    @property
+    def rank(self) -> int | None:
+        return None if self.shape is None else len(self.shape)
+
+    @classmethod
+    def of(cls, element_type: int, axes: Sequence[int | None] | None) -> "TensorType":
+        lengths = (None if each is None or each < 0 else each for each in (axes or ())[:_HIGHEST_RANK])
+        return cls(element_type=element_type, shape=None if axes is None else tuple(lengths))
 
 
 class InspectionReport(BaseModel):
@@ -110,6 +122,7 @@ def _check(model: onnx.ModelProto, file: BinaryIO) -> InspectionReport:
         file.seek(0)
         file.write(model.SerializeToString())
         file.truncate()
+    contrib.adopt(model)
     context, opset = onnx.checker.C.CheckerContext(), own_opset(model) or 0
     if not 0 <= opset <= onnx.defs.onnx_opset_version():
         return report
@@ -131,10 +144,10 @@ def _infer(model: onnx.ModelProto) -> InspectionReport:
         graph = onnx.shape_inference.infer_shapes(model).graph
     for value in (*graph.input, *graph.value_info):
         tensor = value.type.tensor_type
-        rank = min(len(tensor.shape.dim), _HIGHEST_RANK) if tensor.HasField("shape") else None
-        report.types[value.name] = TensorType(element_type=tensor.elem_type, rank=rank)
+        axes = [axis.dim_value if axis.HasField("dim_value") else None for axis in tensor.shape.dim]
+        report.types[value.name] = TensorType.of(tensor.elem_type, axes if tensor.HasField("shape") else None)
     for constant in graph.initializer:
-        report.types[constant.name] = TensorType(element_type=constant.data_type, rank=len(constant.dims))
+        report.types[constant.name] = TensorType.of(constant.data_type, constant.dims)
     try:
         onnx.shape_inference.infer_shapes(model, strict_mode=True)
     except _ERRORS:
