@@ -49,7 +49,7 @@ def mapped(
 ) -> Buffer:
     """Launches an expression that is computed in `value`. The result has `dtype`, by default the first input's."""
     dst = call.result(broadcast(call, [each for each in operands.values() if isinstance(each, Buffer)]), dtype)
-    return compute(call.layer, dst, call.node.op.lower(), expression, value, operands)
+    return compute(call.layer, dst, call.node.op.rpartition(".")[2].lower(), expression, value, operands)
 
 
 def unary(call: Call, expression: str, dtype: DType | None = None, /, **numbers: float) -> Buffer:
