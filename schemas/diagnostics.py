@@ -1,9 +1,11 @@
 """What a run found, and the rule that turns it into a status."""
 
+import hashlib
+import json
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from schemas.proofs import SiteCounts
 
@@ -38,6 +40,11 @@ Value = int | float | str
 MOST_OTHERS = 16
 
 
+def digest(*parts: object) -> str:
+    """A fingerprint of strings, numbers and None, and of lists of them. Users store these, so it must never change."""
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
+
+
 class WorkItem(BaseModel):
     global_id: list[int]
     local_id: list[int]
@@ -50,11 +57,19 @@ class WorstElement(BaseModel):
     expected: Value
 
 
+class Physical(BaseModel, frozen=True):
+    """Where a text stands in the request, if `#line` has given it another file or line."""
+
+    file: str
+    line: int
+
+
 class Place(BaseModel):
     file: str
     line: int
     column: int
     source_line: str
+    physical: Physical | None = None
 
 
 class CallSite(Place):
@@ -71,6 +86,7 @@ class CallPath(BaseModel):
     first_index: int | None = None
     last_index: int | None = None
     work_item: WorkItem | None = Field(None, description="The lowest one at fault.")
+    fingerprint: str | None = Field(None, description="Like a finding's, of these calls.")
 
 
 class MacroUse(BaseModel):
@@ -80,6 +96,8 @@ class MacroUse(BaseModel):
     file: str
     line: int
     source_line: str
+    physical: Physical | None = None
+    fingerprints: list[str] = Field([], description="Like a finding's: one for each way to this line that had a fault.")
 
 
 class AccessedAs(BaseModel):
@@ -97,6 +115,7 @@ class OtherAccess(BaseModel):
     line: int
     column: int
     source_line: str
+    physical: Physical | None = None
     work_item: WorkItem | None = None
 
 
@@ -118,6 +137,7 @@ class Finding(BaseModel):
     line: int | None = None
     column: int | None = None
     source_line: str | None = None
+    physical: Physical | None = None
     count: int = Field(description="The exact number of accesses or operations; a vector access is one.")
     first_index: int | None = None
     last_index: int | None = None
@@ -128,6 +148,7 @@ class Finding(BaseModel):
     )
     work_item: WorkItem | None = Field(None, description="The lowest one at fault.")
     positions: list[int] | None = Field(None, description="The first flat positions of bad gather indices.")
+    coordinates: list[list[int]] | None = Field(None, description="`positions`, along each axis of the indices.")
     values: dict[str, int] | list[int] | None = Field(
         None,
         description="For `work_item`, the integer variables that the index was made from. "
@@ -150,6 +171,20 @@ class Finding(BaseModel):
         None, description="Names the fault across moved lines, changed blanks and comments, and other sizes."
     )
 
+    @model_validator(mode="after")
+    def _has_fingerprint(self) -> Self:
+        identity = self.kind, self.operation, self.node, self.phase, self.kernel, self.buffer
+        self.fingerprint = self.fingerprint or digest(*identity)
+        return self
+
+    def refine(self, *identity: object) -> None:
+        """Makes the fingerprint depend on more."""
+        self.fingerprint = digest(self.fingerprint, *identity)
+
+    def put_in_node(self, node: str, phase: Phase, tensor: str | None) -> None:
+        self.node, self.phase, self.tensor = node, phase, tensor
+        self.refine(node, phase)
+
 
 class NotChecked(BaseModel, frozen=True):
     reason: str
@@ -157,6 +192,7 @@ class NotChecked(BaseModel, frozen=True):
     kernel: str | None = None
     file: str | None = None
     line: int | None = None
+    physical: Physical | None = None
 
 
 class Overrun(BaseModel):
@@ -188,6 +224,7 @@ class Unreached(BaseModel, frozen=True):
     kernel: str
     file: str
     line: int
+    physical: Physical | None = None
 
 
 class Diagnostics(BaseModel):

@@ -93,7 +93,7 @@ class Gather(OpBody):
     def finding(self, count: int, positions: list[int], values: list[int]) -> Finding:
         allowed = f"[{self.lowest_index}, {self.extent}), the range of axis {self.axis}"
         finding = out_of_range(count, positions, values, allowed)
-        if self.out_of_range != "wrap" and any(-self.extent <= value < 0 for value in finding.values or ()):
+        if self.out_of_range != "wrap" and any(-self.extent <= value < 0 for value in values):
             finding.hint = '"out_of_range": "wrap" lets a negative index count from the end'
         return finding
 

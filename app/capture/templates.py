@@ -44,7 +44,8 @@ class Template:
 
     def explain(self, mark: Mark, table: bytes) -> LaunchReport:
         layout = records.empty_table(self.compiled.prepared.dialect.wide_atomics).dtype
-        found = records.read_table(np.frombuffer(table, layout, records.CAPACITY), self.compiled.table.next_id)
+        sites = self.compiled.table
+        found = records.read_table(np.frombuffer(table, layout, records.CAPACITY), sites.next_id, sites.paths)
         return explain(self.compiled, mark, found)
 
 

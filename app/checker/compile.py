@@ -6,7 +6,7 @@ from enum import Enum, auto
 from functools import cached_property, lru_cache
 
 from app.checker import allow_list, builtins
-from app.checker.abi import records, screen
+from app.checker.abi import screen
 from app.checker.analysis import uniformity
 from app.checker.analysis.facts import Facts
 from app.checker.ast import Node, Uncheckable, Unit
@@ -22,6 +22,7 @@ from app.checker.instrument.scope import ElidedChecks
 from app.checker.options import CheckOptions
 from app.checker.preprocessor.tokens import Location, build_problem, split_lines
 from app.checker.quirks import Quirk
+from schemas.build_options import read_options
 from schemas.diagnostics import NotChecked
 from schemas.errors import Problem, Refusal
 from schemas.plan import Program
@@ -102,15 +103,21 @@ class PreparedKernel:
         return self.instrumented is not None and not self.not_checked and not self.instrumented.unwiped
 
     @property
-    def _files(self) -> dict[str, str]:
+    def files(self) -> dict[str, str]:
         return {self.program.name: self.program.source, **dict(self.program.headers)}
 
     @cached_property
     def _lines(self) -> dict[str, list[str]]:
-        return {name: split_lines(text) for name, text in self._files.items()}
+        return {name: split_lines(text) for name, text in self.files.items()}
 
-    def source_line(self, at: Location) -> str:
-        return self._lines[at.file][at.line - 1].strip()[:_SOURCE_LINE_LENGTH]
+    def source_line(self, at: Location, macro: str = "") -> str:
+        """Of a place in the body of a macro that no file defines, it is the definition that an option makes, if any."""
+        if (at := at.physical).file in self._lines:
+            return self._lines[at.file][at.line - 1].strip()[:_SOURCE_LINE_LENGTH]
+        directives = reversed(read_options(self.program.options).directives)
+        return next((each for each in directives if re.match(rf"#define {re.escape(macro)}\b", each)), "")[
+            :_SOURCE_LINE_LENGTH
+        ]
 
     def text(self, variant: Variant) -> str:
         # OpenCL C 1.1 has no static functions.
@@ -154,6 +161,7 @@ class PreparedKernel:
         }
         sizes = {
             "IDS": table.next_id,
+            "PATHS": table.paths,
             "SITES": len(table.sites) or 1,
             "PRIVATE_WORDS": table.private_words or 1,
             "RESTRICTED": len(table.restricted),
@@ -168,8 +176,7 @@ class PreparedKernel:
         return f"enum {{ {enumerators} }};\n{library.checks(macros)}{checked.text}"
 
     def note(self, reason: str, at: Location | None = None) -> NotChecked:
-        at = at or self.at
-        return NotChecked(reason=reason, kernel=self.name, file=at.file, line=at.line)
+        return NotChecked(reason=reason, kernel=self.name, **(at or self.at).fields)
 
     def unchecked(self, reason: str, at: Location | None = None) -> "PreparedKernel":
         return replace(self, instrumented=None, not_checked=(self.note(f"no access was checked: {reason}", at),))
@@ -247,7 +254,7 @@ def check(kernel: PreparedKernel, options: CheckOptions) -> PreparedKernel:
         return kernel.unchecked(f"the checker cannot follow {obstacle}", obstacle.at)
     except RecursionError:
         return kernel.unchecked("an expression is nested too deeply")
-    if len(instrumented.table.sites) * instrumented.table.next_id * records.FAULT_LIMIT >= 2**32:
+    if not instrumented.table.fits_keys:
         return kernel.unchecked("it has too many accesses and arrays to number")
     notes = tuple(dict.fromkeys([*instrumented.not_checked, *unproved]))
     return replace(

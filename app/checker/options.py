@@ -44,6 +44,11 @@ class CheckOptions:
         return self.full and not self.screens
 
     @property
+    def explains_in_detail(self) -> bool:
+        """Whether a fault is counted by its path of calls, and has the values of its index's variables."""
+        return self.origin != "builtin" and not self.screens
+
+    @property
     def keeps_coverage(self) -> bool:
         """Whether a launch is its buffers' whole life, so that what it left untouched is of interest."""
         return self.origin != "host"

@@ -119,7 +119,7 @@ def _judge_node(
             findings += mismatches
     for finding in findings:
         buffer = planned.ports.get(finding.buffer or "")
-        finding.node, finding.phase, finding.tensor = node.name, "forward", buffer.label if buffer else None
+        finding.put_in_node(node.name, "forward", buffer.label if buffer else None)
     return findings, summaries
 
 

@@ -225,6 +225,8 @@ class Walk:
         first = self.value(left)
         with self._given(first) if operator == "&&" else contextlib.nullcontext():
             second = self.value(right)
+        if operator == ",":
+            return second
         if operator in ("&&", "&"):
             return ("both", first, second)
         if operator == "<" and left.type.kind == TypeKind.ULONG:

@@ -28,8 +28,9 @@ def test_a_finding_has_every_field_of_the_interface(run_kernel):
         SWIZZLE, floats("weights", 2304), floats("packed", 3072, "output"), global_size=[3072], local_size=[64]
     )
     (finding,) = outcome.diagnostics.findings
-    assert finding.model_dump(exclude_none=True) == {
+    assert finding.model_dump(exclude_none=True, exclude={"fingerprint"}) == {
         "kind": "out_of_bounds_read",
+        "values": {"id": 2304},
         "severity": "error",
         "hint": "the range has 3072 work-items and only the first 2304 stay inside: is a guard missing?",
         "kernel": "swizzle",

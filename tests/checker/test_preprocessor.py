@@ -98,7 +98,8 @@ def test_lines_and_columns_are_the_callers_own(run_kernel, newline):
         "\t/* ü */ out[TWO] = 1; }",
     ]
     (finding,) = run_kernel(newline.join(lines), OUT).diagnostics.findings
-    assert (finding.line, finding.column, finding.source_line) == (6, 10, "/* ü */ out[TWO] = 1; }")
+    assert (finding.physical.line, finding.column, finding.source_line) == (6, 10, "/* ü */ out[TWO] = 1; }")
+    assert finding.line == 502
 
 
 @pytest.mark.parametrize("checks", ["off", "bounds"])

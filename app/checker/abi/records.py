@@ -1,7 +1,10 @@
 """The layout of what the device writes. `mark.cl` and `context.cl` are the other half of this file."""
 
+import functools
 import math
-from dataclasses import dataclass
+import operator
+from collections import defaultdict
+from dataclasses import dataclass, replace
 from enum import IntEnum, IntFlag
 
 import numpy as np
@@ -11,6 +14,8 @@ from schemas.values import Array
 CAPACITY = 4096
 FAULT_LIMIT = 43
 MARK_WORDS = 8
+# A record has so many words of 32 bits for the values of variables.
+VALUE_WORDS = 8
 # The host sets this word of a mark to mute printf.
 MUTED_WORD = 6
 # A rival in a race is its group's number, shifted by this, and its place in the group.
@@ -127,6 +132,15 @@ class Record:
     other_site: int | None
     racer: int
     rival: int | None
+    # The words of the site's variables, at the first fault of `item`. None are kept without 64-bit atomics.
+    values: tuple[int, ...] = ()
+    # The number of the path of calls by which `item` came, and the record of each path.
+    path: int = 0
+    parts: "tuple[Record, ...]" = ()
+
+    @property
+    def by_path(self) -> "tuple[Record, ...]":
+        return self.parts or (self,)
 
     @property
     def key(self) -> tuple[int, int | None, int, int]:
@@ -153,30 +167,48 @@ def empty_table(wide_atomics: bool) -> Array:
     word = np.uint64 if wide_atomics else np.uint32
     words = [(name, word) for name in ("key", "not_first", "last", "not_item", "racer", "rival")]
     counts = [(name, np.uint32) for name in ("count_low", "count_high", "detail", "traits")]
-    return np.zeros(CAPACITY, [*words, *counts])
+    return np.zeros(CAPACITY, [*words, *counts, ("values", word, VALUE_WORDS)])
 
 
-def read_table(table: Array, ids: int) -> list[Record]:
+def read_table(table: Array, ids: int, paths: int) -> list[Record]:
     top = 2 ** (8 * table.dtype["last"].itemsize)
-    found = []
-    for key, not_first, last, not_item, racer, rival, low, high, detail, traits in table[table["key"] != 0].tolist():
+    found: dict[object, list[Record]] = defaultdict(list)
+    for row in table[table["key"] != 0].tolist():
+        key, not_first, last, not_item, racer, rival, low, high, detail, traits, values = row
         other, own = divmod(key, 2**32)
         rest, fault = divmod(own - 1, FAULT_LIMIT)
-        site, object_id = divmod(rest, ids)
-        found.append(
-            Record(
-                site=site,
-                object_id=object_id,
-                fault=fault,
-                count=high << 32 | low,
-                first=top - 1 - not_first - top // 2,
-                last=last - top // 2,
-                item=top - 1 - not_item,
-                detail=detail,
-                traits=Trait(traits),
-                other_site=other - 1 if other else None,
-                racer=racer - 1,
-                rival=rival - 1 if rival else None,
-            )
+        rest, object_id = divmod(rest, ids)
+        site, path = divmod(rest, paths)
+        tagged = (divmod(each, 2**32) for each in values.tolist())
+        record = Record(
+            site=site,
+            object_id=object_id,
+            fault=fault,
+            count=high << 32 | low,
+            first=top - 1 - not_first - top // 2,
+            last=last - top // 2,
+            item=(item := top - 1 - not_item),
+            detail=detail,
+            traits=Trait(traits),
+            other_site=other - 1 if other else None,
+            racer=racer - 1,
+            rival=rival - 1 if rival else None,
+            values=tuple(word for tag, word in tagged if tag == 2**32 - 1 - item != 0),
+            path=path,
         )
-    return found
+        found[record.key].append(record)
+    return [_joined(sorted(parts, key=lambda each: (each.item, each.path))) for parts in found.values()]
+
+
+def _joined(parts: list[Record]) -> Record:
+    """The record of all paths, from each one's. The first has the lowest work-item."""
+    details = [each.detail for each in parts]
+    return replace(
+        parts[0],
+        count=sum(each.count for each in parts),
+        first=min(each.first for each in parts),
+        last=max(each.last for each in parts),
+        detail=sum(details) % 2**32 if parts[0].fault == Fault.RESTRICTED else max(details),
+        traits=functools.reduce(operator.or_, (each.traits for each in parts)),
+        parts=tuple(parts),
+    )

@@ -1,8 +1,11 @@
 """The table that goes with an instrumented kernel: what the numbers in its records stand for."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntFlag
 
+from app.checker.abi.records import FAULT_LIMIT
+from app.checker.analysis.call_paths import CallPaths
+from app.checker.analysis.index_variables import IndexVariable
 from app.checker.analysis.operations import Hazard
 from app.checker.ast import Function, Node, Space, Type, Variable
 from app.checker.builtins import Mode
@@ -61,6 +64,13 @@ class Site:
     # Where the site is an operation and not an access.
     hazard: Hazard | None = None
     operation: Node | None = None
+    # The type whose size `element_bytes` is.
+    element: str | None = None
+    # The table fills these in: the function that holds it, and the lvalue or the call that makes an access.
+    function: Function | None = None
+    node: Node | None = None
+    # Those whose values a fault's record has.
+    variables: tuple[IndexVariable, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,6 +117,11 @@ class MemoryObject:
 class SiteTable:
     """The sites and the objects of one instrumented kernel, by their numbers."""
 
+    call_paths: CallPaths
+    # How many paths of calls the records tell apart.
+    paths: int = 1
+    # While the table is made: the function that new sites are in.
+    function: Function | None = None
     sites: list[Site] = field(default_factory=list)
     objects: list[MemoryObject] = field(default_factory=list)
     # The first site of each lvalue or call that accesses memory under a check.
@@ -134,7 +149,7 @@ class SiteTable:
     def add_site(self, site: Site, access: Node | None = None) -> int:
         if access is not None:
             self.accesses.setdefault(access, len(self.sites))
-        self.sites.append(site)
+        self.sites.append(replace(site, function=self.function, node=access))
         return len(self.sites) - 1
 
     def add_object(self, memory: MemoryObject) -> int:
@@ -147,3 +162,8 @@ class SiteTable:
     @property
     def next_id(self) -> int:
         return FIRST_OBJECT + len(self.objects)
+
+    @property
+    def fits_keys(self) -> bool:
+        """Whether 32 bits can number every record that there might be."""
+        return len(self.sites) * self.paths * self.next_id * FAULT_LIMIT < 2**32

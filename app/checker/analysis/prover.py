@@ -6,6 +6,7 @@ from typing import Literal
 
 from app.checker.abi.sites import SiteTable
 from app.checker.analysis import aliasing, hoisting, uniformity
+from app.checker.analysis.call_paths import CallPaths
 from app.checker.analysis.facts import Facts
 from app.checker.analysis.ranges.analysis import Proof, analyse
 from app.checker.analysis.ranges.bounds import UnprovedReason
@@ -38,7 +39,7 @@ class Prover:
 
     def __init__(self, checked: PreparedKernel) -> None:
         self._checked = checked
-        table = checked.instrumented.table if checked.instrumented else SiteTable()
+        table = checked.instrumented.table if checked.instrumented else SiteTable(CallPaths(checked.unit))
         self._sites = table.accesses
         self._checks = [*(access for access in table.accesses if access not in table.unprovable), *table.operations]
         self.uniform, self._apart = (Node(Kind.EMPTY, checked.unit.kernel.returns, -1, -1) for _ in range(2))

@@ -61,8 +61,8 @@ INLINE __fp_object __fp_narrow_start(__fp_object object, ulong address, ulong by
 #define SKEW_SHIFT 8
 
 // Gives the flags to raise.
-OUTLINE uint __fp_explain(__global __fp_record *records, ulong item, uint site, uint id, long offset, ulong bytes,
-                          __fp_refusal refusal)
+OUTLINE uint __fp_explain(__global __fp_record *records, ulong item, uint on_path, uint id, long offset, ulong bytes,
+                          __fp_refusal refusal, __fp_values values)
 {
     const ulong size = refusal.size, start = refusal.start, readable = refusal.readable;
     const uint state = refusal.state & (IS_REFUSED - 1);
@@ -88,7 +88,8 @@ OUTLINE uint __fp_explain(__global __fp_record *records, ulong item, uint site, 
     } else if (state == IS_WRITABLE) {
         return 0;  // It was the shadow that refused it, and has said why.
     }
-    volatile __global __fp_record *record = __fp_enter_fault(records, item, __fp_key(site, id, fault), first, last, true);
+    const uint key = __fp_key(on_path, id, fault);
+    volatile __global __fp_record *record = __fp_enter_fault(records, item, key, first, last, true, values);
     if (record && record->detail < detail)
         atomic_max(&record->detail, detail);
     if (record && ~record->traits & traits)
@@ -118,7 +119,9 @@ INLINE void __fp_fault(CONTEXT, uint site, __fp_object object, long offset, ulon
     c->refusal = refusal;
     __fp_touch(c, site, object.id, offset, bytes, 0);
 #else
-    c->flags |= __fp_explain(c->records, c->item, site, object.id, offset, bytes, refusal);
+    c->flags |= __fp_explain(c->records, c->item, __fp_on_path(c, site), object.id, offset, bytes, refusal, c->values);
+    // Otherwise they would take registers until the next check.
+    c->values = (__fp_values){{0}};
 #endif
 #else
     c->flags = FLAG_FAULTED;

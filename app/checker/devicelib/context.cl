@@ -57,7 +57,14 @@ typedef struct {
     // Of a race: 1 + each of two work-items that met in it.
     __fp_word racer, rival;
     uint count_low, count_high, detail, traits;
+    // Each has the complement of a work-item above a word of its values, so that the maximum is the lowest one's.
+    __fp_word values[VALUE_WORDS];
 } __fp_record;
+
+// Those of the variables that an index was made from.
+typedef struct {
+    uint words[VALUE_WORDS];
+} __fp_values;
 
 // What it takes, beside an access's offset and size, to say why it was refused.
 typedef struct {
@@ -100,6 +107,10 @@ typedef struct {
     // Where the group counts and compares.
     volatile __local ulong *ballot;
     ulong item;
+    // The number of the path of calls that has led here.
+    uint path;
+    // Set just before a check that may fail.
+    __fp_values values;
     // How many of its accesses were refused, in all and up to the last turn of a loop, and what its loops may spend.
     uint refusals, earlier_refusals, allowance;
 #if RESTRICTED
@@ -188,11 +199,14 @@ OUTLINE void __fp_raise(volatile __global __fp_word *slot, __fp_word value)
         ATOMIC(max)(slot, value);
 }
 
-INLINE uint __fp_key(uint site, uint id, uint fault) { return 1 + (site * __fp_IDS + id) * FAULT_LIMIT + fault; }
+// A site, as it has been reached.
+INLINE uint __fp_on_path(CONTEXT, uint site) { return __fp_PATHS > 1 ? site * __fp_PATHS + c->path : site; }
+
+INLINE uint __fp_key(uint on_path, uint id, uint fault) { return 1 + (on_path * __fp_IDS + id) * FAULT_LIMIT + fault; }
 
 // An open-addressed table, so that a million faults take no more room than one. Gives the record, if there was room.
 OUTLINE volatile __global __fp_record *__fp_enter_fault(__global __fp_record *records, ulong item, __fp_word key,
-                                                        long first, long last, bool counts)
+                                                        long first, long last, bool counts, __fp_values values)
 {
     const uint hash = ((uint)key + (uint)((ulong)key >> 32) * 40503u) * 2654435761u >> 16;
     for (uint probe = 0; probe < RECORDS; probe++) {
@@ -206,7 +220,13 @@ OUTLINE volatile __global __fp_record *__fp_enter_fault(__global __fp_record *re
             atomic_inc(&record->count_high);
         __fp_raise(&record->not_first, ~__fp_ordered(first));
         __fp_raise(&record->last, __fp_ordered(last));
-        __fp_raise(&record->not_item, ~(__fp_word)item);
+        if (record->not_item >= ~(__fp_word)item)
+            return record;
+        ATOMIC(max)(&record->not_item, ~(__fp_word)item);
+#if WIDE_ATOMICS
+        for (uint i = 0; i < VALUE_WORDS; i++)
+            __fp_raise(record->values + i, item >> 32 ? 0 : ~item << 32 | values.words[i]);
+#endif
         return record;
     }
     return 0;
@@ -219,19 +239,19 @@ INLINE uint __fp_flags_of(volatile __global __fp_record *record)
 
 ON_FAULT volatile __global __fp_record *__fp_count(CONTEXT, __fp_word key, long first, long last, bool counts)
 {
-    volatile __global __fp_record *record = __fp_enter_fault(c->records, c->item, key, first, last, counts);
+    volatile __global __fp_record *record = __fp_enter_fault(c->records, c->item, key, first, last, counts, c->values);
     c->flags |= __fp_flags_of(record);
     return record;
 }
 
 INLINE void __fp_note(CONTEXT, uint site, uint id, uint fault, long first, long last)
 {
-    __fp_count(c, __fp_key(site, id, fault), first, last, true);
+    __fp_count(c, __fp_key(__fp_on_path(c, site), id, fault), first, last, true);
 }
 
 INLINE void __fp_note_with(CONTEXT, uint site, uint id, uint fault, long first, long last, uint detail)
 {
-    volatile __global __fp_record *record = __fp_count(c, __fp_key(site, id, fault), first, last, true);
+    volatile __global __fp_record *record = __fp_count(c, __fp_key(__fp_on_path(c, site), id, fault), first, last, true);
     if (record && record->detail < detail)
         atomic_max(&record->detail, detail);
 }
@@ -241,7 +261,8 @@ INLINE uint __fp_mix(ulong offset) { return (offset * MIX_FACTOR ^ offset * MIX_
 // The sum in `detail` telescopes if the accesses leave no gap, which `Record.is_dense` tests.
 ON_FAULT void __fp_note_range(CONTEXT, uint site, uint id, long first, long end)
 {
-    volatile __global __fp_record *record = __fp_count(c, __fp_key(site, id, FAULT_RESTRICTED), first, end - 1, true);
+    const uint key = __fp_key(__fp_on_path(c, site), id, FAULT_RESTRICTED);
+    volatile __global __fp_record *record = __fp_count(c, key, first, end - 1, true);
     if (record)
         atomic_add(&record->detail, __fp_mix(end) - __fp_mix(first));
 }

@@ -28,6 +28,7 @@ _CONSTANTS = {
     "ANYTHING": sites.ANYTHING,
     "FIRST_OBJECT": sites.FIRST_OBJECT,
     "RECORDS": records.CAPACITY,
+    "VALUE_WORDS": records.VALUE_WORDS,
     "FAULT_LIMIT": records.FAULT_LIMIT,
     "MIX_FACTOR": f"{records.MIX_FACTOR}ul",
     "GROUP_BITS": records.GROUP_BITS,

@@ -14,7 +14,7 @@ OUTLINE void __fp_note_race(CONTEXT, uint site, uint other, uint id, uint fault,
                             uint traits, bool counts)
 {
     volatile __global __fp_record *record =
-        __fp_count(c, (other + 1ul) << 32 | __fp_key(site, id, fault), offset, offset, counts);
+        __fp_count(c, (other + 1ul) << 32 | __fp_key(__fp_on_path(c, site), id, fault), offset, offset, counts);
     if (record && ~record->traits & traits)
         atomic_or(&record->traits, traits);
     if (!record || record->racer || atom_cmpxchg(&record->racer, 0, c->item + 1))

@@ -106,7 +106,7 @@ def _for_clang(program: Program, preprocessor: Preprocessor) -> dict[str, str]:
     files = {name: text or " " for name, text in (*program.headers, (program.name, program.source))}
     settled = {at: results for at, results in preprocessor.drivers_conditions.items() if len(results) == 1}
     lines = {file: split_lines(files[file]) for file in {at.file for at in settled}}
-    for (file, row, column), (holds,) in settled.items():
+    for (file, row, column, _), (holds,) in settled.items():
         line = lines[file][row - 1]
         if word := _CONDITION.match(line, column - 1):
             lines[file][row - 1] = f"{line[: word.end()]}{'def' if holds else 'ndef'} __LINE__ {line[word.end() :]}"

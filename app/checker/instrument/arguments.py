@@ -53,7 +53,15 @@ class Arguments:
 
     def site(self, position: int, mode: Mode, is_vector: bool = False) -> int:
         target = self.node.children[position].type.target
-        site = Site(self.scope.unit.at(self.node), mode, target.space, self.node.word, target.size, is_vector=is_vector)
+        site = Site(
+            self.scope.unit.at(self.node),
+            mode,
+            target.space,
+            self.node.word,
+            target.size,
+            is_vector=is_vector,
+            element=target.name,
+        )
         return self.scope.table.add_site(site, self.node)
 
     def offset(self, position: int) -> str:
@@ -91,9 +99,11 @@ class Arguments:
         if is_proved:
             self.setup.append(f"const bool {allowed} = {so_far}{promised};")
             return allowed
+        parts = [self.node.children[position] for position in (effect.offset, effect.pointer) if position is not None]
+        kept = scope.keep_values(site, self.node, parts)
         if scope.options.is_exact:
             admitted = scope.admit(site, shadow, Span(origin, start, stride, size, misalignment), writes, value)
-            self.setup.append(f"const bool {allowed} = {so_far} && {admitted}{promised};")
+            self.setup.append(f"const bool {allowed} = {so_far} && ({kept}{admitted}){promised};")
             return allowed
         named = scope.name("a")
         access = f"{origin}, {named}, {size}, {misalignment}"
@@ -101,7 +111,7 @@ class Arguments:
         self.setup += [
             f"const long {named} = {offset};",
             f"const bool {allowed} = {so_far} && {inside}{promised};",
-            f"if ({so_far} && !{allowed}) __fp_fault(__fp_c, {site}, {access}, 0, 0);",
+            f"if ({so_far} && !{allowed}) {kept}__fp_fault(__fp_c, {site}, {access}, 0, 0);",
         ]
         return allowed
 

@@ -14,8 +14,8 @@ from app.checker.instrument.lvalues import Evaluator
 from app.checker.instrument.scope import ANY_ORIGIN, NO_ORIGIN, Scope, Traced, block
 
 # What every helper gains in front of its own parameters. Slot 0 of the array takes the origin of the
-# result, and the origins of the pointer, image and sampler arguments follow.
-HELPER_PARAMETERS = "__private __fp_context *__fp_c, __private __fp_object *__fp_passed"
+# result, and the origins of the pointer, image and sampler arguments follow. The step is that of `call_paths.py`.
+HELPER_PARAMETERS = "__private __fp_context *__fp_c, __private __fp_object *__fp_passed, const uint __fp_step"
 
 
 def call(evaluator: Evaluator, node: Node) -> Traced:
@@ -112,6 +112,7 @@ def _helper(evaluator: Evaluator, node: Node) -> Traced:
         arguments.append(traced.text if traced.is_null else pointer)
         slots += 1
     returns_pointer = node.type.form == "pointer"
+    arguments.insert(0, str(scope.table.call_paths.steps[node] if scope.counts_by_path else 0))
     if not setup and not returns_pointer:
         return Traced(f"{node.word}({', '.join(['__fp_c', '0', *arguments])})")
     setup.insert(0, f"__fp_object {passed}[{slots}];")

@@ -24,7 +24,8 @@ def _receive(scope: Scope, function: Function, parameter: Variable, origin: str)
 def of_helper(scope: Scope, function: Function) -> list[str]:
     parameters = [parameter for parameter in function.parameters if parameter.type.has_origin]
     received = [_receive(scope, function, each, f"__fp_passed[{slot}]") for slot, each in enumerate(parameters, 1)]
-    return [*received, *promises.on_entry(scope, function)]
+    entered = ["__fp_c->path += __fp_step;"] if scope.counts_by_path else []
+    return [*entered, *received, *promises.on_entry(scope, function)]
 
 
 def volatile_store(unit: Unit, dialect: Dialect, options: CheckOptions) -> str:

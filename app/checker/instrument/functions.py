@@ -6,6 +6,7 @@ from dataclasses import replace
 from app.checker import syntax
 from app.checker.abi.sites import Site
 from app.checker.analysis import loops
+from app.checker.analysis.index_variables import IndexVariables
 from app.checker.ast import Function, Kind, Node, Uncheckable, Variable
 from app.checker.instrument import entry, images, promises, unwritten
 from app.checker.instrument.expressions import Expressions
@@ -32,6 +33,7 @@ class FunctionRewriter:
         declared = [node.variable for node in self._nodes if node.kind is Kind.DECLARATION and node.variable]
         variables = [*function.parameters, *declared]
         scope.origins, scope.companions = [], {}
+        scope.index_variables = IndexVariables(scope.unit, function) if scope.options.explains_in_detail else None
         for variable in self._carriers(variables):
             scope.companions[variable] = scope.new_origin()
         own_ids = [scope.id_of(variable) for variable in variables if variable.automatic and variable.addressed]
@@ -94,7 +96,7 @@ class FunctionRewriter:
 
     @property
     def _result_type(self) -> str:
-        arguments = ["0", "0", *(parameter.name for parameter in self._function.parameters)]
+        arguments = ["0", "0", "0", *(parameter.name for parameter in self._function.parameters)]
         return f"__typeof__({self._function.name}({', '.join(arguments)}))"
 
     def _leave(self) -> str:
@@ -103,7 +105,8 @@ class FunctionRewriter:
         outlets = [self._function.returns, *(p.type.element or p.type for p in self._function.parameters)]
         can_leak = self._own_objects and any(kind.holds_pointer for kind in outlets)
         expired = f"__fp_expire(__fp_c, {self._own_objects});" if can_leak else ""
-        return expired + promises.on_exit(self._scope, self._function)
+        returned = "__fp_c->path -= __fp_step;" if self._scope.counts_by_path else ""
+        return expired + promises.on_exit(self._scope, self._function) + returned
 
     def _statement(self, node: Node) -> str:
         """What is added around a statement is one statement with it, and takes no `break` or `else` of another."""

@@ -195,7 +195,9 @@ def _index(evaluator: Evaluator, place: Place, node: Node, container: Node, prov
 def _add_site(scope: Scope, place: Place, node: Node, mode: Mode) -> int:
     kind, dimensions = place.span_type, tuple(bound.dimension for bound in place.bounds)
     what = place.aligned_as or kind.name
-    site = Site(scope.unit.at(node), mode, place.space, what, kind.size, dimensions, kind.form == "vector")
+    site = Site(
+        scope.unit.at(node), mode, place.space, what, kind.size, dimensions, kind.form == "vector", element=kind.name
+    )
     return scope.table.add_site(site, node)
 
 
@@ -212,8 +214,8 @@ def _misalignment(scope: Scope, place: Place) -> str:
     return f"__fp_misalignment({place.origin}.skew, {own}, __alignof__(*{place.pointer}))"
 
 
-def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
-    """The checks of `bounds`."""
+def guard(scope: Scope, place: Place, node: Node, mode: Mode, keeps_ahead: bool = False) -> Guard:
+    """The checks of `bounds`. With `keeps_ahead`, the index's values are there for the checks that follow too."""
     site = _add_site(scope, place, node, mode)
     if node in scope.elided.proved:
         return Guard([], "1", ";", site)
@@ -231,13 +233,19 @@ def guard(scope: Scope, place: Place, node: Node, mode: Mode) -> Guard:
         index = f"{conditions[position - 1]} ? ({index}) : {bound.index}"
     if place.pointer is not None:
         conditions.append(f"__fp_allows({origin}, {offset}, {size}, {misalignment}, {int(mode != 'read')})")
+    kept = scope.keep_values(site, node, [node if node.kind is not Kind.CALL else node.children[0]])
+    fault = f"__fp_fault(__fp_c, {site}, {origin}, {offset}, {size}, {misalignment}, {dimension}, {index});"
     return Guard(
         setup=[f"const long {offset} = {_offset(scope, place, place.steps)};"],
-        allowed=f"__builtin_expect({' & '.join(conditions) or '1'}, 1)",
-        report=f"__fp_fault(__fp_c, {site}, {origin}, {offset}, {size}, {misalignment}, {dimension}, {index});",
+        allowed=_after(kept * keeps_ahead, f"__builtin_expect({' & '.join(conditions) or '1'}, 1)"),
+        report=fault if keeps_ahead else kept + fault,
         site=site,
         offset=offset,
     )
+
+
+def _after(kept: str, condition: str) -> str:
+    return f"({kept}{condition})" if kept else condition
 
 
 def checks(scope: Scope, place: Place, node: Node, mode: Mode, value: str | None) -> Guard:
@@ -261,8 +269,8 @@ def _shadowed(scope: Scope, place: Place, node: Node, mode: Mode, value: str | N
         site, (*steps, last) = _add_site(scope, place, node, mode), place.steps or [Stride()]
         span = Span(place.origin, _offset(scope, place, steps), last, size, _misalignment(scope, place))
         admitted = scope.admit(site, shadow, span, mode != "read", value)
-        return Guard([], admitted, "", site)
-    check = guard(scope, place, node, mode)
+        return Guard([], _after(scope.keep_values(site, node, [node]), admitted), "", site)
+    check = guard(scope, place, node, mode, keeps_ahead=True)
     if place.in_vector:
         shadow, offset, nbytes, is_in_order = _lanes(place, check.offset, Access.of(mode))
         touch = scope.touch(check.site, shadow, place.origin, offset, str(nbytes), value if is_in_order else None)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from app.checker import syntax
 from app.checker.abi import arguments, screen
 from app.checker.abi.sites import SiteTable
+from app.checker.analysis.call_paths import CallPaths
 from app.checker.analysis.facts import Facts
 from app.checker.ast import Declaration, Function, Kind, Node, Uncheckable, Unit
 from app.checker.dialect import Dialect
@@ -93,7 +94,7 @@ def instrument(
 ) -> Instrumented:
     """Raises Uncheckable, or if any call is `predicated`, Unpredicable."""
     text, is_exact = Text(unit), options.is_exact
-    scope = Scope(unit, dialect, facts, text, options, predicated, elided, labels=labels)
+    scope = Scope(unit, dialect, facts, text, options, predicated, elided, SiteTable(CallPaths(unit)), labels=labels)
     scope.number_arguments()
     if options.screens and unit.has_copies:
         raise Uncheckable("an async copy, in the screening build", unit.at(unit.kernel.body))
@@ -128,6 +129,7 @@ def instrument(
 
     bodies, unwiped = [], _has_mutable_globals(scope)
     for function in unit.reached:
+        scope.table.function = function
         rewriter = (
             PredicatedRewriter(scope, function, synchronising, places)
             if function.body in synchronising
@@ -137,6 +139,9 @@ def instrument(
         unwiped |= rewriter.left_unwiped
     for function, body in zip(unit.reached, bodies, strict=True):
         text.replace(function.body.first, function.body.last, body)
+    scope.table.paths = scope.table.call_paths.count if scope.counts_by_path else 1
+    if not scope.table.fits_keys:
+        scope.table.paths = 1
     return Instrumented(
         (screening.pixel_function(scope) if options.screens and scope.uses_images else "") + text.whole(),
         scope.table,
@@ -208,7 +213,7 @@ def _keep_calls_well_formed(text: Text, function: Function) -> None:
     for node in function.body.walk():
         if node.kind is Kind.CALL and node.function is not None:
             opening = node.children[0].first - 1 if node.children else node.last - 1
-            text.append(opening, "0, 0," if node.children else "0, 0")
+            text.append(opening, "0, 0, 0," if node.children else "0, 0, 0")
 
 
 def _drop_words(unit: Unit, text: Text, indices: range, words: Collection[str]) -> None:

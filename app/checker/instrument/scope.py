@@ -1,16 +1,18 @@
 """What the parts of the rewriter share: the table of sites, fresh names, and origins."""
 
 import itertools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
 from app.checker.abi import screen
 from app.checker.abi.sites import MemoryObject, ShadowAccess, Site, SiteTable
 from app.checker.analysis import aliasing
+from app.checker.analysis.call_paths import MOST_PATHS
 from app.checker.analysis.facts import Facts
 from app.checker.analysis.hoisting import HoistedChecks
+from app.checker.analysis.index_variables import IndexVariables
 from app.checker.analysis.phases import PhaseAnalysis
 from app.checker.ast import Node, Space, Type, Unit, Variable
 from app.checker.dialect import Dialect
@@ -92,7 +94,7 @@ class Scope:
     # The collective calls that every work-item is led to.
     predicated: frozenset[Node]
     elided: ElidedChecks
-    table: SiteTable = field(default_factory=SiteTable)
+    table: SiteTable
     not_checked: list[NotChecked] = field(default_factory=list)
     # Whether pointers are kept in memory, so that the kernel needs a table of objects.
     needs_objects: bool = False
@@ -103,6 +105,7 @@ class Scope:
     # Of the function being rewritten: its `__fp_object` variables, and whose companion each is.
     origins: list[str] = field(default_factory=list)
     companions: dict[Variable, str] = field(default_factory=dict)
+    index_variables: IndexVariables | None = None
     lane_masks: dict[Variable, str] = field(default_factory=dict)
     # For a checked operation: the variable with its result, and the statements that a longer sum goes on from.
     chains: dict[Node, tuple[str, str]] = field(default_factory=dict)
@@ -128,6 +131,23 @@ class Scope:
         """Whether signed overflow is given a meaning, so that the compiler keeps the checks that remain."""
         return self.options.guards_against_undefined_behaviour and not self.elided.is_total
 
+    @cached_property
+    def counts_by_path(self) -> bool:
+        """Whether the context holds the number of the path of calls that has led to where it runs."""
+        paths = self.table.call_paths
+        return self.options.explains_in_detail and paths.are_ambiguous and paths.count <= MOST_PATHS
+
+    def keep_values(self, site: int, access: Node, parts: Sequence[Node]) -> str:
+        """Assignments, each with a comma after it, of the variables in `parts`. A fault's record then takes them."""
+        variables = self.index_variables.of(access, parts) if self.index_variables else ()
+        self.table.sites[site] = replace(self.table.sites[site], variables=variables)
+        words = [
+            f"(uint)({f'(ulong){each.text} + {each.correction}' if each.correction else each.text}{' >> 32' * high})"
+            for each in variables
+            for high in range(each.words)
+        ]
+        return "".join(f"__fp_c->values.words[{at}] = {word}, " for at, word in enumerate(words))
+
     def name(self, stem: str) -> str:
         return f"__fp_{stem}{next(self._numbers)}"
 
@@ -136,8 +156,7 @@ class Scope:
         return self.origins[-1]
 
     def give_up_on(self, node: Node, reason: str) -> None:
-        at = self.unit.at(node)
-        self.not_checked.append(NotChecked(reason=reason, kernel=self.unit.kernel.name, file=at.file, line=at.line))
+        self.not_checked.append(NotChecked(reason=reason, kernel=self.unit.kernel.name, **self.unit.at(node).fields))
 
     def lose_sight(self, node: Node, reason: str) -> None:
         self.has_untracked_accesses = True

@@ -204,7 +204,8 @@ class Run:
         if kernel.instrumented is None or Flag.FAULTED not in mark.flags:
             return event, mark, []
         self.backend.read(table, on_device)
-        return event, mark, records.read_table(table, kernel.instrumented.table.next_id)
+        sites = kernel.instrumented.table
+        return event, mark, records.read_table(table, sites.next_id, sites.paths)
 
     def range_of(self, position: int) -> NDRange:
         """A driver might choose another size of group for each build, and the passes must agree."""

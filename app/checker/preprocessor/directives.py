@@ -25,6 +25,17 @@ def begins_with(tokens: Sequence[Token], beginnings: Sequence[tuple[str, ...]]) 
     return any(tuple(token.text for token in tokens[: len(words)]) == words for words in beginnings)
 
 
+def _unquoted(string: Token) -> str:
+    return string.text.removeprefix("L")[1:-1].replace('\\"', '"').replace("\\\\", "\\")
+
+
+def _moved(token: Token, name: str, shift: int) -> Token:
+    file, line, column, _ = token.at
+    return (
+        token if (name, shift) == (file, 0) else token._replace(at=Location(name, line + shift, column, (file, line)))
+    )
+
+
 @dataclass
 class _Branch:
     at: Location
@@ -48,7 +59,7 @@ class Preprocessor:
         counter, self._depth = itertools.count(), 0
         computed = {
             "__LINE__": Macro(compute=lambda token: token._replace(kind="number", text=str(self._line(token)))),
-            "__FILE__": Macro(compute=lambda token: token._replace(kind="string", text=self._file(token))),
+            "__FILE__": Macro(compute=lambda token: token._replace(kind="string", text=quote(token.at.file))),
             "__COUNTER__": Macro(compute=lambda token: token._replace(kind="number", text=str(next(counter)))),
             "__INCLUDE_LEVEL__": Macro(compute=lambda token: token._replace(kind="number", text=str(self._depth))),
         }
@@ -68,9 +79,8 @@ class Preprocessor:
         # Paths with `.` or `..` in them that were included, and the header that each led to.
         self.detours: dict[str, str] = {}
         self._pushed: dict[str, list[tuple[Macro | None, bool]]] = {}
-        # What `#line` asked for. It changes __LINE__ and __FILE__; findings keep the real lines.
-        self._line_shifts: dict[str, int] = {}
-        self._file_names: dict[str, str] = {}
+        # By the depth of inclusion: the name that `#line` has given that file, and what it adds to its lines.
+        self._renumbered: dict[int, tuple[str, int]] = {}
         self._latest = Location("", 1, 1)
 
     def run(self, text: str, name: str) -> list[Token]:
@@ -115,16 +125,15 @@ class Preprocessor:
         return name in self._macros
 
     def _line(self, token: Token) -> int:
-        at = self._latest if token.hidden else token.at
-        return at.line + self._line_shifts.get(at.file, 0)
-
-    def _file(self, token: Token) -> str:
-        return self._file_names.get(token.at.file) or quote(token.at.file)
+        return (self._latest if token.hidden else token.at).line
 
     def _read(self, lines: list[list[Token]], depth: int, again: bool = False) -> Iterator[Token]:
         """The first reading of a file was paid for when it was lexed."""
         branches: list[_Branch] = []
+        self._renumbered.pop(depth, None)
         for line in lines:
+            if depth in self._renumbered:
+                line = [_moved(token, *self._renumbered[depth]) for token in line]
             active, self._depth = not branches or branches[-1].active, depth
             if again and active:
                 self.budget.spend(weight(line), line[0].at)
@@ -174,7 +183,7 @@ class Preprocessor:
         self._expander.in_condition = False
         holds = conditions.holds(tokens, at)
         if self._needs_driver:
-            self.drivers_conditions.setdefault(at, set()).add(holds)
+            self.drivers_conditions.setdefault(at.physical, set()).add(holds)
         return holds
 
     def _has_header(self, test: Token, operand: list[Token]) -> bool:
@@ -220,7 +229,7 @@ class Preprocessor:
         elif word.text == "pragma":
             yield from self._pragma(rest, at)
         elif word.text == "line" or word.kind == "number":
-            self._renumber(self._expanded(rest) if word.text == "line" else [word, *rest], at)
+            self._renumber(self._expanded(rest) if word.text == "line" else [word, *rest], at, depth)
         elif word.text == "error":
             self._error = self._error or build_failed(f"#error {spell(rest)}", at)
             # The driver may not come this way. Going on finds the rest of the questions for it.
@@ -229,12 +238,12 @@ class Preprocessor:
         elif word.text != "warning":
             raise build_failed(f"#{word.text} is not a directive of OpenCL C", at)
 
-    def _renumber(self, operands: list[Token], at: Location) -> None:
+    def _renumber(self, operands: list[Token], at: Location, depth: int) -> None:
         if not operands or not (operands[0].text.isdecimal() and len(operands[0].text) < 11):
             raise build_failed("#line needs a line number", at)
-        self._line_shifts[at.file] = int(operands[0].text) - at.line - 1
-        if len(operands) > 1 and operands[1].kind == "string":
-            self._file_names[at.file] = operands[1].text
+        is_named = len(operands) > 1 and operands[1].kind == "string"
+        name = _unquoted(operands[1]) if is_named else at.file
+        self._renumbered[depth] = name, int(operands[0].text) - at.physical.line - 1
 
     def _find(self, operand: list[Token], at: Location) -> tuple[str, str | None]:
         """The name that is asked for, and the header that answers to it."""
@@ -243,7 +252,7 @@ class Preprocessor:
         if closing is None or closing not in written[1:]:
             raise build_failed('expected "NAME" or <NAME> of a header', at)
         name = written[1 : written.index(closing, 1)]
-        beside = [posixpath.join(posixpath.dirname(at.file), name)] if closing == '"' else []
+        beside = [posixpath.join(posixpath.dirname(at.physical.file), name)] if closing == '"' else []
         for path in (*beside, name):
             if (header := posixpath.normpath(path)) in self._headers:
                 if path != header:
@@ -271,12 +280,11 @@ class Preprocessor:
     def _pragma_operator(self, token: Token, operand: list[Token]) -> list[Token]:
         if [part.text for part in operand[::2]] != ["(", ")"] or operand[1].kind != "string":
             raise build_failed("_Pragma takes one string in parentheses", token.at)
-        text = operand[1].text.removeprefix("L")[1:-1].replace('\\"', '"').replace("\\\\", "\\")
-        return self._pragma(lex_fragment(text, token.at), token.at)
+        return self._pragma(lex_fragment(_unquoted(operand[1]), token.at), token.at)
 
     def _pragma(self, words: list[Token], at: Location) -> list[Token]:
         if begins_with(words, [("once",)]):
-            self._once.add(at.file)
+            self._once.add(at.physical.file)
         elif begins_with(words, [("push_macro", "("), ("pop_macro", "(")]) and len(words) > 2:
             self._push_or_pop(words[0].text, words[2].text.strip('"'))
         elif begins_with(words, KNOWN_PRAGMAS):

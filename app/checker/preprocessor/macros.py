@@ -5,7 +5,16 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Protocol
 
-from app.checker.preprocessor.tokens import Budget, Location, Token, build_failed, lex_fragment, spell, weight
+from app.checker.preprocessor.tokens import (
+    Budget,
+    Expansion,
+    Location,
+    Token,
+    build_failed,
+    lex_fragment,
+    spell,
+    weight,
+)
 
 _MAX_NESTING = 256
 # So that a token which doubles at each step meets the limit at some ten million characters.
@@ -179,7 +188,7 @@ class Expander:
                 piece = [_stringify(operand, at)]
                 position += 1
             elif token.text not in arguments:
-                piece = [Token(token.kind, token.text, at)]
+                piece = [Token(token.kind, token.text, at, expansion=Expansion(name.text, token.at, name.expansion))]
             elif pasting or (position < len(body) and body[position].text == "##"):
                 piece = arguments[token.text]
             else:
@@ -205,8 +214,8 @@ class Expander:
         joined = {own: own | hidden if own else hidden for own in {token.hidden for token in result}}
         self._spend(1 + sum(map(len, joined.values())) // 64, at)
         return [
-            Token(kind, text, where, spaced if i else name.spaced, joined[own])
-            for i, (kind, text, where, spaced, own) in enumerate(result)
+            Token(kind, text, where, spaced if i else name.spaced, joined[own], expansion)
+            for i, (kind, text, where, spaced, own, expansion) in enumerate(result)
         ]
 
 
@@ -232,4 +241,4 @@ def _paste(left: Token, right: Token, at: Location) -> Token:
     tokens = [] if joined == "/*" else lex_fragment(joined, at)
     if len(tokens) != 1:
         raise build_failed(f"pasting forms {joined!r}, which is not one token", at)
-    return tokens[0]._replace(spaced=left.spaced)
+    return tokens[0]._replace(spaced=left.spaced, expansion=left.expansion or right.expansion)

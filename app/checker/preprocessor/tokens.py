@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from schemas.build_options import MAX_TOKENS
+from schemas.diagnostics import Physical
 from schemas.errors import Problem, Refusal, beyond_limit
 
 # A `run` stands for many tokens, in a forecast.
@@ -12,11 +13,31 @@ TokenKind = Literal["name", "number", "string", "character", "punctuator", "othe
 
 
 class Location(NamedTuple):
-    """A place in one of the program's files."""
+    """A place in one of the program's files, as `#line` would have it."""
 
     file: str
     line: int
     column: int
+    # After a `#line`: the file and the line that really hold it.
+    written: tuple[str, int] | tuple[()] = ()
+
+    @property
+    def physical(self) -> "Location":
+        return Location(*self.written, self.column) if self.written else self
+
+    @property
+    def fields(self) -> dict[str, Any]:
+        """Its line, as a reply gives it."""
+        physical = Physical(file=self.written[0], line=self.written[1]) if self.written else None
+        return {"file": self.file, "line": self.line, "physical": physical}
+
+
+class Expansion(NamedTuple):
+    """The place in a macro's body that a token was copied from, and the same for that use of the macro's name."""
+
+    macro: str
+    at: Location
+    outer: "Expansion | None"
 
 
 class Token(NamedTuple):
@@ -28,15 +49,18 @@ class Token(NamedTuple):
     spaced: bool = False
     # The macros that this token came out of, and that it therefore may not invoke again.
     hidden: frozenset[str] = frozenset()
+    expansion: Expansion | None = None
 
 
 def build_problem(message: str, at: Location) -> Problem:
+    """Its message has the place as a compiler would give it, and its fields the place in the request."""
+    file, line, _, _ = at.physical
     return Problem(
         code="build_failed",
-        loc=("source",) if at.file == "source" else ("options",) if at.file == "options" else ("headers", at.file),
+        loc=(file,) if file in ("source", "options") else ("headers", file),
         message=f"{at.file}:{at.line}:{at.column}: {message}",
-        file=at.file,
-        line=at.line,
+        file=file,
+        line=line,
         column=at.column,
     )
 
@@ -152,12 +176,13 @@ def lex(text: str, file: str, budget: Budget | None = None) -> list[list[Token]]
         offset = start + removed[splice]
         while line_starts[line] <= offset:
             line += 1
-        at = new(Location, (file, line, offset - line_starts[line - 1] + 1))
+        at = new(Location, (file, line, offset - line_starts[line - 1] + 1, ()))
         if kind == "open_comment":
             raise build_failed("this comment is never closed", at)
         if (count := count + 1) > most and budget:
             budget.spend(count, at)
-        tokens.append(new(Token, (kind, _DIGRAPHS.get(word, word), at, start > match.start() or not tokens, nothing)))
+        spaced = start > match.start() or not tokens
+        tokens.append(new(Token, (kind, _DIGRAPHS.get(word, word), at, spaced, nothing, None)))
     if budget:
         budget.spend_on_lexing(count)
     return lines

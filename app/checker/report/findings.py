@@ -8,10 +8,10 @@ from app.checker import builtins
 from app.checker.abi.records import Fault, Record
 from app.checker.abi.sites import FIRST_OBJECT, Dimension, Site
 from app.checker.preprocessor.tokens import Location
-from app.checker.report import hints, operations, races, restrict
+from app.checker.report import hints, operations, provenance, races, restrict
 from app.checker.report.symbolizer import Symbolizer, Target
 from app.checker.report.words import plural, span
-from schemas.diagnostics import Finding, Kind, NotChecked
+from schemas.diagnostics import AccessedAs, Finding, Kind, NotChecked
 from schemas.values import C_NAMES
 
 _KINDS: dict[int, Kind] = {
@@ -68,7 +68,7 @@ def explain(symbols: Symbolizer, records: list[Record]) -> tuple[list[Finding], 
             gaps.append(symbols.kernel.note(_GAPS[record.fault], site.at))
         elif record.other_site is None and not races.accounts_for(symbols, raced, record):
             groups[site.at, _kind(record, site), symbols.target(record).name or ""].append(record)
-    findings = [_finding(symbols, at, kind, group) for (at, kind, _), group in sorted(groups.items())]
+    findings = [_described(symbols, at, kind, group) for (at, kind, _), group in sorted(groups.items())]
     violations, possible = restrict.explain(symbols, records)
     findings += [*races.explain(symbols, raced), *operations.explain(symbols, records), *violations]
     gaps += [symbols.kernel.note(_GAPS[Fault.MAYBE_ALIASED], at) for at in possible]
@@ -81,10 +81,20 @@ def _kind(record: Record, site: Site) -> Kind:
     return _KINDS.get(record.fault, "out_of_bounds_read" if site.mode == "read" else "out_of_bounds_write")
 
 
+def _described(symbols: Symbolizer, at: Location, kind: Kind, group: list[Record]) -> Finding:
+    group = [record for record in group if record.fault not in _WARNINGS] or group
+    finding = _finding(symbols, at, kind, group)
+
+    def indices(records: list[Record]) -> tuple[int, int]:
+        part = _describe(symbols, [record for record in records if record.fault == records[0].fault])
+        return part.first, part.last
+
+    sites = [record.site for record in group]
+    return provenance.describe(symbols, finding, sites, group, None if finding.first_index is None else indices)
+
+
 def _finding(symbols: Symbolizer, at: Location, kind: Kind, group: list[Record]) -> Finding:
     """Where a place has several faults of one kind, the message has them all, and the indices the first."""
-    errors = [record for record in group if record.fault not in _WARNINGS]
-    group = errors or group
     count = sum(record.count for record in group)
     place = {
         "kind": kind,
@@ -105,12 +115,26 @@ def _finding(symbols: Symbolizer, at: Location, kind: Kind, group: list[Record])
     only_padding = kind == "out_of_bounds_read" and all(record.fault == Fault.OUTSIDE_VIEW for record in group)
     return Finding(
         **place,
-        severity="warning" if only_padding or not errors else "error",
+        severity="warning" if only_padding or group[0].fault in _WARNINGS else "error",
         first_index=parts[0].first,
         last_index=parts[0].last,
         dimension=parts[0].dimension,
+        accessed_as=_accessed_as(symbols, alike[0]),
         message="; and ".join(part.message for part in parts),
         hint=hints.explain(symbols, alike[0], parts[0].first, parts[0].last, parts[0].dimension),
+    )
+
+
+def _accessed_as(symbols: Symbolizer, alike: list[Record]) -> AccessedAs | None:
+    """Where a buffer of bytes was accessed as something wider."""
+    site, target = symbols.table.sites[alike[0].site], symbols.target(alike[0])
+    if target.unit != 1 or (size := site.element_bytes) <= 1 or target.is_null or alike[0].fault >= Fault.FIRST_AXIS:
+        return None
+    if site.element is None or alike[0].object_id < FIRST_OBJECT:
+        return None
+    first, last = min(record.first for record in alike), max(record.last for record in alike)
+    return AccessedAs(
+        type=site.element, first_index=first // size, last_index=last // size, buffer_elements=target.elements // size
     )
 
 

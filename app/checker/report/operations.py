@@ -10,6 +10,7 @@ from app.checker.analysis.dependence import Dependence, Use
 from app.checker.analysis.operations import Hazard, limits_of_24_bits, symbol_of
 from app.checker.ast import Kind
 from app.checker.preprocessor.tokens import Location
+from app.checker.report import provenance
 from app.checker.report.symbolizer import Symbolizer
 from app.checker.report.words import plural
 from schemas.diagnostics import Finding, Operation
@@ -57,7 +58,7 @@ def _finding(symbols: Symbolizer, group: list[Record]) -> Finding:
     # Without 64-bit atomics, a record holds only 32 bits of a value.
     ends = (min(each.first for each in alike), max(each.last for each in alike))
     message = _message(site, site.hazard, ends if symbols.kernel.dialect.wide_atomics else None)
-    return Finding(
+    finding = Finding(
         kind="undefined_operation",
         operation=site.hazard.operation,
         severity="error" if site.hazard.is_error else "warning",
@@ -68,6 +69,7 @@ def _finding(symbols: Symbolizer, group: list[Record]) -> Finding:
         message=f"{message}, {'once' if count == 1 else plural(count, 'time')}{_consequence(site.hazard)}",
         hint=_HINTS.get(site.hazard.operation),
     )
+    return provenance.describe(symbols, finding, [record.site for record in group], group)
 
 
 def _values(ends: tuple[object, object] | None) -> str:

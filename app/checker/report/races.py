@@ -8,6 +8,7 @@ from app.checker.abi.records import WARP, Fault, Record, Trait
 from app.checker.abi.sites import Access
 from app.checker.analysis.synchronisation import OLD_FENCES
 from app.checker.preprocessor.tokens import Location
+from app.checker.report import provenance
 from app.checker.report.symbolizer import Symbolizer, Target
 from app.checker.report.words import listed, plural, span
 from schemas.diagnostics import MOST_OTHERS, Finding, OtherAccess, WorkItem
@@ -121,7 +122,7 @@ def _finding(symbols: Symbolizer, memory: str, group: list[Record]) -> Finding:
         hint = "an atomic read would make it right by the specification too"
     else:
         message, hint = f"{message}; all store the same value", None
-    return Finding(
+    finding = Finding(
         kind="data_race",
         severity="error" if harmful else "warning",
         kernel=symbols.kernel.name,
@@ -139,6 +140,12 @@ def _finding(symbols: Symbolizer, memory: str, group: list[Record]) -> Finding:
         message=message,
         hint=hint,
     )
+    sites = [site for record in group for site in (record.site, record.other_site) if _side(symbols, site) == own]
+
+    def indices(parts: list[Record]) -> tuple[int, int]:
+        return target.reached(min(each.first for each in parts), max(each.last for each in parts))
+
+    return provenance.describe(symbols, finding, [site for site in sites if site is not None], group, indices)
 
 
 def _spell(side: _Side, own: _Side) -> str:

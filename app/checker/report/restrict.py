@@ -5,6 +5,7 @@ from collections import defaultdict
 from app.checker.abi.records import Fault, Record
 from app.checker.ast import Variable
 from app.checker.preprocessor.tokens import Location
+from app.checker.report import provenance
 from app.checker.report.symbolizer import Symbolizer
 from app.checker.report.words import span
 from schemas.diagnostics import Finding, OtherAccess
@@ -22,7 +23,11 @@ def explain(symbols: Symbolizer, records: list[Record]) -> tuple[list[Finding], 
             groups[at, symbols.target(write).name].append((write, other))
         elif overlapping:
             possible.append(at)
-    return [_finding(symbols, pairs) for pairs in groups.values()], possible
+    findings = []
+    for pairs in groups.values():
+        writes = [write for write, _ in pairs]
+        findings.append(provenance.describe(symbols, _finding(symbols, pairs), [each.site for each in writes], writes))
+    return findings, possible
 
 
 def _covers(symbols: Symbolizer, one: Record, other: Record) -> bool:

@@ -10,6 +10,7 @@ from app.checker.abi import padding
 from app.checker.abi.records import Fault, Record, Trait
 from app.checker.abi.shadow import ShadowPlan
 from app.checker.abi.sites import FIRST_OBJECT
+from app.checker.preprocessor.tokens import Location
 from app.checker.report import findings, hints
 from app.checker.report.coverage import Usage
 from app.checker.report.symbolizer import Symbolizer
@@ -83,7 +84,7 @@ class ShadowReport:
 
     def _add(self, finding: Finding, buffer: Buffer, stage: Stage | None) -> None:
         if stage is not None:
-            finding.node, finding.phase, finding.tensor = stage.node, stage.phase, buffer.label
+            finding.put_in_node(stage.node, stage.phase, buffer.label)
         self._of_buffers.append(finding)
 
     def judge_uninitialised(self, follow: Callable[[list[list[Read]]], list[Outcomes]]) -> None:
@@ -102,15 +103,15 @@ class ShadowReport:
 
     def unreached(self, seen: Sequence[Array]) -> list[Unreached]:
         """By any launch of their kernel. `seen` says for each launch which sites ran. Our own kernels are left out."""
-        lines: dict[tuple[str, str, int], bool] = {}
+        lines: dict[tuple[str, Location], bool] = {}
         for launch, sites in zip(self._launches, seen, strict=True):
             reached = {record.site for record in launch.records} | set(np.flatnonzero(sites).tolist())
             table, kernel = launch.symbols.table, launch.symbols.kernel.name
             for site in table.shadowed if launch.symbols.kernel.options.reports_warnings else ():
-                line = (kernel, table.sites[site].at.file, table.sites[site].at.line)
+                line = kernel, table.sites[site].at._replace(column=0)
                 lines[line] = lines.get(line, False) or site in reached
         missed = sorted(line for line, ran in lines.items() if not ran)
-        return [Unreached(kernel=kernel, file=file, line=line) for kernel, file, line in missed]
+        return [Unreached(kernel=kernel, **at.fields) for kernel, at in missed]
 
     def _masks(self, buffer: Buffer) -> list[bytes]:
         return [

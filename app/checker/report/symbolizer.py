@@ -56,8 +56,7 @@ class Symbolizer:
         """With its place in a graph."""
         if self.stage is not None:
             buffer = self.buffers.get(finding.buffer or "") if finding.address_space in ("global", "constant") else None
-            finding.node, finding.phase = self.stage.node, self.stage.phase
-            finding.tensor = buffer.label if buffer else None
+            finding.put_in_node(self.stage.node, self.stage.phase, buffer.label if buffer else None)
         return finding
 
     @property
@@ -65,8 +64,8 @@ class Symbolizer:
         assert self.kernel.instrumented is not None
         return self.kernel.instrumented.table
 
-    def place(self, at: Location) -> dict[str, Any]:
-        return {**at._asdict(), "source_line": self.kernel.source_line(at)}
+    def place(self, at: Location, macro: str = "") -> dict[str, Any]:
+        return {**at.fields, "column": at.column, "source_line": self.kernel.source_line(at, macro)}
 
     def target(self, record: Record) -> Target:
         site = self.table.sites[record.site]

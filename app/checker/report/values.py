@@ -30,7 +30,7 @@ class UninitialisedReads:
         reads: dict[tuple[object, ...], list[Read]] = defaultdict(list)
         for record in (each for each in records if each.fault == Fault.UNWRITTEN):
             at = symbols.table.sites[record.site].at
-            reads[(*at, symbols.target(record).name)].append(_read(record))
+            reads[(*at[:3], symbols.target(record).name)].append(_read(record))
         self._symbols, self._records = symbols, list(records)
         self._findings = [
             (each, reads[(*_place(each), each.buffer)]) for each in findings if each.kind == "uninitialized_read"
@@ -69,7 +69,9 @@ class UninitialisedReads:
         reason = "this operation was undefined, but perhaps only for an uninitialised operand whose result is discarded"
         node = symbols.stage and symbols.stage.node
         return [symbols.label(each) for each in new if each.operation == "division_by_zero"], [
-            NotChecked(reason=reason, node=node, kernel=each.kernel, file=each.file, line=each.line)
+            NotChecked(
+                reason=reason, node=node, kernel=each.kernel, file=each.file, line=each.line, physical=each.physical
+            )
             for each in new
             if each.operation != "division_by_zero" and each.severity == "error"
         ]
