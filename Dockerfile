@@ -38,7 +38,8 @@ ENV FENCEPOST_HOST=0.0.0.0 \
     PATH=/opt/fencepost/bin:$PATH
 # Numbers, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
-EXPOSE 8000
+# The second is for gRPC, which is served with FENCEPOST_GRPC_PORT=8001.
+EXPOSE 8000 8001
 
 # The probe reads the port from FENCEPOST_PORT, so change it there rather than with --port.
 # It uses http.client because urllib would obey a proxy variable.

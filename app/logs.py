@@ -55,7 +55,7 @@ def _on_free_text(change: Callable[[str], str]) -> Processor:
     """A processor that changes the only fields that can hold a caller's text."""
 
     def process(_: WrappedLogger, __: str, line: EventDict) -> EventDict:
-        line.update((field, change(str(line[field]))) for field in ("event", "exception") if field in line)
+        line.update((field, change(str(line[field]))) for field in ("event", "exception", "model") if field in line)
         return line
 
     return process
@@ -68,7 +68,8 @@ def _escape(text: str) -> str:
     return "".join(each if each.isprintable() else "\n    " if each == "\n" else ascii(each)[1:-1] for each in text)
 
 
-def _processors(settings: Settings) -> list[Processor]:
+def redactor(settings: Settings) -> Callable[[str], str]:
+    """A function that replaces each key in a text."""
     # A key of a few letters is part of ordinary words, which would become unreadable and give it away.
     secrets = [
         re.compile(rf"(?<![A-Za-z]){re.escape(each)}(?![A-Za-z])" if len(each) <= _WORD_PART else re.escape(each))
@@ -80,12 +81,16 @@ def _processors(settings: Settings) -> list[Processor]:
             text = secret.sub("[key]", text)
         return text
 
+    return redact
+
+
+def _processors(settings: Settings) -> list[Processor]:
     shared: list[Processor] = [
         structlog.processors.add_log_level,
         structlog.processors.TimeStamper("iso", utc=True),
         _add_request_id,
         structlog.processors.format_exc_info,
-        _on_free_text(redact),
+        _on_free_text(redactor(settings)),
     ]
     if (settings.log_format or ("text" if sys.stderr.isatty() else "json")) == "json":
         return [*shared, structlog.processors.JSONRenderer()]

@@ -11,12 +11,10 @@ from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import JSONResponse, Response
 
 from app.api import access_log, auth, errors, openapi
-from app.api.admission import Admission
+from app.api.front import Front
 from app.api.responses import BudgetMiddleware
 from app.api.routes import catalogue, health, kserve, models, pages, run
-from app.api.routes.metrics import Metrics
 from app.service.runs import Service
-from app.serving.manager import Models
 from app.settings import SHORTEST_KEY, Settings
 from app.workers.devices import Devices
 
@@ -32,12 +30,12 @@ def create_app(settings: Settings, devices: Devices) -> FastAPI:
             ", ".join(short),
         )
     service = Service(devices, settings, _OP_PLANS)
-    manager, admission = Models(service, settings), Admission(settings)
-    readiness, metrics = health.Readiness(devices, manager, admission), Metrics(devices, admission)
+    front = Front(settings, service)
+    admission = front.admission
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with manager.running():
+        with front.models.running():
             yield
 
     app = FastAPI(
@@ -47,13 +45,13 @@ def create_app(settings: Settings, devices: Devices) -> FastAPI:
         openapi_url=None,
         lifespan=lifespan,
     )
-    app.state.require_ready, app.state.admission = readiness.require, admission
-    app.include_router(health.router(readiness))
+    app.state.require_ready, app.state.front = front.readiness.require, front
+    app.include_router(health.router(front.readiness))
     app.include_router(run.router(service, admission))
-    app.include_router(models.router(service, manager, admission))
-    app.include_router(kserve.router(service, manager, admission))
+    app.include_router(models.router(service, front.models, admission, settings))
+    app.include_router(kserve.router(front.protocol, admission))
     app.include_router(catalogue.router(service))
-    app.include_router(metrics.router())
+    app.include_router(front.metrics.router())
     pages.install(app)
     errors.install(app)
     app.add_middleware(
@@ -63,7 +61,7 @@ def create_app(settings: Settings, devices: Devices) -> FastAPI:
         allow_headers=["*"],
         expose_headers=[access_log.HEADER, "Retry-After"],
     )
-    app.add_middleware(auth.AuthMiddleware, settings=settings, denied=auth.denied_to_all(settings, devices))
+    app.add_middleware(auth.AuthMiddleware, settings=settings, keys=front.keys)
     bodies = [*run.BODIES, *kserve.BODIES]
     app.openapi = cache(lambda: openapi.document(app, bodies, settings.needs_key))  # type: ignore[method-assign]
 
@@ -78,7 +76,7 @@ def create_app(settings: Settings, devices: Devices) -> FastAPI:
     build = app.build_middleware_stack
 
     def stack() -> access_log.AccessLogMiddleware:
-        return access_log.AccessLogMiddleware(BudgetMiddleware(build(), devices.budget), settings, metrics)
+        return access_log.AccessLogMiddleware(BudgetMiddleware(build(), devices.budget), front.log, settings.timeout_s)
 
     app.build_middleware_stack = stack  # type: ignore[method-assign]
     return app

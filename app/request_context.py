@@ -32,6 +32,9 @@ class RequestContext:
         # The time that its builds have taken, which share one limit.
         self.build_s = 0.0
         self.run: Run | None = None
+        # The model that it is about, for the access log.
+        self.model: str | None = None
+        self.version: int | None = None
         self.hung_up = False
         self.at_end: list[Callable[[], object]] = []
         self._listeners: list[Callable[[], None]] = []

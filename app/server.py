@@ -1,5 +1,6 @@
-"""The HTTP server: uvicorn, with deadlines for connections and a graceful shutdown."""
+"""The HTTP server: uvicorn, with deadlines for connections and a graceful shutdown, and gRPC beside it."""
 
+import asyncio
 import contextlib
 import gc
 import logging
@@ -11,16 +12,19 @@ import time
 from collections.abc import Iterator
 from functools import partial
 from types import FrameType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import anyio.to_thread
 import uvicorn
 
-from app.api.admission import Admission
 from app.api.connections import Connection, raise_descriptor_limit
+from app.api.front import Front
 from app.main import create_app
 from app.settings import Settings
 from app.workers.devices import Devices
+
+if TYPE_CHECKING:
+    from app.api.rpc.server import GrpcServer
 
 _log = logging.getLogger("fencepost")
 # The event loop releases the GIL at each system call, and then waits this long for each thread that computes.
@@ -33,8 +37,22 @@ _TICKS_BETWEEN_DEADLINES = 5
 _LAST_REPLY_S = 1
 
 
+async def _listen_for_grpc(front: Front, port: int) -> "GrpcServer":
+    # gRPC reads these as it is imported. It would log in a form of its own, and no worker is forked without an exec.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    from app.api.rpc.server import GrpcServer
+
+    # gRPC would listen on all of a name's addresses, where HTTP takes the first for IPv4.
+    host = front.settings.host
+    return GrpcServer(front, host if ":" in host else socket.gethostbyname(host), port)
+
+
 class HttpServer(uvicorn.Server):
-    """A uvicorn server that keeps answering probes while it drains. Constructing it takes over SIGTERM and SIGINT."""
+    """A uvicorn server that keeps answering probes while it drains.
+
+    Constructing it takes over SIGTERM and SIGINT, and binds any port for gRPC, or else raises a Refusal.
+    """
 
     def __init__(self, settings: Settings, devices: Devices) -> None:
         app = create_app(settings, devices)
@@ -52,13 +70,23 @@ class HttpServer(uvicorn.Server):
                 timeout_graceful_shutdown=_LAST_REPLY_S,
             )
         )
-        self._admission: Admission = app.state.admission
+        front: Front = app.state.front
+        self._admission = front.admission
+        self._runner = asyncio.Runner(loop_factory=self.config.get_loop_factory())
+        port = settings.grpc_port
+        self._grpc = None if port is None else self._runner.run(_listen_for_grpc(front, port))
+        self.grpc_port = self._grpc.port if self._grpc else None
         self._settings, self._devices = settings, devices
         self._signalled = False
         self._stop_at: float | None = None
         self._drop_at: float | None = None
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._on_signal)
+
+    def run(self, sockets: list[socket.socket] | None = None) -> None:
+        """Serves, on the event loop to which gRPC is already tied."""
+        with self._runner:
+            self._runner.run(self.serve(sockets))
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
@@ -80,6 +108,13 @@ class HttpServer(uvicorn.Server):
         gc.freeze()
         copies = [each.dup() for each in sockets or () for _ in range(_ACCEPTS_PER_TURN - 1)]
         await super().startup(sockets and [*sockets, *copies])
+        if self._grpc:
+            await self._grpc.start()
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._grpc:
+            await self._grpc.stop((self._drop_at or 0) - time.monotonic())
+        await super().shutdown(sockets)
 
     async def on_tick(self, counter: int) -> bool:
         if counter % _TICKS_BETWEEN_DEADLINES == 0:

@@ -127,6 +127,7 @@ class Settings(BaseSettings, Limits):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
+    grpc_port: int | None = Field(None, ge=0, le=65535, description="By default there is no gRPC.")
     device: Annotated[str, AfterValidator(str.lower)] | None = None
     workers: int = Field(1, ge=1, description="For each device: this many for ops, and as many for callers' kernels.")
     api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []

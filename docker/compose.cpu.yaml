@@ -9,6 +9,7 @@ services:
     environment:
       FENCEPOST_API_KEYS: ${FENCEPOST_API_KEYS:?set it to the bearer keys that may use the service}
       # Each of these is passed on if it is set where Compose is run.
+      FENCEPOST_GRPC_PORT:
       FENCEPOST_ADMIN_KEYS:
       FENCEPOST_ALLOW_KERNELS:
       FENCEPOST_ALLOW_UPLOADS:

@@ -24,7 +24,7 @@ class _Parameters(Strict):
 
     model_config = ConfigDict(json_schema_extra={"additionalProperties": True})
     # To pass over these would change what the tensors mean.
-    unsupported: ClassVar[tuple[str, ...]] = ("shared_memory_region", "classification")
+    unsupported: ClassVar[tuple[str, ...]] = ("shared_memory_region",)
 
     @model_validator(mode="before")
     @classmethod
@@ -47,6 +47,9 @@ class InputParameters(_Parameters):
 
 class OutputParameters(_Parameters):
     binary_data: bool | None = None
+    classification: int = Field(
+        0, ge=0, description="In place of the tensor: so many of its highest values, as strings."
+    )
 
 
 class RequestParameters(_Parameters):
@@ -96,7 +99,7 @@ class InferenceRequest(_Part):
 
 class ResponseOutput(BaseModel):
     name: str
-    datatype: Datatype
+    datatype: Datatype | Literal["BYTES"]
     shape: tuple[int, ...]
     parameters: InputParameters | None = None
     data: _Data = None
@@ -149,6 +152,7 @@ class TensorConfig(BaseModel):
     data_type: str
     dims: list[int] = Field(description="Without the first axis, where `max_batch_size` is not 0.")
     reshape: dict[str, list[int]] | None = Field(None, description="Its `shape` in the ONNX file, where that differs.")
+    label_filename: str | None = None
 
 
 class DynamicBatching(BaseModel):

@@ -3,14 +3,14 @@
 import asyncio
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextvars import ContextVar
 from typing import TypeVar
 
 import anyio
 import anyio.to_thread
 from fastapi import Request
-from starlette.types import Message, Receive
+from starlette.types import Message
 
 from app import budget, request_context
 from app.api.body import Body
@@ -21,8 +21,8 @@ from schemas.errors import Refusal
 
 Result = TypeVar("Result")
 
-# The current request's connection, which reports when the client disconnects.
-RECEIVE: ContextVar[Receive] = ContextVar("receive")
+# Returns once the current request's caller has disconnected.
+UNTIL_HANG_UP: ContextVar[Callable[[], Awaitable[object]]] = ContextVar("until_hang_up")
 _SLOWEST_BYTES_PER_S = 2**14
 # Once the server is told to stop, a body that is still arriving has this long.
 _LAST_BODY_S = 10
@@ -76,9 +76,36 @@ class Admission:
 
     async def with_bytes(self, request: Request, work: Callable[[Content], Result]) -> Result:
         """Runs `work` on a body of any type, which may have been sent compressed."""
+        return await self.with_unread(request, lambda body: work(body.inflate(self._limits)))
+
+    async def with_unread(self, request: Request, work: Callable[[Body], Result]) -> Result:
         with self._slot() as context:
             body = await Body.receive(self._paced(request, context))
-            return await self._in_thread(context, lambda: work(body.inflate(self._limits)))
+            return await self._in_thread(context, lambda: work(body))
+
+    async def with_message(self, receive: Callable[[], Awaitable[bytes]], work: Callable[[bytes], Result]) -> Result:
+        """Runs `work` on a message that is seen only once it has all arrived."""
+        with self._slot() as context:
+            message = await self.arrival(receive)
+            return await self._in_thread(context, lambda: work(message))
+
+    async def arrival(self, receive: Callable[[], Awaitable[bytes]]) -> bytes:
+        try:
+            return await self._until(asyncio.get_running_loop().time() + self._limits.transfer_timeout_s, receive)
+        except TimeoutError:
+            raise self._too_slow(stalled=False) from None
+
+    async def _until(self, deadline: float, receive: Callable[[], Awaitable[Result]]) -> Result:
+        """Raises TimeoutError at the deadline, or a Refusal if the server's shutdown cuts the wait short."""
+        try:
+            async with asyncio.timeout_at(min(deadline, self._bodies_end_at)) as timeout:
+                self._receiving.add(timeout)
+                return await receive()
+        except TimeoutError:
+            self.require_open()
+            raise
+        finally:
+            self._receiving.discard(timeout)
 
     @contextlib.contextmanager
     def _slot(self) -> Iterator[RequestContext]:
@@ -108,14 +135,9 @@ class Admission:
         async def receive() -> Message:
             nonlocal behind_at
             try:
-                async with asyncio.timeout_at(min(behind_at, end_at, self._bodies_end_at)) as timeout:
-                    self._receiving.add(timeout)
-                    message = await request.receive()
+                message = await self._until(min(behind_at, end_at), request.receive)
             except TimeoutError:
-                self.require_open()
                 raise self._too_slow(stalled=behind_at < end_at) from None
-            finally:
-                self._receiving.discard(timeout)
             if message["type"] == "http.disconnect":
                 context.hang_up()
             size, claim = len(message.get("body", b"")), budget.current()
@@ -143,8 +165,6 @@ class Admission:
             listener.cancel()
 
     async def _await_disconnect(self, context: RequestContext) -> None:
-        receive = RECEIVE.get()
-        while (await receive())["type"] != "http.disconnect":
-            pass
+        await UNTIL_HANG_UP.get()()
         self._slots.discard(context)
         context.hang_up()

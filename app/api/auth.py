@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import logging
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Literal, get_args
 from urllib.parse import urlsplit
 
@@ -16,11 +17,10 @@ from app.workers.devices import Devices
 from schemas.errors import Refusal, enforce_limit
 
 PROBES = ("/v2/health/live", "/v2/health/ready")
-KEY_LABEL = "fencepost.key"
+CALLER = "fencepost.caller"
 _OPEN_PATHS = ("/", "/docs", "/openapi.json", *PROBES)
 _OPEN_PREFIX = "/static/"
 _KERNELS_PREFIX = "/v1/kernels/"
-_DENIALS = "fencepost.denials"
 
 Permission = Literal["send kernels", "upload or delete models", "load or unload models"]
 # The settings that take a permission away from every key.
@@ -32,10 +32,21 @@ def is_open(path: str) -> bool:
     return path in _OPEN_PATHS or path.startswith(_OPEN_PREFIX)
 
 
+@dataclass(frozen=True)
+class Caller:
+    """Whoever has been let in: their key's label, if they needed one, and each permission that they lack, with why."""
+
+    label: str
+    denials: Mapping[Permission, str]
+
+    def require(self, permission: Permission) -> None:
+        if denial := self.denials.get(permission):
+            raise Refusal.of("forbidden", denial)
+
+
 def require(scope: Scope, permission: Permission) -> None:
     """Raises `forbidden` unless the request's key has the permission."""
-    if denial := scope[_DENIALS].get(permission):
-        raise Refusal.of("forbidden", denial)
+    scope[CALLER].require(permission)
 
 
 def documented(permission: Permission, when: str = "") -> dict[str, Any]:
@@ -79,6 +90,24 @@ def _labels_of(key: bytes, digests: dict[str, bytes]) -> list[str]:
     return [label for label, known in digests.items() if hmac.compare_digest(digest, known)]
 
 
+class Keys:
+    """The server's keys. `denied` has the permissions that none of them gives."""
+
+    def __init__(self, settings: Settings, denied: Mapping[Permission, str]) -> None:
+        self._digests, self._denied = _digests(settings), denied
+        self._denied_to_others = {**_ADMINS_ONLY, **denied} if settings.admin_keys else denied
+
+    def identify(self, authorization: str) -> Caller:
+        """The caller who sent this header. Refuses whoever has no valid key at all."""
+        if not self._digests:
+            return Caller("", self._denied)
+        scheme, _, token = authorization.partition(" ")
+        key = token.strip().encode("latin-1", errors="replace")
+        if scheme.lower() != "bearer" or not (labels := _labels_of(key, self._digests)):
+            raise Refusal.of("unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`")
+        return Caller(labels[0], self._denied if labels[0].startswith("admin:") else self._denied_to_others)
+
+
 def _hostname(authority: str) -> str:
     try:
         return "" if set(authority) & set("@/?#") else urlsplit(f"//{authority}").hostname or ""
@@ -89,9 +118,8 @@ def _hostname(authority: str) -> str:
 class AuthMiddleware:
     """ASGI middleware that checks a request's origin and key before its body is read, and then bounds the body."""
 
-    def __init__(self, app: ASGIApp, settings: Settings, denied: Mapping[Permission, str]) -> None:
-        self._app, self._settings, self._denied = app, settings, denied
-        self._keys = _digests(settings)
+    def __init__(self, app: ASGIApp, settings: Settings, keys: Keys) -> None:
+        self._app, self._settings, self._keys = app, settings, keys
         self._origins = set(settings.allowed_origins)
         self._hosts = {_hostname(origin.partition("://")[2]) for origin in self._origins} - {""}
 
@@ -105,9 +133,7 @@ class AuthMiddleware:
             preflight = scope["method"] == "OPTIONS" and {"origin", "access-control-request-method"} <= set(headers)
             path = scope["path"].removeprefix(scope.get("root_path", "").rstrip("/"))
             if not is_open(path) and not preflight:
-                label = scope[KEY_LABEL] = self._identify(headers)
-                is_admin = not self._settings.admin_keys or label.startswith("admin:")
-                scope[_DENIALS] = self._denied if is_admin else {**_ADMINS_ONLY, **self._denied}
+                scope[CALLER] = self._keys.identify(headers.get("authorization", ""))
                 if path.startswith(_KERNELS_PREFIX):
                     require(scope, "send kernels")
             if (length := headers.get("content-length", "")).isdecimal():
@@ -142,13 +168,3 @@ class AuthMiddleware:
             raise Refusal.of("forbidden", message)
         if origin is not None and origin.lower() not in (f"{scheme}://{host}", *self._origins):
             raise Refusal.of("forbidden", f"the Origin {origin!r} is not among FENCEPOST_ALLOWED_ORIGINS")
-
-    def _identify(self, headers: Headers) -> str:
-        """The key's label, or nothing where no key is needed. Refuses whoever has no valid key at all."""
-        if not self._keys:
-            return ""
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        key = token.strip().encode("latin-1")
-        if scheme.lower() != "bearer" or not (labels := _labels_of(key, self._keys)):
-            raise Refusal.of("unauthorized", "this server needs a valid key, sent as `Authorization: Bearer KEY`")
-        return labels[0]

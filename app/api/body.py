@@ -20,6 +20,8 @@ from schemas.tensor import Parts
 # zlib's `wbits` for each Content-Encoding.
 WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
 _JSON_PART = "request"
+# What HTTPX and browsers call a file that has no name.
+_PLACEHOLDERS = ("", "upload", "blob")
 _STEP_BYTES = 2**18
 # zlib copies its unread input at the end of each gzip member, and a body may have any number of those.
 _COMPRESSED_STEP_BYTES = 2**14
@@ -73,14 +75,42 @@ class Body:
                 )
             budget.hold(copies, "converting a file's values")
 
-        if self._headers.get("content-type", "").lower().startswith("multipart/form-data"):
+        if self.is_form:
             with budget.borrow(len(self._unread[0]), "reading the form"):
-                files = asyncio.run(_Form(self._headers, _chunks(self._unread.pop()), limits).read())
+                files = _by_field(
+                    asyncio.run(_Form(self._headers, _chunks(self._unread.pop()), limits, _JSON_PART).read())
+                )
         else:
             files = {_JSON_PART: self._unread.pop()}
         if _JSON_PART not in files:
             raise _malformed(f"a multipart request needs a part named {_JSON_PART!r} that holds the JSON")
         return decoding.load(files.pop(_JSON_PART), limits), Parts(files, reserve)
+
+    @property
+    def is_form(self) -> bool:
+        return self._headers.get("content-type", "").lower().startswith("multipart/form-data")
+
+    def files(self, limits: Limits) -> list[tuple[str, bytes]]:
+        """The files in a form, which may have been sent compressed, each with its name."""
+        content = self.inflate(limits)
+        with budget.borrow(len(content), "reading the form"):
+            form = _Form(self._headers, _chunks(content), limits, text_part=None)
+            del content
+            return [(_file_name(field, name), data) for field, name, data in asyncio.run(form.read())]
+
+
+def _by_field(parts: list[tuple[str, str, bytes]]) -> dict[str, bytes]:
+    files = {}
+    for field, _, data in parts:
+        if field in files:
+            raise _malformed(f"the form has two parts named {field!r}")
+        files[field] = data
+    return files
+
+
+def _file_name(field: str, name: str) -> str:
+    """A part's file name, unless that is a client's placeholder, or its field is named like a file."""
+    return field if name in _PLACEHOLDERS or "." in field or "/" in field else name
 
 
 def _malformed(message: str) -> Refusal:
@@ -115,23 +145,25 @@ class _Form(MultiPartParser):
     # Never spool to disk, which a container may not have.
     spool_max_size = 0
 
-    def __init__(self, headers: Headers, chunks: AsyncGenerator[bytes, None], limits: Limits) -> None:
+    def __init__(
+        self, headers: Headers, chunks: AsyncGenerator[bytes, None], limits: Limits, text_part: str | None
+    ) -> None:
         super().__init__(headers, chunks, max_files=limits.max_parts)
-        self._limits, self._ended = limits, False
+        self._limits, self._text_part, self._ended = limits, text_part, False
 
-    async def read(self) -> dict[str, bytes]:
+    async def read(self) -> list[tuple[str, str, bytes]]:
+        """Each part's field, file name and bytes."""
         try:
             form = await self.parse()
             if not self._ended:
                 raise ValueError("it ends before its last boundary")
         except (MultiPartException, ValueError) as error:
             raise _malformed(f"the multipart form cannot be read: {error.__cause__ or error}") from None
-        parts: dict[str, bytes] = {}
-        for name, upload in form.multi_items():
-            if name in parts:
-                raise _malformed(f"the form has two parts named {name!r}")
-            # `read` would copy the bytes. `_file` is the documented way to a spooled file's BytesIO.
-            parts[name] = upload.file._file.getvalue()  # type: ignore[union-attr]
+        # `read` would copy the bytes. `_file` is the documented way to a spooled file's BytesIO.
+        parts = [
+            (field, each.filename or "", each.file._file.getvalue())  # type: ignore[union-attr]
+            for field, each in form.multi_items()
+        ]
         await form.close()
         return parts
 
@@ -139,8 +171,9 @@ class _Form(MultiPartParser):
         enforce_limit("max_parts", self._limits.max_parts, len(self.items) + 1, "the number of parts so far")
         super().on_headers_finished()
         if (part := self._current_part).file is None:
-            if (name := part.field_name) != _JSON_PART:
-                raise _malformed(f"the part {name!r} must be a file: with curl, -F {name}=@FILE.npy")
+            if (name := part.field_name) != self._text_part:
+                ending = ".npy" if self._text_part else ""
+                raise _malformed(f"the part {name!r} must be a file: with curl, -F {name}=@FILE{ending}")
             # As a text field, the JSON would be decoded to a string of up to four times its size.
             part.file = UploadFile(SpooledTemporaryFile())  # type: ignore[arg-type]  # noqa: SIM115
 

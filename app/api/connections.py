@@ -15,7 +15,7 @@ from schemas.errors import Refusal
 
 _log = logging.getLogger("fencepost")
 LONGEST_HEAD = 2**16
-_HEAD_S = 10
+HEAD_S = 10
 _MOST_CONNECTIONS = 4096
 # Half of them are left for workers, shared memory and files.
 _DESCRIPTORS = 2 * _MOST_CONNECTIONS
@@ -24,6 +24,10 @@ _DESCRIPTORS = 2 * _MOST_CONNECTIONS
 def _descriptors() -> int:
     soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
     return _DESCRIPTORS if soft == resource.RLIM_INFINITY else min(soft, _DESCRIPTORS)
+
+
+def most_connections() -> int:
+    return _descriptors() // 2
 
 
 def raise_descriptor_limit() -> None:
@@ -53,7 +57,7 @@ class Connection(HttpToolsProtocol):
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
-        if len(self.connections) > (most := _descriptors() // 2):
+        if len(self.connections) > (most := most_connections()):
             waiting = (each for each in cast("set[Connection]", self.connections) if each.waits_for_caller)
             oldest = min(waiting, key=lambda each: each._progress_at)
             oldest.drop(Refusal.of("overloaded", f"the server has {most:,} connections, and this one was the idlest"))
@@ -112,7 +116,7 @@ class Connection(HttpToolsProtocol):
             # The rest of a refused body is read and discarded, since most clients read no reply before they have sent.
             if stalled_s > limits.timeout_s or now - self._head_at > limits.transfer_timeout_s:
                 self.drop()
-        elif stalled_s > (allowed_s := min(_HEAD_S, limits.transfer_timeout_s)):
+        elif stalled_s > (allowed_s := min(HEAD_S, limits.transfer_timeout_s)):
             self.drop(Refusal.of("malformed_request", f"the request's line and headers took over {allowed_s:g} s"))
 
     def drop(self, refusal: Refusal | None = None) -> None:

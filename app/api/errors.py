@@ -34,13 +34,17 @@ _HEADERS: dict[Code, dict[str, str]] = {
 }
 
 
+def status_of(code: Code) -> int:
+    return _STATUSES.get(code, 422)
+
+
 class ErrorResponse(Response):
     """A refusal as an HTTP response. Sending it leaves its code in the ASGI scope, for the access log."""
 
     def __init__(self, refusal: Refusal) -> None:
         self._code = code = refusal.code
         body = refusal.body().model_dump_json(exclude_none=True)
-        super().__init__(body, _STATUSES.get(code, 422), _HEADERS.get(code), "application/json")
+        super().__init__(body, status_of(code), _HEADERS.get(code), "application/json")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         scope[ERROR_CODE] = self._code
@@ -53,7 +57,7 @@ def _not_found(path: str) -> str:
     return f"there is no route {path}; /docs lists them"
 
 
-def _as_refusal(error: Exception, path: str) -> Refusal:
+def as_refusal(error: Exception, path: str = "") -> Refusal:
     match error:
         case Refusal():
             return error
@@ -71,7 +75,7 @@ def _as_refusal(error: Exception, path: str) -> Refusal:
 async def _handle(request: Request, error: Exception) -> Response:
     path = request.scope["path"]
     if not isinstance(error, HTTPException) or error.status_code != 405:
-        return ErrorResponse(_as_refusal(error, path))
+        return ErrorResponse(as_refusal(error, path))
     # Starlette names the methods of only the first route with this path.
     allowed = "GET, PUT, DELETE" if path.startswith("/v1/models/") else (error.headers or {}).get("Allow", "GET")
     response = ErrorResponse(Refusal.of("method_not_allowed", f"{path} takes {allowed}, not {request.method}"))

@@ -1,5 +1,6 @@
-"""The Open Inference Protocol's wire format: JSON, which the raw bytes of any of its tensors may follow."""
+"""The Open Inference Protocol's inference request and reply. Over HTTP each is JSON, which raw bytes may follow."""
 
+import itertools
 import math
 import re
 import time
@@ -14,6 +15,7 @@ from pydantic_core import PydanticCustomError
 from app.api import decoding, responses
 from app.service.replies import as_list, raw_bytes
 from app.serving.batcher import Answer, Call
+from app.serving.classification import classify
 from app.serving.registry import Loaded
 from app.settings import Limits
 from schemas import values
@@ -26,7 +28,6 @@ from schemas.protocol import (
     DTYPES,
     InferenceRequest,
     InferenceResponse,
-    InputParameters,
     RequestInput,
     RequestParameters,
     ResponseOutput,
@@ -53,11 +54,15 @@ def read(body: Content, json_length: str | None, version: Loaded, limits: Limits
     else:
         # Triton's client writes NaN and Infinity bare, though JSON has no such words.
         request = parse(InferenceRequest, decoding.load(memoryview(body)[:length], limits, bare_words=True))
+    return request, call_of(request, _slices(request.inputs, memoryview(body)[length:]), limits)
+
+
+def call_of(request: InferenceRequest, contents: Sequence[memoryview | Array | None], limits: Limits) -> Call:
+    """`contents` has each input's raw bytes or flat values, or None where they are in its `data`."""
     outputs = [each.name for each in request.outputs or ()]
     _refuse_repeats("inputs", [each.name for each in request.inputs])
     _refuse_repeats("outputs", outputs)
-    inputs = _inputs(request.inputs, memoryview(body)[length:])
-    return request, Call(inputs, outputs, _options(request.parameters, limits))
+    return Call(_inputs(request.inputs, contents), outputs, _options(request.parameters, limits))
 
 
 def _refuse_repeats(section: str, names: list[str]) -> None:
@@ -99,31 +104,36 @@ def _options(parameters: RequestParameters, limits: Limits) -> InferOptions:
         raise Refusal(moved) from None
 
 
-def _inputs(inputs: list[RequestInput], tail: memoryview) -> dict[str, Array]:
-    claimed = sum(each.parameters.binary_data_size or 0 for each in inputs)
+def _slices(inputs: list[RequestInput], tail: memoryview) -> list[memoryview | None]:
+    sizes = [each.parameters.binary_data_size for each in inputs]
+    *starts, claimed = itertools.accumulate((size or 0 for size in sizes), initial=0)
     if claimed != len(tail):
         message = f"{len(tail)} bytes follow the JSON, by {JSON_LENGTH}, but binary_data_size adds up to {claimed}"
         raise Refusal.of("malformed_request", message)
+    return [None if size is None else tail[start : start + size] for start, size in zip(starts, sizes, strict=True)]
+
+
+def _inputs(inputs: list[RequestInput], contents: Sequence[memoryview | Array | None]) -> dict[str, Array]:
     arrays = {}
-    for position, each in enumerate(inputs):
-        size = each.parameters.binary_data_size
+    for position, (each, content) in enumerate(zip(inputs, contents, strict=True)):
         try:
-            arrays[each.name] = _array(each, None if size is None else tail[:size])
+            arrays[each.name] = _array(each, content)
         except PydanticCustomError as error:
             loc = ("inputs", position)
             message = f"{spell_loc(loc)} ({each.name!r}): {error.message()}"
             raise Refusal([Problem.model_validate({"code": error.type, "loc": loc, "message": message})]) from None
-        tail = tail[size or 0 :]
     return arrays
 
 
-def _array(tensor: RequestInput, raw: memoryview | None) -> Array:
+def _array(tensor: RequestInput, raw: memoryview | Array | None) -> Array:
     values.check_size(tensor.shape)
     dtype, size, shape = DTYPES[tensor.datatype], math.prod(tensor.shape), spell_shape(tensor.shape)
     if (raw is None) == (tensor.data is None):
         raise reject("needs either data or the parameter binary_data_size, and not both")
     if raw is None:
         return in_shape(values.from_json(tensor.data, dtype), tensor.shape, "data")
+    if isinstance(raw, np.ndarray):
+        return in_shape(values.cast_exactly(raw, dtype), tensor.shape, "contents")
     if len(raw) != (needed := size * np.dtype(dtype).itemsize):
         raise reject(f"has {len(raw)} bytes, but {tensor.datatype} {shape} takes {needed}", "shape_mismatch")
     return values.cast_exactly(np.frombuffer(raw, "uint8" if dtype == "bool" else dtype), dtype).reshape(tensor.shape)
@@ -168,17 +178,31 @@ def _parameters(answer: Answer, started: float) -> ResponseParameters:
     )
 
 
-def write(
-    request: InferenceRequest, version: Loaded, answer: Answer, limits: Limits, coding: str | None, started: float
-) -> Response:
-    arrays = answer.outcome.outputs
-    binary = _binary_choices(request, list(arrays))
-    listed = sum(arrays[name].size for name in binary if not binary[name])
-    advice = "; ask for them with the parameter binary_data_output"
-    enforce_limit(
-        "max_data_elements", limits.max_data_elements, listed, "the number of output elements", ("outputs",), advice
-    )
-    size = sum(arrays[name].nbytes for name in binary)
+def _outputs(request: InferenceRequest, version: Loaded, answer: Answer, limits: Limits) -> dict[str, Array]:
+    """In the order of the reply. One that is classified is an array of strings."""
+    arrays = {}
+    for position, each in enumerate(request.outputs or ()):
+        array = answer.outcome.outputs[each.name]
+        if count := each.parameters.classification:
+            labels = version.labels[each.name].lines() if each.name in version.labels else ()
+            array = classify(array, count, version.classifies_rows(each.name), labels, limits, ("outputs", position))
+        arrays[each.name] = array
+    return arrays or answer.outcome.outputs
+
+
+def binary(array: Array) -> Content:
+    """A tensor's raw bytes. Each string follows its length."""
+    if array.dtype != object:
+        return raw_bytes(array)
+    return b"".join(len(each).to_bytes(4, "little") + each for each in map(str.encode, array.flat))
+
+
+def reply_to(
+    request: InferenceRequest, version: Loaded, answer: Answer, limits: Limits, started: float
+) -> tuple[InferenceResponse, dict[str, Array]]:
+    """The reply without its tensors' values, and those."""
+    arrays = _outputs(request, version, answer, limits)
+    size = sum(len(binary(each)) if each.dtype == object else each.nbytes for each in arrays.values())
     enforce_limit("max_reply_bytes", limits.max_reply_bytes, size, "the outputs' size in bytes", ("outputs",))
     reply = InferenceResponse(
         model_name=version.name,
@@ -187,21 +211,32 @@ def write(
         parameters=_parameters(answer, started),
         outputs=[
             ResponseOutput(
-                name=name,
-                datatype=DATATYPES[arrays[name].dtype.name],
-                shape=arrays[name].shape,
-                parameters=InputParameters(binary_data_size=arrays[name].nbytes) if as_bytes else None,
+                name=name, datatype="BYTES" if array.dtype == object else DATATYPES[array.dtype.name], shape=array.shape
             )
-            for name, as_bytes in binary.items()
+            for name, array in arrays.items()
         ],
-    ).model_dump(exclude_none=True)
-    tails = []
-    for output in reply["outputs"]:
-        if binary[output["name"]]:
-            tails.append(arrays[output["name"]])
+    )
+    return reply, arrays
+
+
+def write(
+    request: InferenceRequest, version: Loaded, answer: Answer, limits: Limits, coding: str | None, started: float
+) -> Response:
+    head, arrays = reply_to(request, version, answer, limits, started)
+    as_bytes = _binary_choices(request, list(arrays))
+    listed = sum(array.size for name, array in arrays.items() if not as_bytes[name])
+    advice = "; ask for them with the parameter binary_data_output"
+    enforce_limit(
+        "max_data_elements", limits.max_data_elements, listed, "the number of output elements", ("outputs",), advice
+    )
+    reply, tails = head.model_dump(exclude_none=True), list[Content]()
+    for output, array in zip(reply["outputs"], arrays.values(), strict=True):
+        if as_bytes[output["name"]]:
+            tails.append(binary(array))
+            output["parameters"] = {"binary_data_size": len(tails[-1])}
         else:
-            output["data"] = as_list(arrays[output["name"]])
-    content: list[Content] = [orjson.dumps(reply), *map(raw_bytes, tails)]
+            output["data"] = array.ravel().tolist() if array.dtype == object else as_list(array)
+    content = [orjson.dumps(reply), *tails]
     headers = {JSON_LENGTH: str(len(content[0]))} if tails else {}
     if coding:
         content, headers = responses.compress(content, coding), headers | {"Content-Encoding": coding}

@@ -24,10 +24,15 @@ _FORM = {
     "properties": {"request": {"type": "string", "description": "The JSON. Other parts are .npy files."}},
     "additionalProperties": {"type": "string", "format": "binary"},
 }
+_FILE = {"type": "string", "format": "binary"}
+_FILES = {
+    "type": "object",
+    "properties": {"files": {"type": "array", "items": _FILE, "description": "The .onnx file and its external data."}},
+}
 FILE_BODY = {
     "requestBody": {
         "required": True,
-        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+        "content": {"application/octet-stream": {"schema": _FILE}, "multipart/form-data": {"schema": _FILES}},
     }
 }
 

@@ -4,6 +4,7 @@ It has no thread. The request that opens a batch leads it: it waits for others, 
 """
 
 import threading
+import time
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -45,12 +46,23 @@ class Call:
         return tails, frozenset(self.outputs), self.options.model_dump_json()
 
 
+@dataclass(eq=False)
+class Execution:
+    """One run of a model, which the answers of a batch share."""
+
+    rows: int
+    # Whether the statistics have it.
+    counted: bool = False
+
+
 @dataclass(frozen=True)
 class Answer:
-    """A call's outcome, with the number of requests that shared its batch."""
+    """A call's outcome, with the number of requests that shared its batch, and how long it waited for them."""
 
     outcome: Outcome
+    execution: Execution
     batched_requests: int = 1
+    delay_s: float = 0
 
 
 @dataclass(eq=False)
@@ -58,6 +70,7 @@ class _Member:
     call: Call
     done: threading.Event = field(default_factory=threading.Event)
     answer: Answer | None = None
+    joined_at: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -100,6 +113,7 @@ class Batcher:
 
     def __init__(self, engine: Engine, model: Model, batching: Batching, settings: Settings) -> None:
         self._engine, self._model, self._batching = engine, model, batching
+        self._outputs = {port.name for port in model.outputs}
         self._timeout_s = settings.timeout_s
         self._full_rows = min(max(batching.preferred_rows, default=batching.max_rows), batching.max_rows)
         self._lock = threading.Lock()
@@ -108,9 +122,10 @@ class Batcher:
 
     def infer(self, call: Call) -> Answer:
         """Runs a call, in a batch if it can. It must have passed the model's check."""
-        # The times in a profile would be those of other callers' rows too.
-        batches = 0 < call.rows < self._full_rows and not call.options.profile
-        return (self._run_batched(call) if batches else None) or Answer(self._run(call))
+        # An inner tensor's first axis need not be the batch.
+        plain = not call.options.describes_nodes and self._outputs.issuperset(call.outputs)
+        batches = plain and 0 < call.rows < self._full_rows
+        return (self._run_batched(call) if batches else None) or Answer(self._run(call), Execution(call.rows))
 
     def _run(self, call: Call) -> Outcome:
         return self._engine.infer(self._model, call.inputs, call.outputs, call.options)
@@ -164,12 +179,13 @@ class Batcher:
         try:
             batch.closed.wait(min(self._batching.delay_us / 1e6, timeout_s))
             with batch.context:
+                waited_until = time.monotonic()
                 # It stays open while earlier batches have the workers, so that a busy model batches with no delay set.
                 slot = self._slots.take()
                 try:
                     with self._lock:
                         members = self._close(batch)
-                    self._answer(members)
+                    self._answer(members, waited_until)
                 finally:
                     self._slots.give_back(slot)
         except Refusal as refusal:
@@ -179,11 +195,12 @@ class Batcher:
                 for member in self._close(batch):
                     member.done.set()
 
-    def _answer(self, members: Sequence[_Member]) -> None:
+    def _answer(self, members: Sequence[_Member], waited_until: float) -> None:
         calls = [member.call for member in members]
         shares = self._run_together(calls) if len(calls) > 1 else [self._run(call) for call in calls]
+        execution = Execution(sum(call.rows for call in calls))
         for member, share in zip(members, shares, strict=False):
-            member.answer = Answer(share, len(calls))
+            member.answer = Answer(share, execution, len(calls), max(waited_until - member.joined_at, 0))
 
     def _run_together(self, calls: Sequence[Call]) -> list[Outcome]:
         """Runs the calls as one. Empty on an error or a finding: each must then run alone, to see whose it is."""

@@ -23,11 +23,12 @@ _FIELDS: dict[Path, tuple[str, str]] = {
     (): (
         "platform backend runtime version_policy max_batch_size input output batch_input batch_output "
         "dynamic_batching sequence_batching ensemble_scheduling default_model_filename cc_model_filenames "
-        "model_operations model_transaction_policy model_repository_agents",
-        "name optimization instance_group metric_tags parameters model_warmup response_cache model_metrics",
+        "model_operations model_transaction_policy model_repository_agents model_warmup",
+        "name optimization instance_group metric_tags parameters response_cache model_metrics",
     ),
     ("input",): (f"{_TENSOR} optional allow_ragged_batch", "format"),
-    ("output",): (_TENSOR, "label_filename"),
+    ("output",): (f"{_TENSOR} label_filename", ""),
+    ("model_warmup",): ("name batch_size inputs count", ""),
     ("input", "reshape"): ("shape", ""),
     ("output", "reshape"): ("shape", ""),
     ("version_policy",): ("latest all specific", ""),
@@ -41,7 +42,9 @@ _FIELDS: dict[Path, tuple[str, str]] = {
         "preserve_ordering priority_levels default_priority_level default_queue_policy priority_queue_policy",
     ),
 }
-_BATCHING = ("dynamic_batching", "max_batch_size")
+# These are honoured, but a slip in one cannot change an answer.
+_LENIENT = {"dynamic_batching", "max_batch_size", "model_warmup", "label_filename"}
+_SOURCES = ("input_data_file", "random_data", "zero_data")
 _ONNX_ONLY = {
     "backend": ("onnxruntime",),
     "platform": ("onnxruntime_onnx", PLATFORM),
@@ -83,6 +86,28 @@ class Declared:
     dtype: DType | None
     dims: tuple[int, ...] | None
     reshape: tuple[int, ...] | None
+    label_file: str = ""
+
+
+@dataclass(frozen=True)
+class SampleInput:
+    """An input of a sample. Its `source` is the setting that gives its values, and `dims` lack the batch's axis."""
+
+    name: str
+    dtype: DType | None
+    dims: tuple[int, ...]
+    source: str | None
+    file_name: str
+
+
+@dataclass(frozen=True)
+class Sample:
+    """An entry of `model_warmup`: a request of so many rows, to be run `count` times."""
+
+    name: str
+    rows: int
+    count: int
+    inputs: tuple[SampleInput, ...]
 
 
 @dataclass(frozen=True)
@@ -95,6 +120,7 @@ class Config:
     inputs: tuple[Declared, ...] = ()
     outputs: tuple[Declared, ...] = ()
     skipped: tuple[str, ...] = ()
+    warmup: tuple[Sample, ...] = ()
     policy: VersionPolicy = field(default=VersionPolicy(), compare=False)
 
     @classmethod
@@ -121,6 +147,8 @@ class Config:
         message, (skipped, unknown) = parsed.message, _unread(parsed.paths)
         if faults := [*_other_backends(message), *_unsupported(message), *_malformed(message), *unknown]:
             raise Refusal([Problem(code="invalid_request", loc=loc, message=f"{source}: {'; '.join(faults)}")])
+        if parsed.samples_error:
+            skipped.append(f"model_warmup (it cannot be read: {parsed.samples_error})")
         asked, batches = message.dynamic_batching, message.HasField("dynamic_batching")
         rows = message.max_batch_size if message.HasField("max_batch_size") or not batches else _DEFAULT_BATCH
         batching = Batching(rows, asked.max_queue_delay_microseconds, tuple(asked.preferred_batch_size))
@@ -132,6 +160,7 @@ class Config:
             tuple(map(_declared, message.input)),
             tuple(map(_declared, message.output)),
             tuple(skipped),
+            tuple(map(_sample, parsed.samples)),
             VersionPolicy(
                 policy.latest.num_versions if policy.HasField("latest") else None,
                 tuple(policy.specific.versions) if policy.HasField("specific") else None,
@@ -141,7 +170,22 @@ class Config:
 
 def _declared(tensor: Any) -> Declared:
     reshape = tuple(tensor.reshape.shape) if tensor.HasField("reshape") else None
-    return Declared(tensor.name, config_format.DTYPES.get(tensor.data_type), tuple(tensor.dims) or None, reshape)
+    dtype = config_format.DTYPES.get(tensor.data_type)
+    return Declared(tensor.name, dtype, tuple(tensor.dims) or None, reshape, tensor.label_filename)
+
+
+def _sample(message: Any) -> Sample:
+    inputs = tuple(
+        SampleInput(
+            name,
+            config_format.DTYPES.get(each.data_type),
+            tuple(each.dims),
+            next((source for source in _SOURCES if getattr(each, source)), None),
+            each.input_data_file,
+        )
+        for name, each in sorted(message.inputs.items())
+    )
+    return Sample(message.name, message.batch_size or 1, message.count or 1, inputs)
 
 
 def _unread(paths: Iterable[Path]) -> tuple[list[str], list[str]]:
@@ -164,7 +208,7 @@ def _unread(paths: Iterable[Path]) -> tuple[list[str], list[str]]:
         advice = f" (did you mean {known[near]!r}?)" if near else ""
         # A slip for a setting that cannot change an answer cannot change one either.
         meant = known[near] if near else shown
-        if near in harmless or meant.partition(".")[0] in _BATCHING:
+        if near in harmless or _LENIENT.intersection(meant.split(".")):
             skipped.append(shown + advice)
         else:
             unknown.append(f"{shown} is not a setting{advice}")

@@ -2,36 +2,42 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
-from google.protobuf import descriptor_pb2, descriptor_pool, json_format, message_factory, text_format
+from google.protobuf import json_format, text_format
 
+from app.serving.protobuf import message_classes
 from schemas.protocol import DTYPES as DTYPES_BY_NAME
 
 ERRORS = (text_format.Error, json_format.Error, ValueError, RecursionError)
-# Only the fields whose values matter here. `*` marks a repeated one, and `Any` is a message whose fields do not matter.
+# Only the fields whose values matter here. `Any` is a message whose fields do not matter.
 _MESSAGES = {
     "Config": "platform:string backend:string runtime:string version_policy:Policy max_batch_size:uint32 "
     "input:*Tensor output:*Tensor batch_input:*Any batch_output:*Any optimization:Optimization "
     "dynamic_batching:Batching sequence_batching:Any ensemble_scheduling:Any default_model_filename:string "
-    "cc_model_filenames:map model_operations:Operations model_transaction_policy:Transactions "
+    "cc_model_filenames:{string} model_operations:Operations model_transaction_policy:Transactions "
     "model_repository_agents:Agents",
     "Any": "",
     "Policy": "latest:Latest all:Any specific:Specific",
     "Latest": "num_versions:uint32",
     "Specific": "versions:*int64",
-    "Tensor": "name:string data_type:DataType dims:*int64 reshape:Reshape "
+    "Tensor": "name:string data_type:DataType dims:*int64 reshape:Reshape label_filename:string "
     "optional:bool allow_ragged_batch:bool is_shape_tensor:bool is_non_linear_format_io:bool",
     "Reshape": "shape:*int64",
     "Optimization": "execution_accelerators:Accelerators",
     "Accelerators": "gpu_execution_accelerator:*Accelerator cpu_execution_accelerator:*Accelerator",
-    "Accelerator": "parameters:map",
+    "Accelerator": "parameters:{string}",
     "Batching": "preferred_batch_size:*uint32 max_queue_delay_microseconds:uint64",
     "Operations": "op_library_filename:*string",
     "Transactions": "decoupled:bool",
     "Agents": "agents:*Any",
+    # Parsed apart from the rest, since a fault in it cannot change an answer.
+    "Warmup": "model_warmup:*Sample",
+    "Sample": "name:string batch_size:uint32 inputs:{SampleInput} count:uint32",
+    "SampleInput": "data_type:DataType dims:*int64 zero_data:bool random_data:bool input_data_file:string",
 }
 # In the order of Triton's numbers for them.
 _TYPE_NAMES = "INVALID BOOL UINT8 UINT16 UINT32 UINT64 INT8 INT16 INT32 INT64 FP16 FP32 FP64 STRING BF16"
@@ -43,33 +49,7 @@ _BARE_LIST = re.compile(r"""(["'])(?:\\.|(?!\1).)*+\1?|\#.*|(?P<name>\b\w++)(?=(
 _TOKEN = re.compile(r"""(["'])(?:\\.|(?!\1).)*+\1?|\#.*|(?P<name>\b\w++)(?=(?:\s|\#.*+)*+[:{<])|[{}<>]""")
 _DEEPEST = 3
 Path = tuple[str, ...]
-
-
-def _declare(message: Any, fields: str) -> None:
-    for number, (name, kind) in enumerate((each.split(":") for each in fields.split()), start=1):
-        repeated, kind = kind.startswith("*") or kind == "map", kind.removeprefix("*")
-        field = message.field.add(name=name, number=number, label="LABEL_REPEATED" if repeated else "LABEL_OPTIONAL")
-        if kind == "map":
-            entry = message.nested_type.add(name=f"{name.title().replace('_', '')}Entry", options={"map_entry": True})
-            _declare(entry, "key:string value:string")
-            field.type_name = entry.name
-        elif kind.islower():
-            field.type = f"TYPE_{kind.upper()}"
-        else:
-            field.type_name = kind
-
-
-def _message_class() -> Any:
-    file = descriptor_pb2.FileDescriptorProto(name="config.proto")
-    file.enum_type.add(name="DataType", value=[{"name": name, "number": n} for n, name in enumerate(DATA_TYPES)])
-    for name, fields in _MESSAGES.items():
-        _declare(file.message_type.add(name=name), fields)
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return message_factory.GetMessageClass(pool.FindMessageTypeByName("Config"))
-
-
-_Message = _message_class()
+_CLASSES = message_classes("proto2", _MESSAGES, {"DataType": DATA_TYPES})
 
 
 @dataclass(frozen=True)
@@ -78,21 +58,32 @@ class Parsed:
 
     message: Any
     paths: tuple[Path, ...]
+    # The messages in model_warmup, and why there are none if it cannot be read.
+    samples: Sequence[Any]
+    samples_error: str
+
+
+def _parsed(parse: Callable[[Any], Any], paths: Callable[[], Iterator[Path]]) -> Parsed:
+    message = parse(_CLASSES["Config"]())
+    try:
+        samples, error = parse(_CLASSES["Warmup"]()).model_warmup, ""
+    except ERRORS as cause:
+        samples, error = (), str(cause)[:200].encode(errors="replace").decode()
+    return Parsed(message, tuple(dict.fromkeys(paths())), samples, error)
 
 
 def from_text(raw: bytes) -> Parsed:
     """Raises one of ERRORS."""
     text = _BARE_LIST.sub(lambda found: found[0] + ":" * bool(found["name"]), raw.decode("utf-8-sig"))
-    message = text_format.Parse(text, _Message(), allow_unknown_field=True)
-    return Parsed(message, tuple(dict.fromkeys(_paths_in_text(text))))
+    return _parsed(partial(text_format.Parse, text, allow_unknown_field=True), lambda: _paths_in_text(text))
 
 
 def from_json(text: str) -> Parsed:
     """Raises one of ERRORS."""
     if not text.lstrip().startswith("{"):
         raise ValueError("it is not a JSON object")
-    message = json_format.Parse(text, _Message(), ignore_unknown_fields=True)
-    return Parsed(message, tuple(dict.fromkeys(_paths_in_json(json.loads(text)))))
+    parse = partial(json_format.Parse, text, ignore_unknown_fields=True)
+    return _parsed(parse, lambda: _paths_in_json(json.loads(text)))
 
 
 def _paths_in_text(text: str) -> Iterator[Path]:

@@ -10,7 +10,6 @@ from app.models.model import Model
 from app.service.runs import Service
 from app.serving import repository
 from app.serving.config import FILE_NAME, Config
-from app.serving.engine import Engine
 from app.serving.registry import Idle, LoadAttempt, Loaded, ModelState, Registry, Version, waiting
 from app.serving.repository import Repository
 from app.settings import Settings
@@ -65,7 +64,7 @@ class Loader:
         self._service, self._settings, self._repository, self._registry = service, settings, folder, registry
 
     def read(self, name: str, number: int, folder: Path, config: Config, content: Content | None = None) -> Loaded:
-        """Imports and warms up a version, from a model's folder or a draft. `content` is its file's bytes."""
+        """Imports and warms up a version, from a model's folder or a draft. `content` is an upload's ONNX file."""
         if (path := repository.model_file(folder / str(number), config)) is None:
             raise Refusal.of("invalid_request", repository.no_model_file(name, number, config))
         memory = self._service.devices.budget
@@ -74,7 +73,8 @@ class Loader:
             model = Model(path, self._settings, content, uploaded=folder != self._repository.root / name)
             memory.keep(model, model.host_bytes)
         with memory.claim():
-            loaded = Loaded(name, number, model, config, Engine(self._service), self._settings)
+            home = folder if content is None else self._repository.root / name
+            loaded = Loaded(name, number, model, config, home, self._service, self._settings)
             try:
                 loaded.warm()
             except Exception:

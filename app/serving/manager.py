@@ -16,8 +16,8 @@ from app.serving.config import FILE_NAME, MODEL_FILE, Config, VersionPolicy
 from app.serving.loading import Loader
 from app.serving.registry import Idle, LoadAttempt, Loaded, Registry, Version
 from app.serving.repository import Files, Repository, plain_name
+from app.serving.upload import Upload
 from app.settings import Settings
-from schemas.base import Content
 from schemas.errors import Refusal
 
 _log = logging.getLogger("fencepost")
@@ -81,6 +81,11 @@ class Models:
     def served(self, name: str) -> list[int]:
         return [number for number, each in self.known(name).items() if isinstance(each, Loaded)]
 
+    def loaded(self, name: str | None = None) -> list[Loaded]:
+        """The versions that serve, of one model or of all. It does not look at the folder."""
+        states = map(self._registry.state, [name] if name else sorted(self._registry.names()))
+        return [each for state in states for _, each in sorted(state.versions.items()) if isinstance(each, Loaded)]
+
     def policy(self, name: str) -> VersionPolicy:
         return (self._registry.state(name).config or Config()).policy
 
@@ -95,7 +100,7 @@ class Models:
         """The version that is named or is the default, whatever its state, and all of them."""
         return self._awaited(plain_name(name), version), list(self.known(name).values())
 
-    def add(self, name: str, version: int | None, content: Content, only_new: bool = False) -> Version:
+    def add(self, name: str, version: int | None, upload: Upload, only_new: bool = False) -> Version:
         """Stores and serves an upload, unless the caller hangs up first or, with `only_new`, it exists."""
         with self._locked(name):
             self._require_stored(name)
@@ -103,15 +108,17 @@ class Models:
             # Now, so that nothing slow comes between storing the version and saying so.
             self._update_if_behind(name)
             config, number = self._repository.config(name), version or self._repository.next_number(name)
-            with self._repository.draft({(number, config.file_name): content}) as draft:
+            with self._repository.draft(upload.placed(number, config.file_name)) as draft:
                 read = LoadAttempt(repository.stamp(draft / str(number), config), config)
-                loaded = self._loader.read(name, number, draft, config, content)
+                loaded = self._loader.read(name, number, draft, config, upload.model)
                 try:
                     loaded.number = number = self._repository.commit(draft, name, version, only_new)
                     self._loader.update(name, lambda _, attempt: loaded if attempt == read else None)
                 finally:
                     if self._registry.state(name).versions.get(number) is not loaded:
                         loaded.retire()
+            context = request_context.current()
+            context.model, context.version = name, number
             _log.info("Stored version %d of the model %r", number, name)
             return self._registry.listed(name).get(number) or Idle(name, number, "deleted")
 
@@ -129,6 +136,7 @@ class Models:
                 removed = [version] if version else sorted(state.versions)
                 left = {number: each for number, each in state.versions.items() if number not in removed}
                 self._registry.publish(name, replace(state, versions=left))
+            request_context.current().version = version
             _log.info("Deleted the versions %s of the model %r", removed, name)
             return removed
 
@@ -142,6 +150,7 @@ class Models:
                 raise Refusal.of("not_found", f"the folder of models has no {name}/VERSION/{MODEL_FILE}", ("name",))
             else:
                 self._loader.substitute(name, self._repository.root / name, config)
+            request_context.current().model = name
             _log.info("Loaded the model %r", name)
 
     def unload(self, name: str) -> None:
@@ -154,6 +163,8 @@ class Models:
     def _locked(self, name: str) -> Iterator[None]:
         try:
             with self._registry.lock(name):
+                if self._registry.state(name).versions:
+                    request_context.current().model = name
                 yield
         except OSError as error:
             message = f"the folder of models (FENCEPOST_MODELS) cannot be read: {error.strerror}"
@@ -164,7 +175,7 @@ class Models:
 
     def _awaited(self, name: str, version: str | None) -> Version:
         """The version, once any change to it has been loaded. Not for the event loop."""
-        deadline = time.monotonic() + self._settings.timeout_s
+        context, deadline = request_context.current(), time.monotonic() + self._settings.timeout_s
         for tried in range(_MOST_CATCH_UPS):
             chosen = self._registry.compared(self._registry.choose(name, self._registry.listed(name), version))
             state = self._registry.state(name)
@@ -174,7 +185,8 @@ class Models:
                 break
             loading = self._submit(self._follower, self._catch_up, name)
             while not wait([loading], _HANG_UP_POLL_S).done and time.monotonic() < deadline:
-                request_context.current().require_caller()
+                context.require_caller()
+        context.model, context.version = name, chosen.number
         return chosen
 
     def _require_stored(self, name: str) -> None:

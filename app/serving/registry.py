@@ -5,14 +5,20 @@ import threading
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from app.models.model import Model
+from app.service.runs import Service
+from app.service.workload import Outcome
 from app.serving import batcher, repository
-from app.serving.batcher import Answer, Batcher, Call
+from app.serving.batcher import Answer, Batcher, Call, Execution
+from app.serving.classification import Labels
 from app.serving.config import Config
 from app.serving.engine import Engine
 from app.serving.interface import Interface
 from app.serving.repository import Repository, Stamp, plain_name
+from app.serving.statistics import Statistics
+from app.serving.warmup import Warmup
 from app.settings import Settings
 from schemas.base import suggestion
 from schemas.errors import Refusal
@@ -50,12 +56,20 @@ class Loaded:
     may_be_default = True
 
     def __init__(
-        self, name: str, number: int, model: Model, config: Config, engine: Engine, settings: Settings
+        self, name: str, number: int, model: Model, config: Config, folder: Path, service: Service, settings: Settings
     ) -> None:
+        """`folder` is the model's, which has its labels and its samples' files."""
+        engine = Engine(service)
         self.name, self.number, self.model = name, number, model
         self.config, self.interface = config, Interface(model.inputs, model.outputs, config)
         unused = config.max_batch_size and not self.interface.max_batch_size and not config.batching
-        self.skipped_settings = (*config.skipped, "max_batch_size") if unused else config.skipped
+        self._skipped = (*config.skipped, "max_batch_size") if unused else config.skipped
+        self.statistics = Statistics(has_batch_axis=self.interface.max_batch_size > 0)
+        stored = folder == settings.models / name
+        self.labels = {
+            each.name: Labels(folder, each.label_file, stored, settings) for each in config.outputs if each.label_file
+        }
+        self._warmup, self._devices = Warmup(config, self.interface.inputs, folder, settings), service.devices
         self.not_batched = batcher.obstacle(model) if config.batching else None
         self.batching = None if self.not_batched else config.batching
         self._engine = engine
@@ -65,6 +79,19 @@ class Loaded:
         self._retired = False
         self._failed_warm_ups = 0
 
+    @property
+    def skipped_settings(self) -> tuple[str, ...]:
+        """The settings that have no effect, with the reason where they could have had one."""
+        labels = (f"output.label_filename ({each.problem})" for each in self.labels.values() if each.problem)
+        return (*self._skipped, *labels, *self._warmup.failures)
+
+    def classifies_rows(self, output: str) -> bool:
+        """Whether an output's first axis is the batch. Where the configuration is silent, the ONNX file decides."""
+        if self.interface.max_batch_size or any(each.name == output and each.dims for each in self.config.outputs):
+            return self.interface.max_batch_size > 0
+        shape = next((port.shape for port in self.interface.outputs if port.name == output), None) or ()
+        return len(shape) > 1 and not isinstance(shape[0], int)
+
     def infer(self, call: Call) -> Answer:
         inputs, outputs = self.interface.to_model(call.inputs, call.outputs)
         with self._in_use():
@@ -72,7 +99,7 @@ class Loaded:
                 self.model.check({name: spec_of(array) for name, array in inputs.items()}, outputs)
                 answer = self._batcher.infer(Call(inputs, outputs, call.options))
             else:
-                answer = Answer(self._engine.infer(self.model, inputs, outputs, call.options))
+                answer = Answer(self._engine.infer(self.model, inputs, outputs, call.options), Execution(call.rows))
         outcome = replace(answer.outcome, outputs=self.interface.from_model(answer.outcome.outputs))
         return replace(answer, outcome=outcome)
 
@@ -82,7 +109,11 @@ class Loaded:
         self._failed_warm_ups += 1
         with self._in_use():
             self._engine.warm(self.model)
+            self._warmup.run(self._run_sample, [device.info.id for device in self._devices.defaults])
         self._failed_warm_ups = 0
+
+    def _run_sample(self, call: Call) -> Outcome:
+        return self._engine.infer(self.model, *self.interface.to_model(call.inputs, call.outputs), call.options)
 
     def retire(self) -> None:
         """Takes the version out of service. Requests that have it finish, and the last frees its memory."""

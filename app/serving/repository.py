@@ -15,7 +15,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from app import request_context
 from app.serving import config
@@ -25,6 +25,8 @@ from schemas.errors import Code, Loc, Refusal
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}")
 _VERSION = re.compile(r"[1-9][0-9]{0,17}")
+# The most parts in the path of a file that a caller sends.
+DEEPEST = 8
 _SCRATCH = ".fencepost-"
 # A file, since NFS tells other machines nothing of a lock on a folder.
 _LOCK = "lock"
@@ -83,7 +85,7 @@ def _write(path: Path, content: Content) -> None:
         file.write(content)
 
 
-def _stamp(path: Path | os.DirEntry[str]) -> Stamp:
+def file_stamp(path: Path | os.DirEntry[str]) -> Stamp:
     try:
         status = path.stat()
     except OSError as error:
@@ -180,6 +182,17 @@ def model_file(version_folder: Path, settings: Config) -> Path | None:
     return next(filter(os.path.isfile, (named, named / MODEL_FILE)), None)
 
 
+def file_in(folder: Path, name: str) -> Path:
+    """A file that a configuration names. Refuses what is not a plain file within the model's folder."""
+    if "\0" not in name:
+        path = Path(os.path.realpath(folder / name))
+        if not path.is_relative_to(os.path.realpath(folder)):
+            raise Refusal.of("invalid_request", f"{name[:200]!r} is outside the model's folder")
+        if os.path.isfile(path):  # noqa: PTH113
+            return path
+    raise Refusal.of("invalid_request", f"{name[:200]!r} is not a file in the model's folder")
+
+
 def no_model_file(name: str, number: int, settings: Config) -> str:
     """The message for a version without its file. It may be a broken model, so it is neither skipped nor deleted."""
     return (
@@ -192,7 +205,7 @@ def stamp(version_folder: Path, settings: Config) -> Stamp:
     """A fingerprint of the model's file and all beside or below it. Raises OSError if it cannot tell."""
     if (path := model_file(version_folder, settings)) is None:
         return ()
-    return tuple(sorted((each.name, _stamp(each)) for each in _files(path.parent)))
+    return tuple(sorted((each.name, file_stamp(each)) for each in _files(path.parent)))
 
 
 class Repository:
@@ -230,7 +243,7 @@ class Repository:
         return []
 
     def config_stamp(self, name: str) -> Stamp:
-        return _stamp(self.root / name / config.FILE_NAME)
+        return file_stamp(self.root / name / config.FILE_NAME)
 
     def config(self, name: str) -> Config:
         try:
@@ -243,6 +256,9 @@ class Repository:
     @contextlib.contextmanager
     def draft(self, files: Files) -> Iterator[Path]:
         """A model's folder that nothing else sees, with these files. It is removed afterwards."""
+        for version, name in files:
+            if any((version, str(parent)) in files for parent in PurePosixPath(name).parents):
+                raise Refusal.of("invalid_request", f"{version}/{name} lies inside something that is given as a file")
         with self._scratch() as scratch:
             folder = scratch / "draft"
             for (version, name), content in files.items():

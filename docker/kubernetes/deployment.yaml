@@ -41,12 +41,15 @@ spec:
             - name: FENCEPOST_ADMIN_KEYS
               valueFrom:
                 secretKeyRef: {name: fencepost, key: admin-keys, optional: true}
+            - name: FENCEPOST_GRPC_PORT
+              value: "8001"
             - name: FENCEPOST_MODELS_POLL_S
               value: "2"
             - name: FENCEPOST_CONFINEMENT
               value: required
           ports:
             - {name: http, containerPort: 8000}
+            - {name: grpc, containerPort: 8001}
           resources:
             requests: {cpu: "2", memory: 16Gi}
             # The server's budget of memory follows this limit.

@@ -141,7 +141,6 @@ name: "another"
 instance_group [ { count: 2 kind: KIND_GPU gpus: [ 0, 1 ] } ]
 metric_tags [ { key: "team" value: "a" } ]
 parameters { key: "intra_op_thread_count" value: { string_value: "0" } }
-model_warmup [ { name: "w" batch_size: 1 inputs { key: "x" value { dims: [ 2 ] zero_data: true } } } ]
 response_cache { enable: true }
 model_metrics { metric_control [ { metric_identifier { family: "f" } } ] }
 optimization { graph { level: -1 } cuda { graphs: true } }
@@ -151,6 +150,7 @@ backend: "onnxruntime" platform: "onnxruntime_onnx" max_batch_size: 8 default_mo
 input [ { name: "x" data_type: TYPE_FP32 dims: [ 2 ] optional: false } ]
 output [ { name: "y" data_type: TYPE_FP32 dims: [ 2 ] } ]
 dynamic_batching { } version_policy { latest { num_versions: 1 } } model_transaction_policy { decoupled: false }
+model_warmup [ { name: "w" batch_size: 1 inputs { key: "x" value { dims: [ 2 ] zero_data: true } } } ]
 """
 
 

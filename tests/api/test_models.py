@@ -140,7 +140,10 @@ def test_a_name_must_be_plain(client, name):
 
 
 def test_a_form_and_a_wrong_method_are_told_the_right_way(client):
-    assert "-T" in refusal(client.put("/v1/models/m", files={"file": scaler(2)}), 400, "malformed_request")["error"]
+    assert (
+        "-F"
+        in refusal(client.put("/v1/models/m", data={"a": "b"}, files={"f": b""}), 400, "malformed_request")["error"]
+    )
     assert "PUT" in refusal(client.post("/v1/models/m"), 405, "method_not_allowed")["error"]
 
 

@@ -188,7 +188,7 @@ def test_what_other_clients_add_is_passed_over(client, triton):
         ({"inputs": [INPUT, INPUT]}, "invalid_request", "twice"),
         ({"inputs": []}, "invalid_request", "'x'"),
         ({"outputs": [{"name": "Y"}]}, "invalid_request", "did you mean 'y'"),
-        ({"outputs": [{"name": "y", "parameters": {"classification": 2}}]}, "invalid_request", "classification"),
+        ({"outputs": [{"name": "y", "parameters": {"classification": -2}}]}, "invalid_request", "classification"),
         ({"output": []}, "invalid_request", "did you mean 'outputs'"),
         ({"parameters": {"check": "full"}}, "invalid_request", "did you mean 'checks'"),
         ({"parameters": {"checks": "all"}}, "invalid_request", "'full'"),

@@ -50,7 +50,10 @@ def test_compose_passes_on_every_setting_that_the_container_does_not_fix():
 def test_the_manifests_refer_to_each_other():
     service, template = MANIFESTS["Service"], MANIFESTS["Deployment"]["spec"]["template"]
     assert service["spec"]["selector"] == template["metadata"]["labels"]
-    assert {port["name"]: port["containerPort"] for port in CONTAINER["ports"]} == {"http": DEFAULTS["port"]}
+    grpc_port = next(int(each["value"]) for each in CONTAINER["env"] if each["name"] == "FENCEPOST_GRPC_PORT")
+    ports = {port["name"]: port["containerPort"] for port in CONTAINER["ports"]}
+    assert ports == {"http": DEFAULTS["port"], "grpc": grpc_port}
+    assert {port["targetPort"] for port in service["spec"]["ports"]} == set(ports)
     claims = [each["persistentVolumeClaim"]["claimName"] for each in POD["volumes"] if "persistentVolumeClaim" in each]
     assert claims == [MANIFESTS["PersistentVolumeClaim"]["metadata"]["name"]]
     # Kubernetes would give the pod a variable NAME_PORT for the Service.

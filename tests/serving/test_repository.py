@@ -241,7 +241,7 @@ def test_killing_the_server_during_an_upload_leaves_the_old_model_or_the_new_one
 
 
 def test_skipped_settings_are_named_and_slips_get_advice():
-    names = "name output.label_filename instance_group optimization dynamic_batching.preserve_ordering"
+    names = "name instance_group optimization dynamic_batching.preserve_ordering"
     assert Config.from_text(TRITONS.encode()).skipped == tuple(names.split())
     text = b"dynamic_bathcing {} dynamic_batching { max_queue_delay_ms: 1 max_batch_size: 2 }"
     as_json = '{"dynamic_bathcing": {}, "dynamicBatching": {"max_queue_delay_ms": 1, "max_batch_size": 2}}'

@@ -1,6 +1,7 @@
-"""Prometheus metrics. No label holds a caller's text, so their number is bounded."""
+"""Prometheus metrics. A label holds no caller's text but a served model's name, so their number is bounded."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Callable, Iterator
 
 from fastapi import APIRouter
 from fastapi.responses import Response
@@ -12,15 +13,17 @@ from prometheus_client import (
     ProcessCollector,
     generate_latest,
 )
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from app import logs
 from app.api import openapi
 from app.api.admission import Admission
 from app.request_context import RequestContext
+from app.serving.manager import Models
+from app.serving.statistics import SECONDS
+from app.settings import Settings
 from app.workers.devices import Devices
-
-_SECONDS = (0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300)
 
 
 class _State(Collector):
@@ -54,19 +57,58 @@ class _State(Collector):
         yield GaugeMetricFamily("fencepost_memory_waiters", "Requests that wait for memory.", budget.waiting)
 
 
+class _Versions(Collector):
+    """The statistics of the versions that serve. A version's series go when it does."""
+
+    def __init__(self, models: Models, redact: Callable[[str], str]) -> None:
+        self._models, self._redact = models, redact
+
+    def collect(self) -> Iterator[Metric]:
+        def counter(name: str, about: str, *more: str) -> CounterMetricFamily:
+            return CounterMetricFamily(f"fencepost_model_{name}", about, labels=["model", "version", *more])
+
+        requests = counter("requests", "Inference requests that have ended.", "outcome")
+        rows, runs = (
+            counter("rows", "The rows of those that succeeded."),
+            counter("runs", "The runs that answered them."),
+        )
+        waits, device = counter("queue_seconds", "Their waits."), counter("device_seconds", "Those runs' time.")
+        durations = HistogramMetricFamily(
+            "fencepost_model_request_duration_seconds", "From decoding to encoding.", labels=["model", "version"]
+        )
+        bounds = [*(str(float(each)) for each in SECONDS), "+Inf"]
+        for version in self._models.loaded():
+            # Its name holds a key. Redacted, two such names could be the same.
+            if self._redact(version.name) != version.name:
+                continue
+            statistics, labels = version.statistics, [version.name, str(version.number)]
+            totals = statistics.report(version.name, version.number)
+            times = totals.inference_stats
+            for outcome, count in statistics.outcomes().items():
+                requests.add_metric([*labels, outcome], count)
+            rows.add_metric(labels, totals.inference_count)
+            runs.add_metric(labels, totals.execution_count)
+            waits.add_metric(labels, times.queue.ns / 1e9)
+            device.add_metric(labels, sum(each.compute_infer.ns for each in totals.batch_stats) / 1e9)
+            buckets = list(zip(bounds, itertools.accumulate(statistics.buckets()), strict=True))
+            durations.add_metric(labels, buckets, (times.success.ns + times.fail.ns) / 1e9)
+        yield from (requests, rows, runs, waits, device, durations)
+
+
 class Metrics:
     """The server's Prometheus registry, and the route that exposes it."""
 
-    def __init__(self, devices: Devices, admission: Admission) -> None:
+    def __init__(self, devices: Devices, admission: Admission, models: Models, settings: Settings) -> None:
         self._registry = registry = CollectorRegistry()
         registry.register(_State(devices, admission))
+        registry.register(_Versions(models, logs.redactor(settings)))
         ProcessCollector(registry=registry)
 
         def counter(name: str, about: str, *labels: str) -> Counter:
             return Counter(f"fencepost_{name}", about, labels, registry=registry)
 
         def seconds(name: str, about: str, *labels: str) -> Histogram:
-            return Histogram(f"fencepost_{name}_seconds", about, labels, registry=registry, buckets=_SECONDS)
+            return Histogram(f"fencepost_{name}_seconds", about, labels, registry=registry, buckets=SECONDS)
 
         self._requests = counter("requests", "Requests that have ended.", "method", "route", "status")
         self._durations = seconds("request_duration", "From a request's headers to its reply.", "route")

@@ -7,13 +7,15 @@ from pydantic import BaseModel, Field
 
 from app.api import auth, openapi
 from app.api.admission import Admission
+from app.api.body import Body
 from app.models.network import Port
 from app.service.runs import Service
 from app.serving.engine import Engine
 from app.serving.manager import Models
 from app.serving.registry import Loaded, Version, default_among
 from app.serving.repository import plain_name, version_number
-from schemas.base import Content
+from app.serving.upload import Upload
+from app.settings import Settings
 from schemas.errors import Refusal
 from schemas.protocol import State
 from schemas.reply import FusedNode
@@ -83,7 +85,7 @@ def _checked(request: Request, version: str | None) -> int | None:
     return None if version is None else version_number(version)
 
 
-def router(service: Service, models: Models, admission: Admission) -> APIRouter:
+def router(service: Service, models: Models, admission: Admission, settings: Settings) -> APIRouter:
     routes = APIRouter(prefix=_PREFIX, tags=["models"], responses=openapi.ERRORS)
 
     @routes.get("", operation_id="list_models", response_model_exclude_none=True)
@@ -104,19 +106,20 @@ def router(service: Service, models: Models, admission: Admission) -> APIRouter:
             str | None, Header(description="With `*`, it is refused with 412 if the model, or `version`, exists.")
         ] = None,
     ) -> ModelEntry:
-        """Adds a version, from the bytes of an ONNX file. It is on the disk, and serving, before the reply."""
+        """Adds a version, from the bytes of an ONNX file, or a form of that file and its external data.
+
+        It is on the disk, and serving, before the reply.
+        """
         auth.require(request.scope, "upload or delete models")
         number = _checked(request, version)
-        if request.headers.get("content-type", "").lower().startswith("multipart/"):
-            raise Refusal.of("malformed_request", "send the file as the body, not in a form: with curl, -T FILE.onnx")
-
         # No version has an entity tag, so only `*` can match.
         only_new = if_none_match == "*"
 
-        def work(body: Content) -> ModelEntry:
-            return _entry(models.add(name, number, body, only_new), list(models.known(name).values()))
+        def work(body: Body) -> ModelEntry:
+            upload = Upload.of_files(body.files(settings), settings) if body.is_form else Upload(body.inflate(settings))
+            return _entry(models.add(name, number, upload, only_new), list(models.known(name).values()))
 
-        return await admission.with_bytes(request, work)
+        return await admission.with_unread(request, work)
 
     @routes.get("/{name:path}", operation_id="get_model", response_model_exclude_none=True)
     async def get_model(

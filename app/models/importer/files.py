@@ -76,7 +76,9 @@ def _external(tensor: onnx.TensorProto, folder: Path, nbytes: int) -> bytes:
         raise refuse(f"{subject}, which is outside the model's folder")
     try:
         if not path.is_file():
-            advice = "put it there or, for an upload, save the model as one file"
+            advice = (
+                "put it there or, for an upload, send both in a form: with curl, -X PUT -F f=@MODEL.onnx -F f=@DATA"
+            )
             raise refuse(f"{subject}, which is not a file in the model's folder; {advice}")
         if int(entries.get("length", nbytes)) != nbytes or not 0 <= offset <= path.stat().st_size - nbytes:
             raise refuse(f"{subject}, which does not hold its {nbytes:,} bytes from byte {offset:,}")

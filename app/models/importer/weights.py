@@ -51,7 +51,7 @@ class _Splitter:
     def _rewritten(self, message: memoryview, wanted: int, change: Callable[[memoryview], bytes]) -> bytes:
         pieces: list[Content] = []
         kept_from = 0
-        for number, value, place in _fields(message):
+        for number, value, place in wire_fields(message):
             self._fields_seen += 1
             if self._fields_seen > _MOST_FIELDS:
                 raise ValueError
@@ -71,7 +71,7 @@ def _varint(message: memoryview, position: int) -> tuple[int, int]:
     raise ValueError
 
 
-def _fields(message: memoryview) -> Iterator[tuple[int, memoryview | None, slice]]:
+def wire_fields(message: memoryview) -> Iterator[tuple[int, memoryview | None, slice]]:
     """Walks protobuf's wire format: each field's number, its bytes if it has a length, and its span."""
     position = 0
     while (first := position) < len(message):

@@ -33,11 +33,39 @@ async function confirmName(name, file) {
   return answer && { name, versions };
 }
 
+const isModel = ({ name }) => /\.onnx$/i.test(name);
+
+/** Gives each ONNX file its external data. Among several, a file goes with the one whose name begins its own. */
+function withData(files) {
+  const groups = new Map(files.filter(isModel).map((file) => [file, []]));
+  if (!groups.size && files.length === 1) return new Map([[files[0], []]]);
+  const stem = ({ name }) => name.slice(0, -".onnx".length);
+  const longestFirst = [...groups.keys()].sort((a, b) => b.name.length - a.name.length);
+  for (const file of files.filter((each) => !isModel(each))) {
+    const owner = groups.size === 1 ? longestFirst[0] : longestFirst.find((each) => file.name.startsWith(stem(each)));
+    if (!owner) throw new Error(`Nothing was uploaded: choose ${file.name} together with the one .onnx file that it is for.`);
+    groups.get(owner).push(file);
+  }
+  return groups;
+}
+
+const sizeOf = (files) => files.reduce((sum, { size }) => sum + size, 0);
+
+const spell = ([file, ...data]) => file.name + (data.length ? " with its data" : "");
+
+function bodyOf(files) {
+  if (files.length === 1) return files[0];
+  const form = new FormData();
+  for (const file of files) form.append("files", file);
+  return form;
+}
+
 /** `onAdded(name, version)` hears of each model that the server takes. */
 export function uploader(limits, onAdded) {
   const typed = nameInput("the file's name");
   const status = h("div.upload", { role: "status" });
-  const chooser = button("Choose an ONNX file…", () => pickFiles(".onnx", ([file]) => send(file)));
+  // External data may have any name.
+  const chooser = button("Choose an ONNX file…", () => pickFiles("", send, true));
   const fail = (...messages) =>
     fill(
       status,
@@ -54,16 +82,14 @@ export function uploader(limits, onAdded) {
     fail(`Too late to cancel: ${name} now has a version ${stored}. Delete it if it is not wanted.`);
   }
 
-  async function transfer(file, destination) {
-    const sending = new AbortController();
-    const bar = h("progress", { max: file.size || 1, value: 0, "aria-label": "Upload" });
-    const note = h("span.muted", `Sending ${file.name} as ${destination.name}…`);
+  async function transfer(files, destination) {
+    const [sending, size] = [new AbortController(), sizeOf(files)];
+    const bar = h("progress", { max: size || 1, value: 0, "aria-label": "Upload" });
+    const note = h("span.muted", `Sending ${spell(files)} as ${destination.name}…`);
     const onProgress = (sent) => {
       bar.value = sent;
       note.textContent =
-        sent < file.size
-          ? `Sent ${bytes(sent)} of ${bytes(file.size)}`
-          : `Sent ${bytes(file.size)}. Checking and building…`;
+        sent < size ? `Sent ${bytes(sent)} of ${bytes(size)}` : `Sent ${bytes(size)}. Checking and building…`;
     };
     fill(
       status,
@@ -77,7 +103,7 @@ export function uploader(limits, onAdded) {
     // Someone else may take the name after it was found free.
     const headers = destination.versions.length ? {} : { "If-None-Match": "*" };
     try {
-      return await upload(`/v1/models/${encodeURIComponent(destination.name)}`, file, {
+      return await upload(`/v1/models/${encodeURIComponent(destination.name)}`, bodyOf(files), {
         headers,
         onProgress,
         signal: sending.signal,
@@ -88,11 +114,12 @@ export function uploader(limits, onAdded) {
     }
   }
 
-  async function add(file) {
+  async function add(files) {
+    const [file, size] = [files[0], sizeOf(files)];
     // A server that refuses a body for its size hangs up, and a browser then hides the reason.
-    if (file.size > limits.max_body_bytes) {
+    if (size > limits.max_body_bytes) {
       return fail(
-        `${file.name} has ${count(file.size)} bytes, and this server takes ${count(limits.max_body_bytes)} (FENCEPOST_MAX_BODY_BYTES).`,
+        `${spell(files)} has ${count(size)} bytes, and this server takes ${count(limits.max_body_bytes)} (FENCEPOST_MAX_BODY_BYTES).`,
       );
     }
     const given = typed.value;
@@ -100,7 +127,7 @@ export function uploader(limits, onAdded) {
     fill(status);
     const destination = await confirmName(name, file);
     if (!destination) return fill(status, h("p.muted", `${file.name} was not uploaded.`));
-    const model = await transfer(file, destination);
+    const model = await transfer(files, destination);
     if (!model) return;
     // A name is typed for one file.
     if (typed.value === given) typed.value = "";
@@ -113,10 +140,14 @@ export function uploader(limits, onAdded) {
   }
 
   /** One at a time, so that each has its own Cancel, and finds the model that the one before made. */
-  function send(file) {
+  function send(files) {
+    const report = (error) => fail(...problemsOf(error).map(({ message }) => message));
+    const addAll = async () => {
+      for (const [file, data] of withData([files].flat())) await add([file, ...data]).catch(report);
+    };
     queue = queue.then(async () => {
       chooser.disabled = true;
-      await add(file).catch((error) => fail(...problemsOf(error).map(({ message }) => message)));
+      await addAll().catch(report);
       chooser.disabled = false;
     });
     return queue;
@@ -124,7 +155,7 @@ export function uploader(limits, onAdded) {
 
   const element = panel(
     "Add a model",
-    h("div.row.padded.bottom", h("label.stacked", h("span", "name"), typed), chooser, h("small", "or drop one here")),
+    h("div.row.padded.bottom", h("label.stacked", h("span", "name"), typed), chooser, h("small", "or drop one here, with any external data")),
     status,
   );
   element.addEventListener("input", (event) => event.stopPropagation());
