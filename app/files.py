@@ -8,13 +8,14 @@ import os
 import re
 import stat
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import orjson
 from charset_normalizer import from_bytes
 
+from schemas.diagnostics import Finding, MacroUse, NotChecked, OtherAccess, Place, Unreached
 from schemas.errors import Code, Problem, Refusal
 
 # In order of preference. UTF-16 and UTF-32 count only with a byte order mark, and any bytes are valid Latin-1.
@@ -25,6 +26,8 @@ _JSON_ADVICE = (
     (r"//|/\*|#", "JSON has no comments"),
     (r"['\u201c\u201d]", 'JSON takes only plain double quotes (")'),
 )
+# The parts of a reply that name a place in a kernel's text.
+Located = Finding | NotChecked | Place | OtherAccess | MacroUse | Unreached
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,10 @@ class FileLocation:
     within: str | None = None
     # The text is in no file, and `path` only labels it.
     is_generated: bool = False
+    # The whole text in which `line` counts.
+    text: str | None = field(default=None, repr=False, compare=False)
+    # Where the text stands, if `#line` has given it this file and line.
+    physical: "FileLocation | None" = None
 
     def __str__(self) -> str:
         file = shown(self.path) + (f"[{self.within}]" if self.within else "")
@@ -55,8 +62,22 @@ def line_of(text: str, number: int | None) -> str | None:
 def locate_line(path: Path, number: int) -> FileLocation:
     """With that line's text, if the file can be read."""
     with contextlib.suppress(Refusal):
-        return FileLocation(path, number, source_line=line_of(read_text(path), number))
+        text = read_text(path)
+        return FileLocation(path, number, source_line=line_of(text, number), text=text)
     return FileLocation(path, number)
+
+
+def presumed(physical: FileLocation, name: str | None, line: int | None) -> FileLocation:
+    """The place that `#line` gives to a text. `name` is None if the directive names no other file.
+
+    The named file is looked for here and then beside the text's own, and is never read.
+    """
+    place = replace(physical, line=line, is_generated=True, text=None, physical=physical)
+    if name is None:
+        return place
+    found = next(filter(is_file, (Path(name), beside(physical.path, name))), None)
+    is_another = found is not None and os.path.realpath(found) != os.path.realpath(physical.path)
+    return replace(place, path=found or Path(name), within=None, is_generated=not is_another)
 
 
 def fault(

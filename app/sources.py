@@ -27,7 +27,7 @@ _INCLUDE = re.compile(
        | //(?:\\\n|[^\n])*+ | /\*.*?(?:\*/|\Z) | "(?:\\.|[^"\\\n])*+"? | '(?:\\.|[^'\\\n])*+'?""",
     re.VERBOSE | re.DOTALL,
 )
-_MISSING = re.compile(r"""('.*'|".*") is not among the request's headers""")
+_MISSING = re.compile(r"""('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*") is not among the request's headers""")
 _ABSENT = "absent:"
 
 
@@ -59,11 +59,15 @@ class Sources:
     def submit(self, send: Callable[[dict[str, Any]], Sent]) -> Sent:
         """Sends the sources, and sends again with each header that a macro turns out to name."""
         while True:
-            texts = {name: self._respelled(name) for name in self.files}
             try:
-                return send({"source": texts.pop(MAIN_FILE), "headers": texts})
+                return send(self.texts())
             except Refusal as refusal:
-                self._supply(refusal)
+                self.supply(refusal)
+
+    def texts(self) -> dict[str, Any]:
+        """The `source` and `headers` of a request."""
+        texts = {name: self._respelled(name) for name in self.files}
+        return {"source": texts.pop(MAIN_FILE), "headers": texts}
 
     def read_computed(self, send: Callable[[dict[str, Any]], object]) -> None:
         """Reads the headers that macros name for `send`, and leaves those macros free to name others later."""
@@ -122,7 +126,7 @@ class Sources:
                 text = f"{text[:start]}<{header or _ABSENT + operand[1:-1]}>{text[end:]}"
         return text
 
-    def _supply(self, refusal: Refusal) -> None:
+    def supply(self, refusal: Refusal) -> None:
         """Adds the header that a macro named, or else raises the refusal in terms of files on disk."""
         problem = refusal.problems[0]
         missing = _MISSING.search(problem.message)

@@ -2,7 +2,8 @@
 
 from pydantic import BaseModel, Field
 
-from schemas.diagnostics import Checks, Finding, NotChecked, Status
+from schemas.baseline import BaselineReport, Gap
+from schemas.diagnostics import Checks, Finding, Status
 from schemas.proofs import SiteCounts
 
 
@@ -50,7 +51,7 @@ class RunFinding(Finding):
     saved: str | None = Field(None, description="With `--save`: a request file that `fencepost check` runs.")
 
 
-class RunNotChecked(NotChecked, frozen=True):
+class RunNotChecked(Gap, frozen=True):
     """One reason for which launches went unchecked, in whole or in part."""
 
     launches: int = 0
@@ -86,3 +87,4 @@ class RunReport(BaseModel):
     findings: list[RunFinding]
     not_checked: list[RunNotChecked]
     kernels: list[KernelRow]
+    baseline: BaselineReport | None = None

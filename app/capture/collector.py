@@ -1,26 +1,22 @@
 """Collects what the program's processes found into one report: a finding for each site, and a row for each kernel."""
 
-import re
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import TypeVar
 
-from app import files
+from app import files, fingerprints
 from app.capture import planning, stacks
 from app.capture.counters import Counters
 from app.capture.devices import Kernel
 from app.capture.launch_call import LaunchCall
 from app.capture.memory import Memories, MemoryObject
+from app.capture.placing import Placer, host_fingerprint, host_place
 from app.capture.source_files import SourceFiles
 from app.capture.stacks import Stack
 from app.checker.launch.report import LaunchReport
 from app.files import FileLocation
 from schemas.capture import FirstLaunch, Frame, KernelRow, LaunchCounts, RunFinding, RunNotChecked
-from schemas.diagnostics import Finding, NotChecked, OtherAccess, Place
+from schemas.diagnostics import CallPath, Coverage, Finding, NotChecked
 from schemas.proofs import SiteCounts
-
-Placed = TypeVar("Placed", RunFinding, RunNotChecked, OtherAccess, Place)
 
 
 @dataclass(frozen=True)
@@ -44,11 +40,22 @@ class SeenLaunch:
 
 @dataclass
 class PlacedFinding:
-    """A finding, with its place and that of its `other` or `used_at`. A place is None if it is not known."""
+    """A finding, with its place, which is None if it is not known."""
 
     finding: RunFinding
     place: FileLocation | None
-    other_place: FileLocation | None = None
+    # Knows the other places that the finding names. A mistake of the host's has none.
+    placer: Placer | None = None
+    # Those in its `calls`, by the checker's names for the files.
+    paths: set[Hashable] = field(default_factory=set)
+    # Of its first launch, if they were asked for.
+    maps: Sequence[Coverage] = ()
+
+    def add_paths(self, calls: Sequence[CallPath]) -> None:
+        """A later launch may reach the site by other calls than the first did."""
+        if self.placer and (new := [call for call in calls if _path(call) not in self.paths]):
+            self.paths.update(map(_path, new))
+            self.finding.calls = [*(self.finding.calls or ()), *map(self.placer.call, new)]
 
 
 @dataclass
@@ -78,14 +85,8 @@ def _site(finding: Finding) -> Hashable:
     return finding.kind, finding.severity, finding.operation, finding.buffer, place
 
 
-def _moved(sentence: str, shift: int) -> str:
-    """With the lines that it names in the finding's own source, counted as in the file that holds that source."""
-    return re.sub(r"(?<=\bline )\d+\b(?! of )", lambda line: str(int(line[0]) + shift), sentence)
-
-
-def _host_place(frames: Sequence[Frame]) -> FileLocation | None:
-    frame = next((each for each in (*stacks.own_frames(frames), *frames) if each.file), None)
-    return files.locate_line(Path(frame.file or ""), frame.line or 0) if frame else None
+def _path(call: CallPath) -> Hashable:
+    return tuple((site.file, site.line, site.column) for site in call.path)
 
 
 class Collector:
@@ -103,14 +104,8 @@ class Collector:
         # Those that the driver refused, or that had no work-item.
         self._never_ran = 0
 
-    def _in_source(self, item: Placed, seen: SeenLaunch, frames: Sequence[Frame]) -> tuple[Placed, FileLocation | None]:
-        """With the file on disk in place of the checker's name for it, if there is one."""
-        if item.file is None or item.line is None or seen.kernel is None:
-            return item, None
-        column = None if isinstance(item, RunNotChecked) else item.column
-        place = self._source_files.locate(seen.kernel, item.file, item.line, column, frames)
-        moved = {"file": files.shown(place.path), "line": place.line} | ({"column": place.column} if column else {})
-        return item if place.is_generated else item.model_copy(update=moved), place
+    def _placer(self, seen: SeenLaunch, frames: Sequence[Frame]) -> Placer | None:
+        return Placer(self._source_files, seen.kernel, frames) if seen.kernel else None
 
     def _placed(self, finding: Finding, seen: SeenLaunch) -> PlacedFinding:
         frames, memory = seen.call.stack.frames(), seen.memory_of(finding)
@@ -118,14 +113,10 @@ class Collector:
         whole = RunFinding(
             **dict(finding), first_launch=seen.first_launch(), host_stack=frames, allocated_at=allocated_at
         )
-        whole, place = self._in_source(whole, seen, frames)
-        if shift := (whole.line or 0) - (finding.line or 0):
-            whole.message, whole.hint = _moved(whole.message, shift), whole.hint and _moved(whole.hint, shift)
-        whole.others = whole.others and [self._in_source(each, seen, frames)[0] for each in whole.others]
-        whole.other, other_place = self._in_source(whole.other, seen, frames) if whole.other else (None, None)
-        if whole.used_at:
-            whole.used_at, other_place = self._in_source(whole.used_at, seen, frames)
-        return PlacedFinding(whole, place, other_place)
+        if (placer := self._placer(seen, frames)) is None:
+            return PlacedFinding(whole, None)
+        whole = placer.finding(whole)
+        return PlacedFinding(whole, placer.place_of(whole), placer, set(map(_path, finding.calls or ())))
 
     def _count(self, seen: SeenLaunch, findings: Sequence[Finding]) -> list[PlacedFinding]:
         """Gives those that are new."""
@@ -133,6 +124,7 @@ class Collector:
         for finding in findings:
             if (site := _site(finding)) not in self.findings:
                 new.append(self.findings.setdefault(site, self._placed(finding, seen)))
+            self.findings[site].add_paths(finding.calls or ())
             self.findings[site].finding.launches += 1
             self.findings[site].finding.total_count += finding.count
         return new
@@ -144,9 +136,12 @@ class Collector:
     def _gap(self, note: NotChecked, stack: Stack | None, seen: SeenLaunch | None = None) -> PlacedGap:
         if note not in self.gaps:
             frames = stack.frames() if stack else []
-            whole = RunNotChecked(**dict(note), host_stack=tuple(frames))
-            whole, place = self._in_source(whole, seen, frames) if seen else (whole, None)
-            self.gaps[note] = PlacedGap(whole, place or _host_place(frames))
+            # One with no stack is of the run itself, such as that no launch was seen, which no baseline may excuse.
+            fingerprint = fingerprints.of_gap(note) if stack else None
+            whole, place = RunNotChecked(**dict(note), host_stack=tuple(frames), fingerprint=fingerprint), None
+            if placer := self._placer(seen, frames) if seen else None:
+                place = placer.place_of(whole := placer.moved(whole))
+            self.gaps[note] = PlacedGap(whole, place or host_place(frames))
         return self.gaps[note]
 
     def add_gap(self, reason: str, stack: Stack | None = None) -> None:
@@ -173,11 +168,12 @@ class Collector:
         """Its site is the host's line or, with no symbols, the whole stack. Its message starts with the function."""
         frames = stack.frames()
         own = stacks.own_frames(frames)
-        site = finding.kind, finding.kernel, finding.message.split()[0], tuple(own[:2] or frames)
+        site = finding.kind, finding.kernel, (function := finding.message.split()[0]), tuple(own[:2] or frames)
         if site not in self.findings:
-            place, allocated_at = _host_place(frames), memory.allocated_at.frames() if memory else None
+            place, allocated_at = host_place(frames), memory.allocated_at.frames() if memory else None
             whole = RunFinding(**dict(finding), host_stack=frames, allocated_at=allocated_at)
             whole.first_launch = seen.first_launch() if seen else None
+            whole.fingerprint = host_fingerprint(finding, function, own[:2])
             if place:
                 whole.file, whole.line = files.shown(place.path), place.line
                 whole.source_line = place.source_line and place.source_line.strip()
@@ -196,7 +192,10 @@ class Collector:
     def add_checked(self, seen: SeenLaunch, row: Row, report: LaunchReport) -> list[PlacedFinding]:
         """Of a launch that the session ran. Gives the new findings, to be announced."""
         self._counters.add(row.index, round(report.kernel_ms * 1e6))
-        return self._count(seen, report.findings)
+        new = self._count(seen, report.findings)
+        for each in new:
+            each.maps = report.coverage
+        return new
 
     def add_ended(
         self,

@@ -18,11 +18,12 @@ from schemas.errors import Refusal
 
 if TYPE_CHECKING:
     from app.cli.check.runner import Client
+    from app.cli.report.options import ReportOptions
     from schemas.diagnostics import Checks
 
 Level = StrEnum("Level", ["off", "bounds", "full"])
 Severity = StrEnum("Severity", ["error", "warning"])
-Format = StrEnum("Format", ["text", "json", "sarif", "junit"])
+Format = StrEnum("Format", ["text", "json", "sarif", "junit", "html"])
 Driver = StrEnum("Driver", ["intel", "pocl"])
 Float = StrEnum("Float", ["float32", "float16"])
 Server = Annotated[
@@ -33,6 +34,12 @@ ApiKey = Annotated[str | None, typer.Option(metavar="KEY", envvar="FENCEPOST_API
 Device = Annotated[
     str | None, typer.Option(help="gpu, cpu, intel, an id, or part of a name.", show_default="the best that works")
 ]
+FailOn = Annotated[Severity, typer.Option(help="The least severity that exits with 1.")]
+Form = Annotated[Format, typer.Option("--format", help="The report's format.")]
+BaselinePath = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="List the findings that this file has as ignored.", readable=False)
+]
+UpdateBaseline = Annotated[bool, typer.Option("--update-baseline", help="Write what is found to the baseline.")]
 
 main = typer.Typer(
     help="Runs OpenCL kernels on a real device and says exactly what they did wrong with memory.",
@@ -105,6 +112,9 @@ def _listen(settings: Settings) -> socket.socket:
 def serve(
     host: Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, typer.Option(help="0 picks a free one.", show_default="8000")] = None,
+    grpc_port: Annotated[
+        int | None, typer.Option(help="Also serve models over gRPC. 0 picks a free one.", show_default="none")
+    ] = None,
     device: Annotated[
         str | None,
         typer.Option(help="gpu, cpu, intel, an id, part of a name, or none.", show_default="the best that works"),
@@ -125,7 +135,9 @@ def serve(
     from app.server import HttpServer
     from app.workers.devices import Devices
 
-    settings = _settings(host=host, port=port, device=device, models=models, insecure_no_key=insecure_no_key or None)
+    settings = _settings(
+        host=host, port=port, grpc_port=grpc_port, device=device, models=models, insecure_no_key=insecure_no_key or None
+    )
     logging.getLogger("fencepost").setLevel(logging.DEBUG if verbose else logging.INFO)
     logs.install(settings)
     for warning in misspellings():
@@ -137,7 +149,10 @@ def serve(
     except Refusal as refusal:
         _fail(str(refusal))
     with contextlib.closing(found), listener:
-        server = HttpServer(settings, found)
+        try:
+            server = HttpServer(settings, found)
+        except Refusal as refusal:
+            _fail(str(refusal))
         address = f"[{settings.host}]" if ":" in settings.host else settings.host
         for info in (each.info for each in found.defaults):
             typer.echo(f"Device: {info.name} ({info.type}, {info.platform})")
@@ -145,6 +160,8 @@ def serve(
             typer.echo("Device: none")
         typer.echo(f"Models: {settings.models}")
         typer.echo(f"Access: {settings.access}")
+        if server.grpc_port is not None:
+            typer.echo(f"gRPC:   {address}:{server.grpc_port}")
         typer.echo(f"Docs:   http://{address}:{listener.getsockname()[1]}/docs")
         server.run([listener])
 
@@ -206,9 +223,18 @@ def _backend(server: str | None, api_key: str | None, device: str | None) -> Ite
         with contextlib.closing(backend):
             yield backend
     except Refusal as refusal:
-        from app.cli.check.formats.text import inert
+        from app.cli.report.words import inert
 
         _fail(inert(str(refusal)))
+
+
+def _reporting(
+    form: Format, output: Path | None, fail_on: Severity, baseline: Path | None, update_baseline: bool
+) -> "ReportOptions":
+    from app.cli.report.options import ReportOptions
+
+    file = None if output == Path("-") else output
+    return ReportOptions(str(form), file, fail_on == Severity.warning, baseline, update_baseline)
 
 
 @main.command()
@@ -220,20 +246,23 @@ def check(
     api_key: ApiKey = None,
     device: Device = None,
     checks: Annotated[Level | None, typer.Option(help="The level.", show_default="each file's own, or full")] = None,
-    fail_on: Annotated[Severity, typer.Option(help="The least severity that exits with 1.")] = Severity.error,
-    form: Annotated[Format, typer.Option("--format", help="The report's format.")] = Format.text,
+    fail_on: FailOn = Severity.error,
+    form: Form = Format.text,
     output: Annotated[
         Path, typer.Option("--output", "-o", help="Write the report here, and text to stdout.", show_default=False)
     ] = Path("-"),
+    baseline: BaselinePath = None,
+    update_baseline: UpdateBaseline = False,
 ) -> None:
-    """Run kernels and report their memory faults. Exit: 0 clean, 1 faults, 2 could not run, 3 incomplete."""
+    """Run requests and report their memory faults. Exit: 0 clean, 1 faults, 2 could not run, 3 incomplete."""
     overrides = {key: str(value) for key, value in {"checks": checks, "device": device}.items() if value is not None}
     with _backend(server, api_key, device) as backend:
         from app.cli.check import commands
         from app.cli.check.runner import Checker
 
-        checker = Checker(backend, overrides, fail_on == Severity.warning, keeps_json=form == Format.json)
-        raise typer.Exit(commands.check(checker, files, form, output))
+        report = _reporting(form, output, fail_on, baseline, update_baseline)
+        checker = Checker(backend, overrides, report.warnings_fail, form == Format.json, draws_maps=form == Format.html)
+        raise typer.Exit(commands.check(checker, files, report))
 
 
 @main.command(context_settings={"allow_interspersed_args": False})
@@ -250,11 +279,13 @@ def run(
     driver: Annotated[
         Driver | None, typer.Option(help="Give the program only this fetched driver.", show_default="the system's")
     ] = None,
-    fail_on: Annotated[Severity, typer.Option(help="The least severity that exits with 1.")] = Severity.error,
-    form: Annotated[Format, typer.Option("--format", help="The report's format.")] = Format.text,
+    fail_on: FailOn = Severity.error,
+    form: Form = Format.text,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Write the report here, and text to stderr.", readable=False)
     ] = None,
+    baseline: BaselinePath = None,
+    update_baseline: UpdateBaseline = False,
 ) -> None:
     """Run a program and check its launches. Exit: its own if it fails, or else as for check."""
     from app.capture.options import RunOptions
@@ -262,12 +293,14 @@ def run(
 
     if save_all and save is None:
         _fail("--save-all needs a folder: give --save DIR too")
-    settings, options = _settings(), RunOptions(cast("Checks", str(checks)), tuple(kernel or ()), save, save_all)
+    settings = _settings()
+    options = RunOptions(cast("Checks", str(checks)), tuple(kernel or ()), save, save_all)
     chosen = str(driver) if driver else intel.NAME if settings.device == intel.NAME else None
     try:
-        raise typer.Exit(start.run(command, settings, options, chosen, fail_on == Severity.warning, form, output))
+        report = _reporting(form, output, fail_on, baseline, update_baseline)
+        raise typer.Exit(start.run(command, settings, options, chosen, report))
     except Refusal as refusal:
-        from app.cli.check.formats.text import inert
+        from app.cli.report.words import inert
 
         _fail(inert(str(refusal), keep="\n"))
 
@@ -327,7 +360,7 @@ def tune(
     if settings.device == "none":
         _fail("the device is none, but tuning needs one; name another with --device")
     prestarted = process.prestart_workers(settings)
-    from app.cli.check.formats.text import inert
+    from app.cli.report.words import inert
     from app.cli.tune import command
     from app.cli.tune.work import Work
     from app.workers.devices import Devices

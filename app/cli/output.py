@@ -7,15 +7,12 @@ from pathlib import Path
 from typing import TextIO
 
 from app import files
-from app.cli.check.formats import text
 
 STDOUT = Path("-")
 
 
-def text_for(stream: TextIO) -> text.TextReport:
-    return text.TextReport(
-        colour=stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    )
+def has_colour(stream: TextIO) -> bool:
+    return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
 
 def say(stream: TextIO, said: str | bytes) -> None:

@@ -3,16 +3,19 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from app import files
+from app import files, fingerprints
 from app.sources import File, Sources
-from schemas.diagnostics import Finding, NotChecked, Status
+from schemas.baseline import Gap
+from schemas.diagnostics import Checks, Coverage, Finding, Status
 from schemas.errors import Problem
 from schemas.reply import LaunchSizes, Reply
+from schemas.search import Failure, SearchReply
 
 
 @dataclass(frozen=True)
@@ -42,10 +45,11 @@ class Dump:
         return f"0x{text.rjust(2 * width, '0')}" if self.as_hex else text
 
 
-CaseStatus = Status | Literal["error"]
+CaseStatus = Status | Literal["no_fault_found", "error"]
 CLEAN, FAULTS, COULD_NOT_RUN, INCOMPLETE = range(4)
 _EXIT_CODES: dict[CaseStatus, int] = {
     "clean": CLEAN,
+    "no_fault_found": CLEAN,
     "waived": CLEAN,
     "faults": FAULTS,
     "error": COULD_NOT_RUN,
@@ -56,7 +60,7 @@ _EXIT_CODES: dict[CaseStatus, int] = {
 
 @dataclass
 class Case:
-    """One kernel launch that a file asks for. It is filled in step by step, so an error can cite what was read."""
+    """One run or search that a file asks for. It is filled in step by step, so an error can cite what was read."""
 
     path: Path
     name: str | None = None
@@ -64,18 +68,39 @@ class Case:
     body: dict[str, Any] = field(default_factory=dict)
     # The bytes of .npy files, by the names that `body` has for them.
     parts: dict[str, bytes] = field(default_factory=dict)
-    # None where `body` has all its text already.
-    sources: Sources | None = None
+    # By the name of a graph's node, or None for a kernel on its own. Absent where `body` has all the text already.
+    sources: dict[str | None, Sources] = field(default_factory=dict)
     dumps: list[Dump] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
+    def kernels(self) -> dict[str | None, dict[str, Any]]:
+        """The parts of `body` that hold a caller's kernel, keyed as `sources` is."""
+        if "nodes" not in self.body:
+            return {None: self.body}
+        nodes = self.body["nodes"] if isinstance(self.body["nodes"], list) else []
+        return {str(each.get("name")): each for each in nodes if isinstance(each, dict) and each.get("op") == "kernel"}
+
     @property
-    def files(self) -> Mapping[str, File]:
-        if self.sources is not None:
-            return self.sources.files
-        headers = self.body.get("headers")
-        texts = {**(headers if isinstance(headers, dict) else {}), "source": self.body.get("source")}
-        return {name: File(text) for name, text in texts.items() if isinstance(text, str)}
+    def files(self) -> Mapping[str | None, Mapping[str, File]]:
+        return {
+            node: self.sources[node].files if node in self.sources else _given_files(body)
+            for node, body in self.kernels().items()
+        }
+
+
+def _given_files(body: dict[str, Any]) -> dict[str, File]:
+    headers = body.get("headers")
+    texts = {**(headers if isinstance(headers, dict) else {}), "source": body.get("source")}
+    return {name: File(text) for name, text in texts.items() if isinstance(text, str)}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """A case's status, and what it follows from."""
+
+    status: CaseStatus
+    findings: list[Finding]
+    not_checked: list[Gap]
 
 
 @dataclass(frozen=True)
@@ -86,13 +111,20 @@ class CaseResult:
     case: str | None
     # Of the request or launch file.
     text: str
-    files: Mapping[str, File]
+    # As `Case.files`.
+    files: Mapping[str | None, Mapping[str, File]]
     # The reply or error body as the service wrote it; kept only for the format that prints it.
     json: bytes
     notes: list[str]
     seconds: float
-    # Without its outputs. None if the case could not run.
+    # A run has the first, without its outputs, and a search the second. A case that could not run has neither.
     reply: Reply | None = None
+    search: SearchReply | None = None
+    # What a baseline has made of the reply.
+    baselined: Verdict | None = None
+    # The maps of the run, or of a search's first failure; and the buffers that it was to write.
+    buffers: Sequence[Coverage] = ()
+    produced: Sequence[str] = ()
     problems: list[Problem] = field(default_factory=list)
     dumped: str = ""
     warnings_fail: bool = False
@@ -102,20 +134,40 @@ class CaseResult:
         return files.shown(self.path) + (f" ({self.case})" if self.case else "")
 
     @property
+    def failures(self) -> list[Failure]:
+        """Of a search: one for each of `findings`."""
+        return [*self.search.failures, *self.search.warnings, *self.search.ignored] if self.search else []
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        if self.baselined:
+            return self.baselined
+        if (said := self.reply.diagnostics if self.reply else self.search) is None:
+            return Verdict("error", [], [])
+        findings = self.reply.diagnostics.findings if self.reply else [each.finding for each in self.failures]
+        gaps = [Gap(**dict(each), fingerprint=fingerprints.of_gap(each)) for each in said.not_checked]
+        return Verdict(said.status, findings, gaps)
+
+    @property
     def status(self) -> CaseStatus:
-        return "error" if self.reply is None else self.reply.diagnostics.status
+        return self.verdict.status
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.verdict.findings
+
+    @property
+    def not_checked(self) -> list[Gap]:
+        return self.verdict.not_checked
+
+    @property
+    def checks(self) -> Checks:
+        """`off` if it could not run."""
+        return self.reply.diagnostics.checks if self.reply else self.search.checks if self.search else "off"
 
     @property
     def launch(self) -> LaunchSizes | None:
         return self.reply.launch if self.reply else None
-
-    @property
-    def findings(self) -> list[Finding]:
-        return self.reply.diagnostics.findings if self.reply else []
-
-    @property
-    def not_checked(self) -> list[NotChecked]:
-        return self.reply.diagnostics.not_checked if self.reply else []
 
     @property
     def exit_code(self) -> int:

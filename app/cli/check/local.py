@@ -1,18 +1,38 @@
 """Runs requests in this process, with one worker for each device that they name."""
 
 import time
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
+from app.cli.check.request_file import GRAPH_ROUTE, OP_ROUTES, Body
+from app.cli.check.runner import OnProgress
+from app.graph.request import GraphRequest
 from app.service import replies
 from app.service.runs import Service
+from app.service.workload import Outcome
 from app.settings import Settings
 from app.workers import process
 from app.workers.devices import Devices
+from kernels.registry import OPS
 from schemas.base import parse
 from schemas.errors import Refusal
 from schemas.kernel import KernelRequest
+from schemas.options import RunOptions
+from schemas.search import SearchRequest
 from schemas.signature import SignatureRequest
+
+
+def answer(service_for: Callable[[str | None], Service], route: str, body: Body, parts: Mapping[str, bytes]) -> bytes:
+    """The JSON with which a server answers a run. `service_for` is given the request's `device`."""
+    op = OPS.get(route.removeprefix(OP_ROUTES))
+    request: RunOptions = parse(
+        op.request if op else GraphRequest if route == GRAPH_ROUTE else KernelRequest, body, parts
+    )
+    service, started = service_for(request.device), time.perf_counter()
+    run: Callable[..., Outcome] = (
+        partial(service.run_op, op) if op else service.run_graph if route == GRAPH_ROUTE else service.run_kernel
+    )
+    return replies.as_json(run(request, request.returns == "data"), request.returns, started)
 
 
 class Local:
@@ -39,12 +59,14 @@ class Local:
             raise service
         return service
 
-    def run(self, body: dict[str, Any], parts: Mapping[str, bytes]) -> bytes:
-        request = parse(KernelRequest, body, parts)
-        service, started = self._service(request.device), time.perf_counter()
-        return replies.as_json(service.run_kernel(request, request.returns == "data"), request.returns, started)
+    def run(self, route: str, body: Body, parts: Mapping[str, bytes]) -> bytes:
+        return answer(self._service, route, body, parts)
 
-    def describe(self, body: dict[str, Any]) -> bytes:
+    def search(self, body: Body, parts: Mapping[str, bytes], on_progress: OnProgress) -> bytes:
+        request = parse(SearchRequest, body, parts)
+        return self._service(request.device).search(request, on_progress).model_dump_json(exclude_none=True).encode()
+
+    def describe(self, body: Body) -> bytes:
         request = parse(SignatureRequest, body)
         return self._service(request.device).describe(request).model_dump_json().encode()
 

@@ -1,20 +1,35 @@
 """Sends requests to a server."""
 
+import contextlib
 import time
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from functools import partial
 
 import httpx
 import orjson
 from pydantic import ValidationError
 
+from app.cli.check.request_file import SEARCH_ROUTE, Body
+from app.cli.check.runner import OnProgress
 from app.settings import is_loopback
 from schemas.errors import ErrorBody, Refusal
+from schemas.search import NDJSON, SearchEvent
 
 _CONNECT_S = 10
 # Beyond a request's own `timeout_s`, for builds and for waiting in the server's queue.
 _PATIENCE_S = 900
 _WAITS_WHEN_OVERLOADED_S = (1, 2, 4, 8, 15)
+
+
+def _lines(response: httpx.Response) -> Iterator[bytes]:
+    """httpx's own `iter_lines` also breaks at U+2028, which a source in a JSON string may hold."""
+    pending = bytearray()
+    for chunk in response.iter_bytes():
+        first, *rest = chunk.split(b"\n")
+        pending += first
+        for piece in rest:
+            yield bytes(pending)
+            pending = bytearray(piece)
 
 
 class Remote:
@@ -36,44 +51,68 @@ class Remote:
         self._client = httpx.Client(base_url=url, headers=headers, trust_env=not is_loopback(url.host))
         self._unreachable: Refusal | None = None
 
-    def run(self, body: dict[str, Any], parts: Mapping[str, bytes]) -> bytes:
-        return self._post("v1/kernels/run", body, parts)
+    def run(self, route: str, body: Body, parts: Mapping[str, bytes]) -> bytes:
+        with self._posting(route, body, parts) as response:
+            return response.read()
 
-    def describe(self, body: dict[str, Any]) -> bytes:
-        return self._post("v1/kernels/signature", body, {})
+    def search(self, body: Body, parts: Mapping[str, bytes], on_progress: OnProgress) -> bytes:
+        with self._posting(SEARCH_ROUTE, body, parts, NDJSON) as response:
+            for line in _lines(response):
+                try:
+                    event = SearchEvent.model_validate_json(line)
+                except ValidationError:
+                    raise Refusal.of("no_server", f"{self._shown} answered, but not as Fencepost does") from None
+                if event.progress:
+                    on_progress(event.progress)
+                elif event.error:
+                    raise Refusal(event.error.errors)
+                elif event.reply:
+                    return orjson.dumps(orjson.loads(line)["reply"])
+        raise Refusal.of("no_server", f"{self._shown} ended the search with no result")
+
+    def describe(self, body: Body) -> bytes:
+        return self.run("kernels/signature", body, {})
 
     def close(self) -> None:
         self._client.close()
 
-    def _post(self, route: str, body: dict[str, Any], parts: Mapping[str, bytes]) -> bytes:
-        waits = iter(_WAITS_WHEN_OVERLOADED_S)
-        while (response := self._send(route, body, parts)).status_code != 200:
-            refusal = self._refusal(response)
-            if refusal.code != "overloaded" or (wait := next(waits, None)) is None:
-                raise refusal
-            time.sleep(wait)
-        return response.content
-
-    def _send(self, route: str, body: dict[str, Any], parts: Mapping[str, bytes]) -> httpx.Response:
+    @contextlib.contextmanager
+    def _posting(
+        self, route: str, body: Body, parts: Mapping[str, bytes], accept: str = "application/json"
+    ) -> Iterator[httpx.Response]:
+        """A response that is a success, whose body is still to be read."""
         if self._unreachable:
             raise self._unreachable
-        asked = body.get("timeout_s")
-        run_s = min(max(asked, 0), 2_000_000) if isinstance(asked, int | float) else 0
-        timeout = httpx.Timeout(_PATIENCE_S + run_s, connect=_CONNECT_S)
         try:
-            if parts:
-                return self._client.post(route, files={"request": orjson.dumps(body), **parts}, timeout=timeout)
-            headers = {"Content-Type": "application/json"}
-            return self._client.post(route, content=orjson.dumps(body), headers=headers, timeout=timeout)
+            for wait in (*_WAITS_WHEN_OVERLOADED_S, None):
+                with self._stream(route, body, parts, accept) as response:
+                    if response.status_code == 200:
+                        yield response
+                        return
+                    refusal = self._refusal(response)
+                if refusal.code != "overloaded" or wait is None:
+                    raise refusal
+                time.sleep(wait)
         except (httpx.ConnectError, httpx.ConnectTimeout, UnicodeError) as error:
             self._unreachable = Refusal.of("no_server", f"cannot reach {self._shown}: {error}")
             raise self._unreachable from None
         except httpx.HTTPError as error:
             raise Refusal.of("no_server", f"{self._shown} gave no answer: {error or type(error).__name__}") from None
 
+    def _stream(
+        self, route: str, body: Body, parts: Mapping[str, bytes], accept: str
+    ) -> contextlib.AbstractContextManager[httpx.Response]:
+        asked = body.get("timeout_s")
+        run_s = min(max(asked, 0), 2_000_000) if isinstance(asked, int | float) else 0
+        timeout = httpx.Timeout(_PATIENCE_S + run_s, connect=_CONNECT_S)
+        post = partial(self._client.stream, "POST", f"v1/{route}", timeout=timeout)
+        if parts:
+            return post(files={"request": orjson.dumps(body), **parts}, headers={"Accept": accept})
+        return post(content=orjson.dumps(body), headers={"Accept": accept, "Content-Type": "application/json"})
+
     def _refusal(self, response: httpx.Response) -> Refusal:
         try:
-            problems = ErrorBody.model_validate_json(response.content).errors
+            problems = ErrorBody.model_validate_json(response.read()).errors
         except ValidationError:
             problems = []
         if problems:

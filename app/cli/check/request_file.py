@@ -1,6 +1,8 @@
-"""A request file: the body of /v1/kernels/run, with paths in place of text and tensors, and with `cases`."""
+"""A request file: the body of a kernel's, a graph's or an op's run, with paths in place of text and tensors."""
 
+import contextlib
 import re
+import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -10,22 +12,28 @@ from app.cli.check.cases import Case
 from app.sources import File, Sources, split_include_options
 from schemas.base import suggestion
 from schemas.kernel import FILE_KEYS, KernelRequest
+from schemas.search import SEARCH_KEYS
 from schemas.tensor import VALUE_SOURCES
 
 Body = dict[str, Any]
 
-_KEYS = (*KernelRequest.model_fields, *FILE_KEYS)
+KERNEL_ROUTE, SEARCH_ROUTE, GRAPH_ROUTE, OP_ROUTES = "kernels/run", "kernels/search", "graphs/run", "ops/"
+_KEYS = (*KernelRequest.model_fields, *SEARCH_KEYS, *FILE_KEYS)
 # Within each group, a case that gives one key drops the others.
 _SOURCES = ("source", "source_file")
 _KINDS = ("value", "local_bytes", "same_as", "null", "sampler")
+# Below these keys, `file` names no tensor's.
+_NOT_TENSORS = ("ignore", "headers", "let", "vary", "data", "value")
 
 
 def read(path: Path, text: str) -> list[Case]:
     body = files.parse_json(path, text)
     if not isinstance(body, dict):
         raise files.fault(path, "a request must be a JSON object")
-    _require_kernel(path, body)
-    _require_known_keys(path, body, "", _KEYS)
+    if "fencepost_baseline" in body:
+        raise files.fault(path, "this is a baseline, not a request; name it with --baseline")
+    if is_kernel := _is_kernel(body):
+        _require_known_keys(path, body, "", _KEYS)
     if (overrides := body.pop("cases", None)) is None:
         return [Case(path, None, text, body)]
     if not overrides or not _is_list_of(dict, overrides):
@@ -33,26 +41,73 @@ def read(path: Path, text: str) -> list[Case]:
     cases = []
     for index, override in enumerate(overrides):
         where = f"cases[{index}]"
-        _require_known_keys(path, override, f"{where}.", ("name", *(key for key in _KEYS if key != "cases")))
+        if is_kernel:
+            _require_known_keys(path, override, f"{where}.", ("name", *(key for key in _KEYS if key != "cases")))
         if not isinstance(name := override.pop("name", f"case {index + 1}"), str):
             raise files.fault(path, f"{where}.name must be a string")
-        merged = _overlaid(body, override, _SOURCES)
-        if override.get("args") is not None:
-            base = _by_name(path, body.get("args", []), "args")
-            merged["args"] = _merged_arguments(base, _by_name(path, override["args"], f"{where}.args"))
-        cases.append(Case(path, name, text, merged))
+        cases.append(Case(path, name, text, _merged(path, body, override, where)))
     return cases
+
+
+def _merged(path: Path, base: Body, override: Body, where: str) -> Body:
+    """A request or a node, with a case's keys. Arguments, nodes and a graph's tensors are matched by name."""
+    merged = _overlaid(base, override, _SOURCES)
+    if override.get("args") is not None:
+        old = _by_name(path, base.get("args", []), "args")
+        merged["args"] = _merged_arguments(old, _by_name(path, override["args"], f"{where}.args"))
+    if override.get("nodes") is not None:
+        nodes = _by_name(path, base.get("nodes", []), "nodes")
+        for name, node in _by_name(path, override["nodes"], f"{where}.nodes").items():
+            nodes[name] = _merged(path, nodes.get(name, {}), node, f"{where}.nodes")
+        merged["nodes"] = list(nodes.values())
+    if isinstance(override.get("tensors"), dict) and isinstance(base.get("tensors"), dict):
+        merged["tensors"] = _overlaid(base["tensors"], override["tensors"], ())
+    return merged
+
+
+def _is_kernel(body: Body) -> bool:
+    if "nodes" in body:
+        return False
+    return not body.keys().isdisjoint((*_SOURCES, "args", "global_size")) or not ("op" in body or _fitting_ops(body))
+
+
+def _fitting_ops(body: Body) -> list[str]:
+    """The ops that have most of the body's keys, and lack none that they need."""
+    # Only here, since a kernel that is sent to a server needs no op.
+    from kernels.registry import OPS
+
+    fits = {
+        name: len(body.keys() & op.body.model_fields.keys())
+        for name, op in OPS.items()
+        if all(key in body for key, field in op.body.model_fields.items() if field.is_required())
+    }
+    return [name for name, count in fits.items() if count == max(fits.values())]
+
+
+def route_of(case: Case) -> str:
+    """Where the case's body is to be posted, below /v1."""
+    body = case.body
+    if _is_kernel(body):
+        if "vary" not in body and (stray := [key for key in SEARCH_KEYS if key in body]):
+            raise files.fault(case.path, f"{stray[0]} belongs to a search, which needs vary")
+        return SEARCH_ROUTE if "vary" in body else KERNEL_ROUTE
+    if "vary" in body:
+        raise files.fault(case.path, "vary searches only a kernel's sizes; give a graph or an op cases")
+    if "nodes" in body:
+        return GRAPH_ROUTE
+    from kernels.registry import OPS
+
+    name, *others = [body["op"]] if "op" in body else _fitting_ops(body)
+    if others:
+        message = f'these keys fit {", ".join([name, *others])}; add a key such as "op": "{name}" to say which'
+        raise files.fault(case.path, message)
+    if not isinstance(name, str) or name not in OPS:
+        raise files.fault(case.path, f"op: {name!r} is unknown; {suggestion(str(name), OPS)}")
+    return OP_ROUTES + name
 
 
 def _is_list_of(kind: type, value: object) -> bool:
     return isinstance(value, list) and all(isinstance(item, kind) for item in value)
-
-
-def _require_kernel(path: Path, body: Body) -> None:
-    if "nodes" in body:
-        raise files.fault(path, "this is a graph, and only kernels are checked here; post it to /v1/graphs/run")
-    if isinstance(op := body.get("op"), str) and body.keys().isdisjoint(_SOURCES):
-        raise files.fault(path, f"this is an op's request, and only kernels are checked here; post it to /v1/ops/{op}")
 
 
 def _require_known_keys(path: Path, body: Body, prefix: str, known: tuple[str, ...]) -> None:
@@ -72,7 +127,8 @@ def _by_name(path: Path, arguments: Any, where: str) -> dict[str, Body]:
         raise files.fault(path, f"{where} must be a list of objects, each with a name")
     for name, count in Counter(each["name"] for each in arguments).items():
         if count > 1:
-            raise files.fault(path, f"{where} has {count} arguments named {name!r}", code="argument_mismatch")
+            noun = "nodes" if where.endswith("nodes") else "arguments"
+            raise files.fault(path, f"{where} has {count} {noun} named {name!r}", code="argument_mismatch")
     return {each["name"]: each for each in arguments}
 
 
@@ -88,22 +144,29 @@ def _merged_arguments(base: dict[str, Body], overrides: dict[str, Body]) -> list
     return list(merged.values())
 
 
-def resolve(case: Case) -> None:
+def resolve(case: Case, route: str) -> None:
     """Reads what the case's paths name. Whatever else is wrong with its body is for the service to say."""
-    _read_sources(case)
-    if _is_list_of(dict, arguments := case.body.get("args")):
-        case.body["args"] = [_with_parts(case, argument) for argument in arguments or ()]
+    # This also copies the nodes, which the file's cases share.
+    case.body = _with_parts(case, case.body)
+    if not route.startswith(OP_ROUTES):
+        for node, body in case.kernels().items():
+            _read_sources(case, node, body)
 
 
-def _read_sources(case: Case) -> None:
-    path, body = case.path, case.body
+def _read_sources(case: Case, node: str | None, body: Body) -> None:
+    path = case.path
     source_file, folders = body.pop("source_file", None), body.pop("include_dirs", None)
     if source_file is not None and not isinstance(source_file, str):
         raise files.fault(path, "source_file must be a path, as a string")
     if folders is not None and not _is_list_of(str, folders):
         raise files.fault(path, 'include_dirs must be a list of paths, such as ["../include"]')
     if (source_file is None) == (body.get("source") is None):
-        raise files.fault(path, "give either source, with the OpenCL C itself, or source_file, with its path")
+        message = "give either source, with the OpenCL C itself, or source_file, with its path"
+        raise files.fault(path, message if node is None else f"node {node!r}: {message}")
+    if isinstance(options := body.get("options"), str) and re.search(r"(^|\s)-I", options):
+        # A string that cannot be split is for the service to refuse.
+        with contextlib.suppress(ValueError):
+            body["options"] = shlex.split(options)
     if isinstance(body.get("options"), list):
         body["options"], more = split_include_options(body["options"])
         folders = [*(folders or ()), *more] if more else folders
@@ -120,7 +183,7 @@ def _read_sources(case: Case) -> None:
     if source_file is not None:
         source_path = _named_file(case, "source_file", source_file)
         main = File(files.read_text(source_path), source_path)
-    case.sources = Sources(main, headers, path.parent, include_dirs)
+    case.sources[node] = Sources(main, headers, path.parent, include_dirs)
 
 
 def _named_file(case: Case, key: str, written: str) -> Path:
@@ -130,14 +193,22 @@ def _named_file(case: Case, key: str, written: str) -> Path:
     return path
 
 
-def _with_parts(case: Case, tensor: Body) -> Body:
-    tensor = dict(tensor)
-    if isinstance(written := tensor.get("file"), str):
+def _with_parts(case: Case, value: Any, keys_are_names: bool = False) -> Any:
+    """A copy in which each tensor's `file` names a part of the case, and no longer a path."""
+    if isinstance(value, list):
+        return [_with_parts(case, item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if keys_are_names:
+        return {name: _with_parts(case, tensor) for name, tensor in value.items()}
+    copy = {
+        key: item if key in _NOT_TENSORS else _with_parts(case, item, key in ("tensors", "output_grads"))
+        for key, item in value.items()
+    }
+    if isinstance(written := copy.get("file"), str):
         # The name is quoted in messages, so it stays as near to the path as a form's header allows.
         name = re.sub(r"[^\w./-]", "_", written, flags=re.ASCII)
         while name in case.parts or name == "request":
             name = f"./{name}"
-        case.parts[name], tensor["file"] = files.read_bytes(_named_file(case, "file", written)), name
-    if isinstance(tensor.get("expect"), dict):
-        tensor["expect"] = _with_parts(case, tensor["expect"])
-    return tensor
+        case.parts[name], copy["file"] = files.read_bytes(_named_file(case, "file", written)), name
+    return copy

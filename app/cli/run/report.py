@@ -4,62 +4,109 @@ import contextlib
 import os
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from app.capture.collector import Collector, PlacedFinding
+from app import files
+from app.capture.collector import Collector, PlacedFinding, PlacedGap
 from app.cli.check.cases import code_of
-from app.cli.check.formats.text import inert
-from app.cli.output import say, text_for, writing
-from app.cli.run import formats
+from app.cli.output import has_colour, say
+from app.cli.report.baseline import PROGRAM, Baseline, Comparison
+from app.cli.report.options import ReportOptions
+from app.cli.report.text import TextStyle
+from app.cli.report.words import inert
+from app.cli.run import entries, formats
 from app.cli.run.formats import Outcome
 from schemas.capture import RunReport
 from schemas.diagnostics import Checks, status_of
+
+
+def _origin(command: Sequence[str]) -> str:
+    """How a baseline names a program: with its script, but no other argument, since one may be a secret."""
+    script = [each for each in command[1:2] if files.is_file(Path(each))]
+    return PROGRAM + " ".join(Path(each).name for each in (command[0], *script))
+
+
+def _judged(placed: PlacedFinding, comparison: Comparison | None) -> PlacedFinding:
+    if comparison is None:
+        return placed
+    return replace(placed, finding=comparison.finding(placed.finding, placed.place or entries.NOWHERE))
 
 
 class Reporter:
     """Writes to stderr, since stdout is the program's. With an `output` file, stderr gets the text format."""
 
     def __init__(
-        self, command: Sequence[str], checks: Checks, warnings_fail: bool, form: str, output: Path | None
+        self, command: Sequence[str], checks: Checks, reporting: ReportOptions, baseline: Baseline | None
     ) -> None:
         self._command = [os.fsencode(each).decode(errors="replace") for each in command]
-        self._checks, self._warnings_fail, self._form, self._output = checks, warnings_fail, form, output
-        self._style = text_for(sys.stderr) if form == "text" or output else None
+        self._checks, self._reporting, self._baseline = checks, reporting, baseline
+        self._origin = _origin(self._command)
+        self._style = TextStyle(has_colour(sys.stderr)) if reporting.form == "text" or reporting.output else None
+        self._so_far = self._comparison()
+        # By the id of each finding that has been shown: how many paths of calls it then had.
+        self._shown: dict[int, int] = {}
+
+    def _comparison(self) -> Comparison | None:
+        return Comparison(self._baseline, self._origin) if self._baseline else None
 
     def show(self, placed: PlacedFinding) -> None:
+        self._shown[id(placed)] = len(placed.paths)
+        self._say(_judged(placed, self._so_far))
+
+    def _say(self, placed: PlacedFinding) -> None:
         if self._style:
             # The program's check goes on, though nobody reads.
             with contextlib.suppress(OSError):
-                say(sys.stderr, formats.finding_text(self._style, placed))
+                say(sys.stderr, self._style.entries([entries.of_finding(placed, self._command[0])]))
 
     def warn(self, message: str) -> None:
         say(sys.stderr, f"fencepost: {inert(message)}\n")
 
+    def _gaps(self, collector: Collector, comparison: Comparison | None, exit_code: int) -> list[PlacedGap]:
+        gaps = list(collector.gaps.values())
+        notes = [gap.note.model_copy(update={"launches": gap.launches}) for gap in gaps]
+        # What went unchecked because checks were off, or the program failed, is not to be recorded as known.
+        if comparison and self._checks != "off" and not (exit_code and self._reporting.updates_baseline):
+            notes = comparison.gaps(
+                [(note, gap.place or entries.NOWHERE) for note, gap in zip(notes, gaps, strict=True)]
+            )
+        return [replace(gap, note=note) for gap, note in zip(gaps, notes, strict=True)]
+
     def finish(self, collector: Collector, exit_code: int) -> int:
         """Takes the program's exit code, and gives the command's."""
         launches, kernels = collector.finish()
-        placed, gaps = list(collector.findings.values()), list(collector.gaps.values())
-        findings = [each.finding for each in placed]
-        notes = [gap.note.model_copy(update={"launches": gap.launches}) for gap in gaps]
+        comparison, placed = self._comparison(), []
+        for each in collector.findings.values():
+            placed.append(_judged(each, comparison))
+            if self._shown.get(id(each)) != len(each.paths):
+                self._say(placed[-1])
+        gaps, findings = self._gaps(collector, comparison, exit_code), [each.finding for each in placed]
+        if self._baseline:
+            skipped = {each.name for each in kernels if each.checked < each.launches}
+            self._baseline.ran(self._origin, self._checks if launches.seen and not exit_code else "off", skipped)
+        unchecked = [gap.note for gap in gaps if gap.note.severity is None]
         report = RunReport(
             command=self._command,
             exit_code=exit_code,
-            status=status_of(self._checks, findings, notes, waived=False),
+            status=status_of(self._checks, findings, unchecked, waived=bool(comparison and comparison.has_ignored)),
             checks=self._checks,
             devices=list(collector.devices),
             launches=launches,
             findings=findings,
-            not_checked=notes,
+            not_checked=[gap.note for gap in gaps],
             kernels=kernels,
+            baseline=self._baseline.finish() if self._baseline else None,
         )
         outcome = Outcome(
-            report, placed, gaps, code_of(report.status, findings, self._warnings_fail), self._warnings_fail
+            report,
+            [entries.of_finding(each, self._command[0]) for each in placed],
+            [entries.of_gap(each, self._command[0]) for each in gaps],
+            code_of(report.status, findings, self._reporting.warnings_fail),
+            self._reporting.warnings_fail,
+            entries.maps(placed),
         )
-        if self._style:
-            say(sys.stderr, formats.ending_text(self._style, outcome))
-        else:
-            say(sys.stderr, formats.DOCUMENTS[self._form](outcome))
-        if self._output:
-            with writing(self._output):
-                self._output.write_bytes(formats.DOCUMENTS[self._form](outcome))
+        document = formats.DOCUMENTS[self._reporting.form](outcome)
+        say(sys.stderr, formats.ending_text(self._style, outcome) if self._style else document)
+        self._reporting.write(document)
         return exit_code or outcome.code

@@ -12,6 +12,7 @@ from pathlib import Path
 from app import files
 from app.capture import environment
 from app.capture.options import RunOptions
+from app.cli.report.options import ReportOptions
 from app.drivers import intel, pocl
 from app.settings import Settings
 from schemas.errors import Refusal
@@ -46,8 +47,8 @@ def _forwarding_signals(child: subprocess.Popen[bytes]) -> Iterator[list[int]]:
             signal.signal(number, handler)
 
 
-def _prepare(settings: Settings, options: RunOptions, driver: str | None, output: Path | None) -> None:
-    """Whatever would fail at the end fails now, and no earlier report can be taken for this one."""
+def _prepare(settings: Settings, options: RunOptions, driver: str | None) -> None:
+    """Whatever would fail at the end fails now."""
     if sys.platform != "linux":
         raise Refusal.of("invalid_request", "fencepost run works only on Linux")
     if driver == intel.NAME and not intel.is_fetched(settings.cache_dir):
@@ -57,8 +58,6 @@ def _prepare(settings: Settings, options: RunOptions, driver: str | None, output
     try:
         if options.save:
             options.save.mkdir(parents=True, exist_ok=True)
-        if output:
-            output.write_bytes(b"")
     except OSError as error:
         raise files.fault(Path(error.filename), f"cannot be written: {error.strerror}") from None
 
@@ -68,15 +67,11 @@ def run(
     settings: Settings,
     options: RunOptions,
     driver: str | None,
-    warnings_fail: bool,
-    form: str,
-    output: Path | None,
+    reporting: ReportOptions,
 ) -> int:
     """Gives the exit code, or raises a Refusal if the program could not be started."""
-    output = None if output == Path("-") else output
-    if output and os.path.realpath(output) in map(os.path.realpath, command):
-        raise files.fault(output, "is part of the command, so it cannot also be the --output")
-    _prepare(settings, options, driver, output)
+    baseline = reporting.prepare(command, "part of the command")
+    _prepare(settings, options, driver)
     with environment.open_endpoint() as endpoint:
         try:
             variables = environment.variables(settings, endpoint, options.checks, command[0], driver)
@@ -100,7 +95,7 @@ def run(
             gc.freeze()
             gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
             gc.enable()
-            reporter = Reporter(command, options.checks, warnings_fail, form, output)
+            reporter = Reporter(command, options.checks, reporting, baseline)
             session = Session(endpoint, settings, options, command, reporter.show, reporter.warn)
             code = child.wait()
             # A signal that the program has survived does not also end the wait for its children.

@@ -9,7 +9,7 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from app.cli.check.formats.text import inert
+from app.cli.report.words import inert
 from app.cli.tune.search import Ranking, Search, Trial
 from app.cli.tune.work import Work
 from app.settings import Settings

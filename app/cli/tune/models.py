@@ -10,6 +10,7 @@ from app.models.importer import reading
 from app.models.lowering import Lowering
 from app.models.network import Network, Port, input_problems, unknown_names
 from app.settings import Settings
+from kernels.op import Op
 from schemas.base import parse
 from schemas.errors import Refusal
 from schemas.plan import DeviceTraits
@@ -47,7 +48,7 @@ def tasks(path: Path, shapes: Mapping[str, tuple[int, ...]], settings: Settings,
     found = []
     for deferred in {repr(each.described()): each for each in listing.met}.values():
         constants = [port for port, buffer in deferred.tensors.items() if buffer.name not in varying]
-        if len(constants) < len(deferred.tensors):
+        if isinstance(deferred.op, Op) and len(constants) < len(deferred.tensors):
             found += tasks_of(deferred.op, parse(deferred.op.body, deferred.described()), settings, device, constants)
     return sorted(found, key=lambda task: -task.product.size * task.product.k)
 

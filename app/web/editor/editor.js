@@ -47,7 +47,7 @@ export class Editor {
   #tabs = h("div.tabs", { role: "group", "aria-label": "Files" });
   #view = new cm.EditorView({ extensions: COMMON });
 
-  /** `onEdit(id, text)` hears of what is typed. */
+  /** `onEdit(id, text)` hears of what is typed. Without it, the files can only be read. */
   constructor(onEdit) {
     this.onEdit = onEdit;
     this.element = h("section.panel.editor", this.#tabs, this.#view.dom);
@@ -71,8 +71,8 @@ export class Editor {
   }
 
   /**
-   * Shows a run's marks, and goes to `first` unless someone may be typing. After an edit during the run, which
-   * `stale` says, only the lines that still read as they did are marked.
+   * Shows a run's marks, and if it has a `first` finding, goes to that one's mark unless someone may be typing. After
+   * an edit during the run, which `stale` says, only the lines that still read as they did are marked.
    */
   showRun(marks, first, stale) {
     const unchanged = ({ id, line, text }) => {
@@ -80,7 +80,8 @@ export class Editor {
       return text && line <= doc?.lines && doc.line(line).text.trim() === text.trim();
     };
     this.setMarks(stale ? marks.filter(unchanged) : marks);
-    if (first && !stale && !this.#view.dom.contains(document.activeElement)) this.reveal(first);
+    const target = first && marks.find(({ line }) => line);
+    if (target && !stale && !this.#view.dom.contains(document.activeElement)) this.reveal(target);
   }
 
   /** Each is `{id, line, column, severity, message}`. */
@@ -123,7 +124,8 @@ export class Editor {
     });
     const language = json ? cm.json() : [opencl, cm.indentUnit.of("    ")];
     const named = cm.EditorView.contentAttributes.of({ "aria-label": `Text of ${label}` });
-    return cm.EditorState.create({ doc: text, extensions: [COMMON, language, named, listener] });
+    const locked = cm.EditorState.readOnly.of(!this.onEdit);
+    return cm.EditorState.create({ doc: text, extensions: [COMMON, language, named, listener, locked] });
   }
 
   #show(id) {

@@ -38,7 +38,7 @@ function overrunIn(overruns, [top, bottom], [left, right], columns) {
   return met.find(({ access }) => access === "write") ?? met[0];
 }
 
-/** `blank` is the look of a cell that nothing touched: "unwritten" or "untouched". */
+/** `blank` is the look of a cell that nothing touched: "unwritten", "untouched" or "unrecorded". */
 export function layOut({ map, elements }, blank) {
   const { rows, columns, cell, read, written, across } = upright(map);
   const width = Math.max(columns, 1);
@@ -83,6 +83,7 @@ function usage(cell, blank) {
     const side = cell.zone === "before" ? "before the start" : "past the end";
     return cell.overrun ? `${side}, in the span of a bad ${cell.overrun.access}` : `${side}, not reached`;
   }
+  if (blank === "unrecorded") return "inside the buffer";
   const done = ["read", "written"]
     .filter((verb) => cell[verb])
     .map((verb) => (EXTENTS[cell[verb]] === "some" ? `partly ${verb}` : verb));

@@ -17,6 +17,7 @@ const FALLING = [
 // In the order of painting: where cells share a pixel, the later shows.
 export const LOOKS = {
   untouched: { label: "not touched", ground: "map-blank" },
+  unrecorded: { label: "inside the buffer", ground: "map-blank" },
   read: { label: "read", ground: "map-read", ink: "map-read-ink", strokes: FALLING },
   written: { label: "written", ground: "map-written" },
   both: { label: "read and written", ground: "map-written", ink: "map-read", strokes: FALLING },
@@ -41,7 +42,9 @@ export function pattern(context, look) {
   return context.createPattern(tile.canvas, "repeat");
 }
 
-export function legend() {
+const USUAL = ["read", "written", "both", "unwritten", "untouched", "overrun-read", "overrun-write"];
+
+export function legend(order = USUAL) {
   const entry = (label, look, part = 1) => {
     const draw = (context, width, height) => {
       context.fillStyle = pattern(context, look);
@@ -49,11 +52,10 @@ export function legend() {
     };
     return h("li", canvas(draw, { "aria-hidden": "true" }), label);
   };
-  const order = ["read", "written", "both", "unwritten", "untouched", "overrun-read", "overrun-write"];
   return h(
     "ul.legend",
     { "aria-label": "Legend" },
     order.map((look) => entry(LOOKS[look].label, look)),
-    entry("in part", "written", 0.5),
+    order.includes("written") && entry("in part", "written", 0.5),
   );
 }

@@ -10,6 +10,7 @@ const LARGEST_CELL = 22;
 const MOST_HEIGHT = 220;
 const MOST_NARROW = 6;
 const MOST_SHOWN = 24;
+const OUTLINE_CELLS = 48;
 
 function lineEdges({ before, inside, after }) {
   const total = before + inside + after;
@@ -81,7 +82,8 @@ export function bufferMap(coverage, blank) {
   const { cells, lanes, across, width } = layout;
   const { name, elements, read_elements: read, written_elements: written, map } = coverage;
   const grid = width > 1 ? ` as ${map.elements.map(count).join(" × ")}${across ? ", on its side" : ""}` : "";
-  const facts = [`${plural(elements, "element")}${grid}`, `${count(read)} read, ${count(written)} written`];
+  const used = blank === "unrecorded" ? [] : [`${count(read)} read, ${count(written)} written`];
+  const facts = [`${plural(elements, "element")}${grid}`, ...used];
   const caption = h(
     "figcaption",
     h("code", name),
@@ -106,6 +108,24 @@ export function bufferMap(coverage, blank) {
   else frame.style.flexBasis = `${wide * LARGEST_CELL}px`;
   const narrow = wide <= MOST_NARROW;
   return h(narrow ? "figure.map.narrow" : "figure.map", { "aria-label": name }, caption, drawing, readout);
+}
+
+/** Maps of how far each overrun reaches, for a run that did not record what was read and written. */
+export function overrunMaps(findings) {
+  const overruns = findings.filter(
+    (each) => each.kind.startsWith("out_of_bounds") && each.buffer && each.buffer_elements && each.dimension == null,
+  );
+  const draw = (group) => {
+    const [{ kernel, buffer, buffer_elements: elements }] = group;
+    const step = Math.ceil(elements / OUTLINE_CELLS);
+    const none = ["0".repeat(Math.ceil(elements / step))];
+    const spans = group.map((each) => ({ ...each, access: each.kind.endsWith("write") ? "write" : "read" }));
+    const map = { elements: [1, elements], cell: [1, step], read: none, written: none, overruns: spans };
+    return bufferMap({ name: kernel ? `${buffer} in ${kernel}` : buffer, elements, map }, "unrecorded");
+  };
+  const groups = [...Map.groupBy(overruns, (each) => [each.kernel, each.buffer, each.buffer_elements].join()).values()];
+  const looks = legend(["unrecorded", "overrun-read", "overrun-write"]);
+  return groups.length > 0 && panel("Overruns", h("div.maps", groups.map(draw)), looks);
 }
 
 /** `produced` names the buffers that the run was to write. Those at fault come first. */

@@ -4,8 +4,9 @@ import { findingsPanel, problemList } from "./findings.js";
 import { bufferMaps } from "./map.js";
 import { tensorPanel } from "./values.js";
 
-const STATUSES = {
+export const STATUSES = {
   clean: ["ok", "✓ Clean", "Every access was checked and passed."],
+  no_fault_found: ["ok", "✓ No fault found", "Not every point was covered."],
   faults: ["error", "✕ Faults", ""],
   incomplete: ["warning", "! Incomplete", "Some of it could not be checked."],
   waived: ["warning", "– Waived", "An error was ignored."],
@@ -28,13 +29,22 @@ export function outdated(fresh) {
   return verdict("stale", "Out of date", detail, fresh.querySelector(".facts"));
 }
 
-function summary({ diagnostics, timing, device, verify, launch }) {
-  const [tone, title, meaning] = STATUSES[diagnostics.status];
+/** The verdict of a status, with a count of the findings, and a list of facts by name. */
+export function statusVerdict(status, findings, facts) {
+  const [tone, title, meaning] = STATUSES[status];
   const tally = ["error", "warning"]
-    .map((severity) => [diagnostics.findings.filter((finding) => finding.severity === severity).length, severity])
+    .map((severity) => [findings.filter((finding) => finding.severity === severity).length, severity])
     .filter(([found]) => found)
     .map(([found, severity]) => plural(found, severity))
     .join(", ");
+  const list = h(
+    "dl.facts",
+    Object.entries(facts).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
+  return verdict(tone, title, [meaning, tally].filter(Boolean).join(" "), list);
+}
+
+function summary({ diagnostics, timing, device, verify, launch }) {
   const facts = {
     kernel: duration(timing.kernel_ms),
     build: timing.build_ms ? duration(timing.build_ms) : "cached",
@@ -45,11 +55,7 @@ function summary({ diagnostics, timing, device, verify, launch }) {
     ...(verify && { reference: `${verify.passed ? "matches" : "differs"}, off by ${number(verify.max_abs_error)}` }),
     device: device.name,
   };
-  const list = h(
-    "dl.facts",
-    Object.entries(facts).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
-  );
-  return verdict(tone, title, [meaning, tally].filter(Boolean).join(" "), list);
+  return statusVerdict(diagnostics.status, diagnostics.findings, facts);
 }
 
 export function report(reply, { wayTo, produced = Object.keys(reply.outputs), extra, mapped = true }) {

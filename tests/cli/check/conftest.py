@@ -1,11 +1,14 @@
 import json
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from app.cli.check import commands, local
 from app.cli.check.runner import Checker
-from app.service import replies
+from app.cli.report.options import ReportOptions
 from schemas.base import parse
-from schemas.kernel import KernelRequest
+from schemas.search import SearchRequest
 from schemas.signature import SignatureRequest
 
 
@@ -15,9 +18,12 @@ class SharedService:
     def __init__(self, service):
         self._service = service
 
-    def run(self, body, parts):
-        request = parse(KernelRequest, body, parts)
-        return replies.as_json(self._service.run_kernel(request), request.returns, 0)
+    def run(self, route, body, parts):
+        return local.answer(lambda _: self._service, route, body, parts)
+
+    def search(self, body, parts, on_progress):
+        reply = self._service.search(parse(SearchRequest, body, parts), on_progress)
+        return reply.model_dump_json(exclude_none=True).encode()
 
     def describe(self, body):
         return self._service.describe(parse(SignatureRequest, body)).model_dump_json().encode()
@@ -52,3 +58,16 @@ def check(checker):
         return result
 
     return check
+
+
+@pytest.fixture
+def command(checker, capsys):
+    """Runs the body of `fencepost check`, and gives its exit code, stdout and stderr."""
+
+    def command(*paths, form="text", baseline=None, update=False, checks="bounds", **rest):
+        options = ReportOptions(form, baseline=baseline and Path(baseline), updates_baseline=update, **rest)
+        flags = {"warnings_fail": options.warnings_fail, "keeps_json": form == "json", "draws_maps": form == "html"}
+        code = commands.check(replace(checker, overrides={"checks": checks}, **flags), [*map(Path, paths)], options)
+        return code, *capsys.readouterr()
+
+    return command

@@ -11,7 +11,7 @@ import sys
 import numpy as np
 import pytest
 
-from app.cli.check.commands import Progress
+from app.cli.check.progress import Progress
 from tests.cli.check.samples import SHIFT, shift
 from tests.server import ROOT, fencepost, serving
 

@@ -1,14 +1,15 @@
-import json
 from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 
 from app.cli.check.cases import exit_code
-from app.cli.check.formats import junit, sarif, text
+from app.cli.check.formats import junit, text
+from app.cli.check.formats.documents import as_sarif
 from schemas.diagnostics import Finding, NotChecked, OtherAccess, WorkItem
 from schemas.reply import LaunchSizes
 from tests.cli.check.samples import SHIFT, shift
+from tests.cli.sarif import place, valid_run
 
 ITEM = WorkItem(global_id=[5, 0], local_id=[1, 0], group_id=[1, 0])
 RACE = Finding(
@@ -99,7 +100,7 @@ def test_no_users_text_can_drive_a_terminal_or_break_the_xml(write, check, fault
     failure, error = (test[0] for test in ElementTree.fromstring(junit.report(results)).iter("testcase"))
     assert "\\x1b[2J\\x07\\x9b\\r\\u202e\\x00\\uffff]]><&" in failure.text
     assert error.get("type") == "build_failed"
-    assert len(json.loads(sarif.report(results))["runs"][0]["results"]) == 2
+    assert len(valid_run(as_sarif(results))["results"]) == 2
 
 
 def test_the_worst_result_decides_the_exit_code_and_junit_agrees(write, check, faulty):
@@ -135,7 +136,7 @@ def test_every_format_shows_undefined_operations_aliases_and_the_drivers_choice_
     for said in ("= operation: division_by_zero", "note: it aliases this read"):
         assert said in report
         assert said in failure.text
-    (run,) = json.loads(sarif.report([result]))["runs"]
+    run = valid_run(as_sarif([result]))
     assert not any("could not be run" in rule["shortDescription"]["text"] for rule in run["tool"]["driver"]["rules"])
     (properties,) = (each["properties"] for each in run["results"] if each["ruleId"] == "undefined_operation")
     assert properties["operation"] == "division_by_zero"
@@ -150,21 +151,17 @@ def test_a_warning_fails_only_on_request(faulty):
 def test_sarif_places_every_result_on_a_line_of_a_real_file(write, check, faulty):
     ignore = [{"kind": "out_of_bounds_read", "reason": "known"}]
     inline = write("b.json", shift(ignore=ignore, y={"expect": {"data": [2, 3, 4, 5]}}))
-    (run,) = json.loads(sarif.report([faulty, saying(faulty, "clean", [RACE]), check(inline)]))["runs"]
-
-    def place(location):
-        physical = location["physicalLocation"]
-        return physical["artifactLocation"]["uri"], *physical["region"].values()
+    run = valid_run(as_sarif([faulty, saying(faulty, "clean", [RACE]), check(inline)]))
 
     y_line = inline.read_text().splitlines().index('   "name": "y",') + 1
     assert [(each["ruleId"], each["level"], place(each["locations"][0])) for each in run["results"]] == [
         ("out_of_bounds_read", "error", ("my%20src/shift.cl", 4, 12)),
         ("data_race", "warning", ("my%20src/shift.cl", 4, 5)),
-        ("out_of_bounds_read", "note", ("b.json", 2)),
         ("reference_mismatch", "error", ("b.json", y_line)),
     ]
     assert place(run["results"][1]["relatedLocations"][0]) == ("my%20src/shift.cl", 3, 13)
-    assert run["results"][2]["suppressions"][0]["justification"] == "known"
+    (ignored,) = run["properties"]["ignored"]
+    assert (place(ignored["locations"][0]), ignored["suppressions"][0]["justification"]) == (("b.json", 2), "known")
     assert {rule["id"] for rule in run["tool"]["driver"]["rules"]} == {each["ruleId"] for each in run["results"]}
 
 
@@ -176,5 +173,5 @@ def test_every_format_shows_where_an_uninitialised_value_is_used(write, checker)
     note = "k.cl:3:7: note: the value is used here\n    3 |   if (v) y[0] = 1;\n"
     assert note in text.TextReport().report(result)
     assert note in ElementTree.fromstring(junit.report([result])).find(".//failure").text
-    (related,) = json.loads(sarif.report([result]))["runs"][0]["results"][0]["relatedLocations"]
-    assert related["physicalLocation"]["region"] == {"startLine": 3, "startColumn": 7}
+    (related,) = valid_run(as_sarif([result]))["results"][0]["relatedLocations"]
+    assert place(related) == ("k.cl", 3, 7)

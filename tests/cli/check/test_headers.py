@@ -69,7 +69,7 @@ def test_the_decoy_would_be_noticed(project):
 
 def test_only_headers_that_are_included_are_sent(project):
     headers = {"src/v.h": RIGHT, "src/unused.h": "", "one/unused.h": ""}
-    assert set(project('#include "v.h"\n// #include "unused.h"', headers).files) == {"source", "v.h"}
+    assert set(project('#include "v.h"\n// #include "unused.h"', headers).files[None]) == {"source", "v.h"}
 
 
 def test_a_header_in_the_request_wins_and_may_include_files(project):

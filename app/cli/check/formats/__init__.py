@@ -1,1 +1,1 @@
-"""The reports of `fencepost check`: a module for each format."""
+"""The reports of `fencepost check`: the text, and the documents of the other formats."""

@@ -38,7 +38,7 @@ def resolve(case: Case, describe: Describe) -> None:
     options, folders = split_include_options("".join(comment.groups("")).split() if comment else [])
     case.body["options"] = options
     include_dirs = [files.beside(case.path, folder) for folder in (*folders, ".")]
-    case.sources = Sources(File(files.read_text(program), program), {}, program.parent, include_dirs)
+    case.sources[None] = Sources(File(files.read_text(program), program), {}, program.parent, include_dirs)
     try:
         signature = _signature(case, describe)
     except Refusal as refusal:

@@ -1,0 +1,1 @@
+"""What the reports of `fencepost check` and `fencepost run` share: their entries, formats and baseline."""
