@@ -165,9 +165,9 @@ class Call:
             claim.budget.resize(claim, min(claim.held, _SENT_COPIES * len(reply)))
         request_context.current().require_caller()
         try:
-            async with asyncio.timeout(self._settings.transfer_timeout_s):
-                await self._context.write(reply)
-        except (TimeoutError, grpc.aio.BaseError, grpc.aio.InternalError):
+            # It has no deadline, since gRPC would keep the bytes all the same. Pings find a caller that is gone.
+            await self._context.write(reply)
+        except (grpc.aio.BaseError, grpc.aio.InternalError):
             self.hung_up.set()
             raise
 
@@ -190,8 +190,7 @@ class Call:
             await self._answer(request, work)
         if refusal := request.refusal:
             own_id = refusal.request_id if isinstance(refusal, StreamRefusal) else ""
-            async with asyncio.timeout(self._settings.transfer_timeout_s):
-                await self._context.write(methods.stream_error(_details(refusal), own_id))
+            await self._context.write(methods.stream_error(_details(refusal), own_id))
 
     async def _next_message(self) -> bytes | None:
         reading, stopping = asyncio.ensure_future(self._context.read()), asyncio.ensure_future(self._stopping.wait())
