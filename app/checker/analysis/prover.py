@@ -55,6 +55,7 @@ class Prover:
         self.provable = [*self._checks, *self._restricted, self.uniform, self._apart, *owners.values()]
         self._sets: dict[frozenset[Node], frozenset[Node]] = {}
         self.proved = lru_cache(_LAUNCHES_KEPT)(self._proved)
+        self.leaves_no_check = lru_cache(_LAUNCHES_KEPT)(self._leaves_no_check)
 
     @cached_property
     def _obstacle(self) -> str | None:
@@ -142,6 +143,16 @@ class Prover:
             proved = proved.difference(checked.doubtful)
         # Most launches prove the same, and can share one set.
         return self._sets.setdefault(proved, proved) if len(self._sets) < _LAUNCHES_KEPT else proved
+
+    def _leaves_no_check(self, proved: frozenset[Node]) -> bool:
+        """Whether a launch that proves these can find nothing as it runs."""
+        if self._checked.unit.has_copies or not proved.issuperset((*self._sites, *self._checks)):
+            return False
+        kernel = self.specialised(proved)
+        if kernel.instrumented is None or kernel.not_checked or kernel.doubtful:
+            return False
+        # Any further site is a check that no proof covers, such as that of a shuffle's lane.
+        return len(kernel.instrumented.table.sites) == len(kernel.instrumented.table.accesses)
 
     def counts(self, proved: frozenset[Node]) -> SiteCounts:
         accesses = len(self._sites.keys() & proved)

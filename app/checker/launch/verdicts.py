@@ -5,6 +5,7 @@ from functools import lru_cache
 
 from app.checker import compile
 from app.checker.analysis.prover import Prover
+from app.checker.analysis.ranges.launch import LaunchFacts
 from app.checker.compile import PreparedKernel
 from app.checker.dialect import Dialect
 from app.checker.launch import binding, sub_groups
@@ -12,7 +13,7 @@ from app.checker.launch.compiled import options_for
 from app.checker.options import CheckOptions
 from schemas.build_options import Options, read_options
 from schemas.diagnostics import NotChecked
-from schemas.plan import DeviceTraits, Plan, Program
+from schemas.plan import DeviceTraits, Launch, Plan, Program
 from schemas.proofs import SiteCounts, SiteVerdict
 
 _TYPICAL_MACROS = ("cl_khr_fp16", "cl_khr_fp64", "cl_khr_int64_base_atomics", "cl_khr_int64_extended_atomics")
@@ -31,10 +32,9 @@ def _checked(
     return checked, Prover(checked)
 
 
-def prove(
+def _provers(
     plan: Plan, device: DeviceTraits, dialect_of: Callable[[Options], Dialect]
-) -> Iterator[tuple[SiteCounts, list[SiteVerdict], list[NotChecked]]]:
-    """For each launch in turn: what `bounds` would prove, and what it could not check."""
+) -> Iterator[tuple[Launch, PreparedKernel, Prover, LaunchFacts]]:
     for launch in plan.launches:
         binding.check_range(launch, device)
         dialect = dialect_of(read_options(launch.program.options))
@@ -42,8 +42,20 @@ def prove(
         bound = binding.bind(checked.unit.kernel, launch, plan.named, device)
         binding.check_memory(checked.unit, launch, bound, device)
         lanes = launch.sub_group_size or sub_groups.own_size(checked.unit)
-        facts = binding.facts(checked.unit.kernel, launch, bound, device, lanes)
+        yield launch, checked, prover, binding.facts(checked.unit.kernel, launch, bound, device, lanes)
+
+
+def prove(
+    plan: Plan, device: DeviceTraits, dialect_of: Callable[[Options], Dialect]
+) -> Iterator[tuple[SiteCounts, list[SiteVerdict], list[NotChecked]]]:
+    """For each launch in turn: what `bounds` would prove, and what it could not check."""
+    for launch, checked, prover, facts in _provers(plan, device, dialect_of):
         if prover.uniform in (proved := prover.proved(facts)):
             checked = prover.unpredicated
-        assumed = compile.assumptions(checked) if dialect.ask is None and not launch.program.is_builtin else []
+        assumed = compile.assumptions(checked) if checked.dialect.ask is None and not launch.program.is_builtin else []
         yield prover.counts(proved), prover.verdicts(facts), [*checked.not_checked, *assumed]
+
+
+def is_settled(plan: Plan, device: DeviceTraits, dialect_of: Callable[[Options], Dialect]) -> bool:
+    """Whether proofs remove every check of `bounds`, so that a run has nothing left to find."""
+    return all(prover.leaves_no_check(prover.proved(facts)) for *_, prover, facts in _provers(plan, device, dialect_of))
