@@ -30,8 +30,6 @@ from schemas.diagnostics import Checks, NotChecked
 from schemas.errors import Refusal
 from schemas.image import Sampler
 
-_SETTINGS = RunSettings(coverage=False)
-
 
 class _NoRoom(Unchecked):
     """The device has no room for a launch's shadow, or for the copies of its buffers."""
@@ -161,7 +159,7 @@ class Launcher:
         """If it fails, the buffers are left as they were."""
         try:
             with device.backend.launching_on(queue):
-                return check_launches(executable, memory, _SETTINGS)
+                return check_launches(executable, memory, RunSettings(coverage=False, maps=self._options.draws_maps))
         except Exception as error:
             if self._connection.has_run and not isinstance(error, Disconnected):
                 memory.restore()

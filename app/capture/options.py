@@ -15,3 +15,5 @@ class RunOptions:
     kernels: tuple[str, ...] = ()
     save: Path | None = None
     saves_all: bool = False
+    # Whether a launch with a finding is to give its buffers' maps.
+    draws_maps: bool = False

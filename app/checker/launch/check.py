@@ -26,6 +26,8 @@ class RunSettings:
     times_each: bool = True
     # Under `full`: whether these launches are their buffers' whole life, so that what they left untouched is reported.
     coverage: bool = True
+    # Without `coverage`: whether a launch that needs the exact shadow still gives its buffers' maps.
+    maps: bool = False
 
 
 def check_launches(
@@ -43,7 +45,7 @@ def check_launches(
         return _check_screened(executable, memory, settings, observer)
     with contextlib.closing(Run(executable, memory, observer)) as run:
         if executable.has_shadow:
-            return _completed(run, ShadowPass(run, settings.coverage).check(settings.repeat))
+            return _completed(run, ShadowPass(run, settings.coverage, settings.maps).check(settings.repeat))
         return _completed(run, _check_without_shadow(run, settings))
 
 

@@ -55,8 +55,8 @@ def _raced(region: Region, flags: Array) -> Array:
 class ShadowPass:
     """Lays out the shadow of one run's buffers, runs the launches with it, and reads it back."""
 
-    def __init__(self, run: Run, coverage: bool) -> None:
-        self._run, self._backend, self._coverage = run, run.backend, coverage
+    def __init__(self, run: Run, coverage: bool, maps: bool = False) -> None:
+        self._run, self._backend, self._coverage, self._maps = run, run.backend, coverage, maps
         self._buffers = [buffer for buffer in run.plan.buffers if buffer.parent is None]
         initialised = {buffer.name: run.memory.initialised(buffer.name) for buffer in self._buffers}
         self._uninitialised = {name for name, each in initialised.items() if each is not True}
@@ -108,7 +108,7 @@ class ShadowPass:
         flags = {
             buffer.name: self._flags(self._plan.regions[buffer.name])
             for buffer in self._buffers
-            if self._coverage or (buffer.writable and (raced or buffer.name in self._uninitialised))
+            if self._coverage or self._maps or (buffer.writable and (raced or buffer.name in self._uninitialised))
         }
         return self._report(tables, observed, flags, self._trace(tables, observed, flags) if raced else [])
 
@@ -212,6 +212,8 @@ class ShadowPass:
         report = ShadowReport(self._plan, symbols, [each.records for each in observed], run.plan.stages)
         initialised: dict[str, bool | Array] = {}
         for buffer in self._buffers:
+            if self._maps and not self._coverage:
+                report.add_buffer(buffer, flags[buffer.name], only_map=True)
             if self._coverage:
                 report.add_buffer(buffer, flags.pop(buffer.name))
             elif buffer.writable:

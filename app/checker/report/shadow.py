@@ -59,13 +59,13 @@ class ShadowReport:
             for name, buffer in symbols.buffers.items():
                 self._uses[buffer.name].append((position, name))
 
-    def add_buffer(self, buffer: Buffer, flags: Array) -> None:
-        """`flags` has a byte for each of its cells."""
+    def add_buffer(self, buffer: Buffer, flags: Array, only_map: bool = False) -> None:
+        """`flags` has a byte for each of its cells. With `only_map`, what was left untouched is no finding."""
         uses = [(self._launches[position], name) for position, name in self._uses[buffer.name]]
         usage = Usage(buffer, self._plan.regions[buffer.name], flags, self._masks(buffer))
         if not buffer.is_table:
             self.coverage.append(usage.coverage(_overruns(uses)))
-        if self.has_untracked_accesses:
+        if only_map or self.has_untracked_accesses:
             return
         arguments = [(launch, name, launch.symbols.launch.buffers[name]) for launch, name in uses]
         writers = [(launch, name, each.view) for launch, name, each in arguments if each.role == "output"]
