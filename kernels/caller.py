@@ -24,7 +24,8 @@ EXAMPLES = {"one past the end": _scale("i <= n"), "fixed": _scale("i < n")}
 
 def _argument(argument: Argument) -> plan.Argument:
     if argument.role is not None:
-        return plan.BufferArgument(buffer=argument.same_as or argument.name, role=argument.role, view=argument.view)
+        buffer, image = argument.same_as or argument.name, argument.image if argument.is_over_buffer else None
+        return plan.BufferArgument(buffer=buffer, role=argument.role, view=argument.view, image=image)
     if argument.null:
         return plan.NullArgument()
     if argument.sampler is not None:

@@ -1,17 +1,20 @@
 """The allow-list of build options."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from schemas.base import Many, suggestion
 
 # The default of the setting `max_source_tokens`.
 MAX_TOKENS = 5_000_000
-STANDARDS = ("CL1.1", "CL1.2", "CL2.0", "CL3.0")
+STANDARDS = ("CL1.1", "CL1.2", "CL2.0", "CL3.0", "CL3.1")
+UNIFORM_GROUPS = "-cl-uniform-work-group-size"
+_LONGEST = 2**20
 FLAGS = (
     "-cl-denorms-are-zero",
     "-cl-fast-relaxed-math",
@@ -43,6 +46,8 @@ class Options:
     standard: str = "CL1.2"
     flags: tuple[str, ...] = ()
     directives: tuple[str, ...] = ()
+    # It has UNIFORM_GROUPS, which Fencepost enforces itself.
+    uniform_groups: bool = False
 
     @property
     def for_compiler(self) -> list[str]:
@@ -56,7 +61,9 @@ def read_options(options: Sequence[str]) -> Options:
         if option in ("-D", "-U"):
             option += next(remaining, "")
         if _SEVERAL.search(option):
-            raise ValueError(f"{option!r} holds several options; give each as an item of the list")
+            raise ValueError(
+                f"{option!r} holds several options; give each as an item of the list, or all as one string"
+            )
         if (define := _DEFINE.fullmatch(option)) and not option.rstrip().endswith("\\"):
             directives.append(f"#define {define[1]} {'1' if define[2] is None else define[2]}")
         elif undefine := _UNDEFINE.fullmatch(option):
@@ -70,7 +77,24 @@ def read_options(options: Sequence[str]) -> Options:
         elif not _IGNORED.fullmatch(option):
             allowed = ["-DNAME=VALUE", "-UNAME", *(f"-cl-std={name}" for name in STANDARDS), *FLAGS]
             raise ValueError(f"{option!r} is not an allowed build option; {suggestion(option, allowed)}")
-    return Options(standard, tuple(sorted(set(flags))), tuple(directives))
+    return Options(standard, tuple(sorted(set(flags))), tuple(directives), UNIFORM_GROUPS in options)
+
+
+def split_options(text: str) -> list[str]:
+    """As drivers do: at blanks outside double quotes. They know no other quoting."""
+    if text.count('"') % 2:
+        raise ValueError("a double quote in the options is never closed")
+    lexer = shlex.shlex(text, posix=True)
+    lexer.whitespace_split, lexer.quotes, lexer.escape, lexer.commenters = True, '"', "", ""
+    return list(lexer)
+
+
+def _listed(options: object) -> object:
+    if not isinstance(options, str):
+        return options
+    if len(options) > _LONGEST:
+        raise ValueError(f"one string of options may have {_LONGEST:,} characters; give a list")
+    return split_options(options)
 
 
 def _allowed(options: list[str]) -> list[str]:
@@ -78,4 +102,8 @@ def _allowed(options: list[str]) -> list[str]:
     return options
 
 
-BuildOptions = Annotated[Many[list[Annotated[str, Field(max_length=2**20)]]], AfterValidator(_allowed)]
+BuildOptions = Annotated[
+    Many[list[Annotated[str, Field(max_length=_LONGEST)]]],
+    BeforeValidator(_listed, json_schema_input_type=list[str] | str),
+    AfterValidator(_allowed),
+]

@@ -109,11 +109,16 @@ class NodeArgument(Argument):
 
     tensor: Name | None = Field(None, description="With a `role`. A new tensor also needs its `shape`.")
 
+    @property
+    def is_over_buffer(self) -> bool:
+        return self.tensor is not None or super().is_over_buffer
+
     def _read(self, files: Mapping[str, Content]) -> None:
         if self.tensor is None:
             super()._read(files)
             return
-        self._allow("a tensor of the graph", "tensor", "role", "dtype", "shape", "view", "expect", "rtol", "atol")
+        layout = "view" if self.image is None else "image"
+        self._allow("a tensor of the graph", "tensor", "role", "dtype", "shape", layout, "expect", "rtol", "atol")
         if self.role is None:
             raise reject(f"{self.name} needs a role: input, output, inout or scratch")
 

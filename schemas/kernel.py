@@ -34,7 +34,7 @@ def _header_name(name: str) -> str:
 
 
 class Argument(Tensor):
-    """A buffer or image (`role`), a scalar or vector (`value`), a struct (`base64`), or one of the other kinds."""
+    """A buffer or image (`role`), a `value`, a struct's bytes (`base64`), or one of the other kinds."""
 
     needs_values: ClassVar[bool] = True
 
@@ -44,8 +44,8 @@ class Argument(Tensor):
         description="An `output` starts as zeros and must be written whole. `inout` is given and returned. "
         "`scratch` counts as unwritten too, whatever it holds, and may be written in part.",
     )
-    value: Annotated[Any, WithJsonSchema({"type": ["number", "array", "string"], "items": {}})] = Field(
-        None, description="A scalar, or a list for a vector. `dtype` may be left to the signature."
+    value: Annotated[Any, WithJsonSchema({"type": ["number", "array", "string", "object"], "items": {}})] = Field(
+        None, description="A scalar, a vector's list, or a struct's members. `dtype` may be left to the signature."
     )
     local_bytes: int | None = Field(None, ge=1, description="The size of a `__local` pointer's memory.")
     same_as: str | None = Field(None, description="Another argument's buffer, by default with its role and view.")
@@ -84,10 +84,15 @@ class Argument(Tensor):
         """Those that the caller gave, other than the name."""
         return [key for key, value in self if value is not None and key in self.model_fields_set and key != "name"]
 
+    @property
+    def is_over_buffer(self) -> bool:
+        """Of an image: whether its pixels are in a buffer that is described elsewhere."""
+        return self.same_as is not None
+
     def _read(self, files: Mapping[str, Content]) -> None:
         given = self._keys
         if self.same_as is not None:
-            self._allow("another argument's buffer", "same_as", "role", "view", "expect", "rtol", "atol")
+            self._allow("another argument's buffer", "same_as", "role", "view", "image", "expect", "rtol", "atol")
         elif self.null:
             self._allow("a null pointer", "null")
         elif self.sampler is not None:
@@ -102,11 +107,15 @@ class Argument(Tensor):
             self._check_expect()
         elif self.local_bytes is not None:
             self._allow("local memory", "local_bytes")
+        elif isinstance(self.value, dict):
+            self._allow("a struct", "value")
         elif self.value is not None:
             self._allow("a scalar", "value", "dtype")
             lanes = self.value if isinstance(self.value, list) else [self.value]
             if not all(isinstance(lane, int | float | str) for lane in lanes):
-                raise reject(f"{self.name}'s value must be a number, or a flat list of them for a vector")
+                raise reject(
+                    f"{self.name}'s value must be a number, a vector's flat list, or a struct's members by name"
+                )
         elif self.base64 is not None and given == ["base64"]:
             if len(raw := values.decode_base64(self.base64)) > _LARGEST_STRUCT:
                 raise reject(f"{self.name} is a struct of {len(raw):,} bytes; a buffer needs a role")
@@ -121,6 +130,10 @@ class Argument(Tensor):
         self.role, self.view = self.role or owner.role, self.view or owner.view
         if owner.image is not None and self.view is not None:
             raise reject(f"{self.name} is the same as the image {owner.name}, and an image has no view")
+        if owner.image is not None and self.image not in (None, owner.image):
+            raise reject(f"{self.name} is the same as the image {owner.name}, and cannot have another format")
+        if owner.image is not None:
+            self.image = None
         self.adopt(owner.spec)
 
     def adopt(self, spec: TensorSpec) -> None:
@@ -149,7 +162,9 @@ class Argument(Tensor):
 
     def _check_layout(self) -> None:
         if self.image is not None:
-            self.image.check(self.name, self.spec)
+            self.image.check(self.name, self.spec, self.is_over_buffer)
+        if self.image is not None and self.view is not None:
+            raise reject(f"{self.name} is an image, and an image has no view")
         if self.view is not None:
             self.view.check(self.name, self.spec.size)
 
@@ -179,7 +194,7 @@ class KernelSource(Strict):
 
     source: str
     kernel: str | None = Field(None, description="Optional where the source has one kernel.")
-    options: BuildOptions = Field([], description="Build options, such as `-DTILE=16`.")
+    options: BuildOptions = Field([], description="Build options, such as `-DTILE=16`: a list, or one string.")
     headers: Many[dict[Annotated[str, Field(max_length=4096), AfterValidator(_header_name)], str]] = Field(
         {}, description="By name: all that `#include` can reach."
     )

@@ -1,5 +1,6 @@
 """A plan: the buffers and launches that carry out a request. It is all that a worker is told."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -24,7 +25,7 @@ from schemas.errors import Loc
 from schemas.image import Image, Sampler
 from schemas.kernel import MAIN_FILE, Role
 from schemas.reply import DeviceType
-from schemas.tensor import Tensor, TensorSpec
+from schemas.tensor import Tensor, TensorSpec, ceil_div
 from schemas.values import DType
 from schemas.view import View
 
@@ -48,6 +49,8 @@ class DeviceTraits(BaseModel, frozen=True):
     address_bits: int
     # How many floats one of its vector registers holds.
     vector_floats: int = 1
+    # Whether the last group along an axis may be smaller than the others.
+    non_uniform_groups: bool = False
     # Whether it builds the instructions of `common/warps.cl`.
     tensor_cores: bool = False
     # Gives a product's measured winner, or None. It is hashed by identity, and stays in the process that plans.
@@ -85,6 +88,7 @@ class Buffer(TensorSpec, frozen=True):
     )
     replaces: str | None = Field(None, description="The buffer that this one overwrites in place.")
     resident: str | None = Field(None, description="For an input: the key under which the worker holds it already.")
+    carried: bool = Field(False, description="A resident that lasts for one request, whose key comes with each job.")
     parent: tuple[str, int] | None = Field(None, description="Of a sub-buffer: the buffer, and the byte it starts at.")
     unwritten: tuple[tuple[int, int], ...] = Field((), description="Runs of elements that start uninitialised.")
     is_table: bool = Field(False, description="An op's own bookkeeping, which means nothing to its caller.")
@@ -138,6 +142,8 @@ class BufferArgument:
     role: Role
     view: View | None = None
     restrictions: tuple[Restriction, ...] = ()
+    # The parameter is an image of this format over the buffer, and shares its shadow.
+    image: Image | None = None
 
     @property
     def read_only(self) -> bool:
@@ -161,7 +167,7 @@ class SamplerArgument:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class ScalarArgument:
-    """A number, or a vector of them."""
+    """A number, a vector of them, or a struct's members by name."""
 
     kind: Literal["scalar"] = "scalar"
     value: Any
@@ -222,6 +228,11 @@ class NDRange(NamedTuple):
     global_size: tuple[int, ...]
     local_size: tuple[int, ...] | None = None
     global_offset: tuple[int, ...] | None = None
+
+    @property
+    def most_groups(self) -> int:
+        """The last along an axis may be smaller. With no `local_size`, each work-item may be a group."""
+        return math.prod(map(ceil_div, self.global_size, self.local_size or (1, 1, 1)))
 
 
 class Launch(BaseModel, frozen=True):
@@ -313,9 +324,12 @@ class Plan(BaseModel, frozen=True):
     def named(self) -> Mapping[str, Buffer]:
         return {buffer.name: buffer for buffer in self.buffers}
 
-    @property
+    @cached_property
     def device_bytes(self) -> int:
-        return sum(self.allocations.values())
+        """An image over a buffer is a copy of it."""
+        given = (each for launch in self.launches if not launch.program.is_builtin for each in launch.buffers.values())
+        images = {(each.buffer, each.image) for each in given if each.image}
+        return sum(self.allocations.values()) + sum(self.named[name].nbytes for name, _ in images)
 
     @cached_property
     def crossing(self) -> Sequence[Buffer]:

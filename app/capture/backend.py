@@ -96,6 +96,12 @@ class RemoteBackend:
             return tuple(memoryview(self._info(name)).cast("Q"))
         return ()
 
+    def _has_non_uniform_groups(self) -> bool:
+        """OpenCL 2.x requires them, and only from 3.0 on can a device be asked."""
+        with contextlib.suppress(DriverError):
+            return self.version.startswith("OpenCL 2.") or bool(self._number(DeviceInfo.NON_UNIFORM_WORK_GROUP_SUPPORT))
+        return False
+
     def _describe(self, platform_version: str, environment: Mapping[str, str]) -> DeviceDescription:
         extensions, bits = tuple(_text(self._info(DeviceInfo.EXTENSIONS)).split()), self._number(DeviceInfo.TYPE)
         traits = DeviceTraits(
@@ -108,6 +114,7 @@ class RemoteBackend:
             max_buffer_bytes=self._number(DeviceInfo.MAX_MEM_ALLOC_SIZE),
             max_constant_bytes=self._number(DeviceInfo.MAX_CONSTANT_BUFFER_SIZE),
             address_bits=self._number(DeviceInfo.ADDRESS_BITS),
+            non_uniform_groups=self._has_non_uniform_groups(),
         )
         may_choose = "cl_intel_required_subgroup_size" in extensions
         return DeviceDescription(

@@ -11,7 +11,7 @@ from app.capture.programs import TranslationUnit, Unchecked
 from app.checker.dialect import Dialect
 from app.checker.frontend.preprocessing import preprocess
 from app.checker.preprocessor.tokens import Location
-from schemas.build_options import Options, read_options
+from schemas.build_options import UNIFORM_GROUPS, Options, read_options
 from schemas.plan import Program
 
 _DEFINED = re.compile(r"#define (\w+)")
@@ -74,6 +74,8 @@ def combine(
     headers = {name: text for part in parts for name, text in (*part.headers, (part.name, part.source))}
     latest = max(each.standard for each in options)
     flags = set.intersection(*(set(each.flags) for each in options))
+    if any(each.uniform_groups or each.standard < "CL2.0" for each in options):
+        flags.add(UNIFORM_GROUPS)
     whole = Program(
         source="\n".join(lines),
         headers=tuple(headers.items()),

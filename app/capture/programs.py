@@ -2,7 +2,6 @@
 
 import contextlib
 import hashlib
-import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from app.checker.frontend.preprocessing import preprocess
 from app.checker.launch.disk_cache import Files
 from app.checker.launch.verdicts import typical_dialect
 from app.sources import File, Sources, split_include_options
-from schemas.build_options import read_options
+from schemas.build_options import read_options, split_options
 from schemas.errors import Refusal
 from schemas.plan import Program
 
@@ -56,15 +55,8 @@ def _decoded(pieces: Sequence[bytes]) -> str:
     return text.replace("\r\n", "\n")
 
 
-def _split(options: str) -> list[str]:
-    """Drivers split at blanks outside double quotes, and know no other quoting."""
-    lexer = shlex.shlex(options, posix=True)
-    lexer.whitespace_split, lexer.quotes, lexer.escape, lexer.commenters = True, '"', "", ""
-    return list(lexer)
-
-
 def _translation_unit(source: str, headers: Mapping[str, str], options: str, folder: Path) -> TranslationUnit:
-    kept, named = split_include_options(_split(options))
+    kept, named = split_include_options(split_options(options))
     include_dirs = (*(folder / each for each in named), folder)
     sources = Sources(File(source), headers, folder, include_dirs)
 

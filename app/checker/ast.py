@@ -51,6 +51,11 @@ class Type:
         return self.form == "opaque" and bool(re.search(r"\bimage[123]d\w*_t$", self.name))
 
     @property
+    def image_type(self) -> str:
+        """Of an image: its name, without its access qualifier."""
+        return self.name.rpartition(" ")[2]
+
+    @property
     def is_event(self) -> bool:
         return self.form == "opaque" and self.name == "event_t"
 

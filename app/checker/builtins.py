@@ -24,6 +24,20 @@ class Effect:
     atomic: bool = False
 
 
+@dataclass(frozen=True)
+class Block:
+    """One of Intel's block reads or writes. In each row, the work-items of a sub-group take an element each."""
+
+    mode: Mode
+    rows: int
+    element_bytes: int
+
+    def effect(self, space: str) -> Effect:
+        """For one element. Only a read of global memory needs less than 16 bytes of alignment."""
+        alignment = 4 if self.mode == "read" and space == "global" else 16
+        return Effect(0, self.mode, alignment=max(alignment // self.element_bytes, 1))
+
+
 _VECTOR = re.compile(r"v(load|store)(a?)(_half)?(2|3|4|8|16)?(?:_rt[ezpn])?")
 _ATOMIC = re.compile(
     r"atom(?:ic)?_(?:add|sub|xchg|inc|dec|cmpxchg|min|max|and|or|xor)"
@@ -36,6 +50,8 @@ IMAGE_ACCESS = re.compile(r"(?:read|write)_image(?:f|h|i|ui)")
 SHUFFLES = re.compile(
     r"work_group_broadcast|(?:intel_)?sub_group_(?:(?:non_uniform_)?broadcast|rotate|shuffle(?:_xor|_up|_down)?)"
 )
+_BLOCK = re.compile(r"intel_sub_group_block_(read|write)(?:_u([csil]))?(2|4|8|16)?")
+_BLOCK_ELEMENTS = {"c": 1, "s": 2, "i": 4, "l": 8}
 BARRIERS = ("barrier", "work_group_barrier")
 SUB_GROUP_BARRIER = "sub_group_barrier"
 CONVERTS_SPACE = ("to_global", "to_local", "to_private")
@@ -67,6 +83,12 @@ _NEEDS_ALL = re.compile(r"(?:work|sub)_group_(?:barrier|all|any|broadcast|(?:red
 _OWN_TO_ITEM = re.compile(r"(?:get|atom|atomic|read|write|reserve|clock|sub_group|work_group|intel|amd|arm)_\w+|printf")
 
 
+def block(name: str) -> Block | None:
+    if not (match := _BLOCK.fullmatch(name)):
+        return None
+    return Block("read" if match[1] == "read" else "write", int(match[3] or 1), _BLOCK_ELEMENTS[match[2] or "i"])
+
+
 def effects(name: str) -> list[Effect] | None:
     """None for a built-in that this table does not describe."""
     if match := _VECTOR.fullmatch(name):
@@ -85,6 +107,8 @@ def effects(name: str) -> list[Effect] | None:
         return [Effect(0, "update", atomic=True), Effect(1, "update")]
     if name in SECOND_RESULT:
         return [Effect(SECOND_RESULT[name], "write")]
+    if found := block(name):
+        return [found.effect("local")]
     return INTRINSICS.get(name)
 
 
@@ -102,7 +126,7 @@ def has_effects(name: str) -> bool:
 
 def needs_every_work_item(name: str) -> bool:
     """Whether OpenCL leaves a collective call undefined if only part of its group, or sub-group, makes it."""
-    return name in ("barrier", WAIT, *ASYNC_COPIES) or bool(_NEEDS_ALL.fullmatch(name))
+    return name in ("barrier", WAIT, *ASYNC_COPIES) or bool(_NEEDS_ALL.fullmatch(name) or block(name))
 
 
 def is_for_sub_group(name: str) -> bool:

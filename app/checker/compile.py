@@ -153,10 +153,13 @@ class PreparedKernel:
             "OPERATIONS": any(site.hazard for site in table.sites),
             "RESTRICTED": bool(table.restricted),
             "IMAGES": checked.uses_images,
+            "BLOCKS": any(map(builtins.block, unit.built_ins)),
+            "BLOCKS_LEAVE_IMAGES": Quirk.BLOCKS_LEAVE_IMAGES in self.dialect.quirks,
             "LOCAL_MEMORY": self.is_full and (unit.has_local_memory or unit.has_copies),
             "PRIVATE_MEMORY": table.private_words > 0,
             "SUB_GROUPS": unit.calls(builtins.SUB_GROUP_BARRIER),
             "LOGS": self.needs_log,
+            "NON_UNIFORM_GROUPS": self.dialect.non_uniform_groups,
             "GENERIC_POINTERS": self.dialect.generic_pointers,
         }
         sizes = {

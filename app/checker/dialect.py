@@ -4,12 +4,14 @@ from dataclasses import dataclass, field
 
 from app.checker.preprocessor.questions import Ask
 from app.checker.quirks import Quirk
+from schemas.build_options import Options
 
 
 @dataclass(frozen=True)
 class Dialect:
     """A standard, with a driver's flags, macros and quirks."""
 
+    # That under which the driver builds. The source may have asked for another, and sees that one's version.
     standard: str
     flags: tuple[str, ...]
     address_bits: int
@@ -18,9 +20,15 @@ class Dialect:
     quirks: Quirk = Quirk(0)  # noqa: RUF009
     # How to ask the driver about any other macro. None where there is no device.
     ask: Ask | None = field(default=None, compare=False, repr=False)
+    # Whether the groups of one launch may differ in size.
+    non_uniform_groups: bool = False
 
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"ask": None}
+
+    @property
+    def for_compiler(self) -> list[str]:
+        return Options(self.standard, self.flags).for_compiler
 
     def defines(self, name: str) -> bool:
         return any(name == defined for defined, _ in self.macros)

@@ -26,6 +26,8 @@ class Quirk(Flag):
     SHARES_PRIVATE_ARRAYS = auto()
     # Where two branches bring the address of one local variable to a join, it gives the variable a second address.
     SPLITS_LOCAL_VARIABLES = auto()
+    # A block read or write does not stop at the edge of an image, and reaches other memory.
+    BLOCKS_LEAVE_IMAGES = auto()
     # It declares the built-ins for images only in OpenCL C 3.0.
     HIDES_IMAGE_BUILT_INS = auto()
     # A sub-group that is not whole gets wrong results.
@@ -67,5 +69,5 @@ def of_driver(platform_version: str, extensions: Collection[str]) -> Quirk:
         return _POCL | Quirk.MISCOMPILES_BARRIERS if int(pocl[1]) < 7 else _POCL
     # Intel's runtime for CPUs names the system in its version.
     if re.match(r"OpenCL \S+ (LINUX|WINDOWS)\b", platform_version):
-        return Quirk.SPLITS_LOCAL_VARIABLES
+        return Quirk.SPLITS_LOCAL_VARIABLES | Quirk.BLOCKS_LEAVE_IMAGES
     return _NVIDIA if "cl_nv_compiler_options" in extensions else Quirk(0)

@@ -98,7 +98,7 @@ def _parameter(cursor: Any, types: Types, body: str) -> Parameter:
         access = re.search(r"read_write|write_only", clang.spelling)
         use = re.search(rf"(?:read|write)_image(f|i|ui|h) \( {re.escape(cursor.spelling)} ,", body)
         fields |= {
-            "type": declared.name.rpartition(" ")[2],
+            "type": declared.image_type,
             "address_space": "global",
             "access": access[0] if access else "read_only",
             "dtype": _PIXELS[use[1]] if use else None,

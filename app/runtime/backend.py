@@ -1,5 +1,6 @@
 """The checker's `Backend` on a PyOpenCL queue."""
 
+import contextlib
 import ctypes
 import linecache
 import os
@@ -12,6 +13,7 @@ import pyopencl as cl
 
 from app.checker import quirks
 from app.checker.launch.backend import BuildError, DeviceDescription, LaunchError
+from app.runtime import images
 from app.runtime.allocator import BufferPool, Transfers, works_in_host_memory
 from schemas.image import Sampler
 from schemas.plan import DeviceTraits, NDRange
@@ -42,6 +44,13 @@ def _sub_group_sizes(device: cl.Device) -> tuple[int, ...]:
     return () if failed else tuple(sizes[: written.value // ctypes.sizeof(ctypes.c_size_t)])
 
 
+def _has_non_uniform_groups(device: cl.Device) -> bool:
+    """OpenCL 2.x requires them, and only from 3.0 on can a device be asked."""
+    with contextlib.suppress(cl.Error):
+        return device.version.startswith("OpenCL 2.") or bool(device.non_uniform_work_group_support)
+    return False
+
+
 def _describe(device: cl.Device) -> DeviceDescription:
     extensions = tuple(device.extensions.split())
     traits = DeviceTraits(
@@ -55,6 +64,7 @@ def _describe(device: cl.Device) -> DeviceDescription:
         max_constant_bytes=device.max_constant_buffer_size,
         address_bits=device.address_bits,
         vector_floats=device.native_vector_width_float,
+        non_uniform_groups=_has_non_uniform_groups(device),
     )
     return DeviceDescription(
         environment=os.environ,
@@ -119,8 +129,11 @@ class OpenCLBackend:
     def clear(self, handle: cl.Buffer, nbytes: int) -> None:
         self.transfers.clear(handle, nbytes)
 
-    def copy(self, target: cl.Buffer, source: cl.Buffer, nbytes: int) -> None:
-        cl.enqueue_copy(self.queue, target, source, byte_count=nbytes)
+    def copy(self, target: cl.Buffer | cl.Image, source: cl.Buffer | cl.Image, nbytes: int) -> None:
+        if isinstance(target, cl.Image) or isinstance(source, cl.Image):
+            images.copy(self.queue, target, source)
+        else:
+            cl.enqueue_copy(self.queue, target, source, byte_count=nbytes)
 
     def write(self, handle: cl.Buffer, array: Array, offset: int = 0) -> None:
         self.transfers.start_upload(handle, array, offset)

@@ -42,7 +42,7 @@ class PlanBuffers:
         backend, plan = self._backend, self._plan
         in_host = {buffer.allocation for buffer in self._in_host.values()}
         backend.pool.make_room(plan.device_bytes)
-        self._images = {each.name: images.create(backend.context, each) for each in plan.buffers if each.image}
+        self._images = {name: images.create(backend.queue, each) for name, each in self.executable.images.items()}
         allocations = {
             name: backend.pool.take(nbytes)
             for name, nbytes in plan.allocations.items()

@@ -37,6 +37,7 @@ TYPICAL_GPU = Target(
         max_buffer_bytes=2**63,
         max_constant_bytes=2**16,
         address_bits=64,
+        non_uniform_groups=True,
     ),
 )
 # A caller's kernel is not planned, so it may ask for as much as a large GPU has.

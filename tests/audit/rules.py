@@ -188,8 +188,12 @@ class _Checks:
             and misalignment[1] == f"{OWN}misalignment"
             and self._equal(misalignment[2], ("member", origin, "skew"))
             and self._is_at(origin, misalignment[3], span.pointer)
-            and self._constant(misalignment[4]) == span.alignment
+            and self._constant(misalignment[4]) in (span.alignment, *self._block_alignments(span))
         ]
+
+    def _block_alignments(self, span):
+        """A block read or write is made of plain accesses, but its pointer has to be aligned further."""
+        return [each for each in (4, 16) if each >= span.alignment] if self._passed("enter_block") else []
 
     def _copying(self, span):
         counters = [each[1] for each in self._truths() if is_a(each, "below")]
@@ -242,6 +246,8 @@ class _Checks:
             return next(filter(None, (self._lacked_by_element(*each, writes) for each in pointers)), None)
         if _IMAGE.fullmatch(name):
             return self._lacked_by_pixel(call)
+        if name.startswith("intel_sub_group_block_") and not pointers:
+            return self._lacked_by_block(*terms[:2])
         handles = any(kind.is_image or kind.kind == TypeKind.PIPE for _, kind in call.arguments)
         return "a rule in the audit" if pointers or handles else None
 
@@ -268,17 +274,29 @@ class _Checks:
         lacks = [checks._lacked_by_span(_Span(events, events, size, kind.element.size, False)) for size in sizes]
         return lacks[0] if all(lacks) else None
 
+    def _lacked_by_block(self, image, coordinates):
+        extent = ("list", ("call", "get_image_width", image), ("call", "get_image_height", image), 1, 1)
+        checks = self._passed("allows_block")
+        passed = any(self._equal(each[3], extent) and self._equal(each[4], coordinates) for each in checks)
+        return None if passed else "a check of its coordinates"
+
     def _lacked_by_pixel(self, call):
         (image, kind), *rest = call.arguments
         coordinates, lanes = next(each for each in rest if each[1].kind != TypeKind.OCLSAMPLER)
-        axes = ("width", "height", "depth")[: 3 if "3D" in kind.kind.name else 2]
-        extent = ("list", *[*(("call", f"get_image_{axis}", image) for axis in axes), 1, 1][:4])
-        is_float = lanes.is_vector and lanes.element.kind == TypeKind.FLOAT
+        axes, is_array = int(re.search(r"(\d)D", kind.kind.name)[1]), "ARRAY" in kind.kind.name
+        lengths = [("call", f"get_image_{axis}", image) for axis in ("width", "height", "depth")[:axes]]
+        layers = ("converted", TypeKind.INT, ("call", "get_image_array_size", image)) if is_array else 1
+        extent = ("list", *[*lengths, 1, 1][:3], layers)
+        own = [("lanes", coordinates, lane) for lane in range(3)] if lanes.is_vector else [coordinates]
+        # With a sampler, OpenCL clamps an array's layer.
+        has_layer = is_array and rest[0][1].kind != TypeKind.OCLSAMPLER
+        checked = dict(enumerate(own[:axes])) | ({3: own[axes]} if has_layer else {})
+        is_float = (lanes.element if lanes.is_vector else lanes).kind == TypeKind.FLOAT
         check = "writes_pixel" if call.name.startswith("write") else "samples" if is_float else "reads_pixel"
         passed = any(
             self._equal(given, extent)
             and is_a(at, "list")
-            and self._equal(at[1], ("lanes", coordinates, *range(len(axes))))
+            and all(self._equal(at[1 + lane], term) for lane, term in checked.items())
             for _, _, _, given, at, _ in self._passed(check)
         )
         return None if passed else "a check of its coordinates"

@@ -168,6 +168,7 @@ class Text:
     def __init__(self, source, standard, features):
         self.source, self.types, self.declarations = source.encode(), {}, {}
         headers = Path(cindex.Config.resource_dir, "include")
+        standard = min(standard, "CL3.0")  # The latest that clang knows.
         arguments = ["-x", "cl", f"-cl-std={standard}", "-target", "spir64", "-nostdinc", "-cl-no-stdinc", "-w"]
         arguments += ["-fbracket-depth=4096", *(f"-Wno-{warning}" for warning in _LENIENT)]
         lacked = [name for name in ("__opencl_c_generic_address_space",) if name not in features]
@@ -175,7 +176,7 @@ class Text:
         arguments += ["-Xclang", f"-cl-ext={','.join(['+all', *(f'-{name}' for name in lacked)])}"]
         quick = ["-Xclang", "-fdeclare-opencl-builtins", "-include", str(headers / "opencl-c-base.h")]
         # Only the slow header has the vendors' built-ins.
-        for built_ins in (quick, ["-include", str(headers / "opencl-c.h")]):
+        for built_ins in (quick, ["-D__opencl_c_images=1", "-include", str(headers / "opencl-c.h")]):
             files = [("half.h", "#pragma OPENCL EXTENSION cl_khr_fp16 : enable\n"), (_FILE, source)]
             files = [(f"/audit/{name}", text) for name, text in files]
             everything = [*arguments, *built_ins, "-include", files[0][0]]

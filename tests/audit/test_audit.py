@@ -50,8 +50,10 @@ KERNELS = {
             for (int i = 0; i < g[get_local_id(0)]; i++) { int x = g[i]; barrier(CLK_GLOBAL_MEM_FENCE); g[x] = i; }
         }""",
     "images": """
-        kernel void k(read_only image2d_t in, read_only image3d_t deep, write_only image2d_t out, sampler_t s, int n) {
+        kernel void k(read_only image2d_t in, read_only image3d_t deep, write_only image2d_t out, sampler_t s, int n,
+                      write_only image1d_buffer_t row, read_only image1d_array_t rows) {
             write_imagef(out, (int2)(n), read_imagef(in, s, (float2)(n)) + read_imagef(deep, (int4)(n)));
+            write_imagef(row, n, read_imagef(rows, (int2)(n)));
         }""",
 }
 _CHECKS = "admit|allows|allows_copy|touch|reads_pixel|samples|writes_pixel"

@@ -1,6 +1,7 @@
-"""Kernels with known results, which are model-labelled: faults with their fixed twins, and faults that hide easily."""
+"""Kernels with known results, which are model-labelled: faults with their fixed twins, and what is easily missed."""
 
 import json
+import operator
 from pathlib import Path
 
 import pytest
@@ -15,7 +16,7 @@ def read(pattern):
     return {path.stem: json.loads(path.read_text()) for path in sorted(Path(__file__).parents[1].glob(pattern))}
 
 
-CASES, MISSED = read("cases/*.json"), read("cases/missed/*.json")
+CASES, MISSED = read("cases/*.json"), read("cases/missed/*.json") | read("cases/refused/*.json")
 OF_FULL = ("data_race", "uninitialized_read", "unwritten_output", "unwaited_copy")
 FOUND = [name for name, case in CASES.items() if case["expect"]["kind"] not in OF_FULL]
 
@@ -31,7 +32,10 @@ def require_macro(service, name):
 def diagnose(service, body, checks, options=()):
     if "memory_scope_device" in body["source"]:
         require_macro(service, "__opencl_c_atomic_scope_device")
-    changes = {"checks": checks, "options": [*body.get("options", ()), *options]}
+    is_uneven = any(map(operator.mod, body["global_size"], body.get("local_size", ())))
+    if is_uneven and not service.devices.pick(None).traits.non_uniform_groups:
+        pytest.skip("the device lacks non-uniform work-groups")
+    changes = {"checks": checks} | ({"options": [*body.get("options", ()), *options]} if options else {})
     return service.run_kernel(parse(KernelRequest, body | changes)).diagnostics
 
 
@@ -89,7 +93,7 @@ def lacks_feature(service, name):
 @pytest.mark.parametrize(
     ("name", "checks"), [(name, checks) for name, case in MISSED.items() for checks in case["want"]["levels"]]
 )
-def test_a_fault_that_hides_easily_is_found(service, name, checks):
+def test_a_kernel_that_is_easily_missed_or_refused_gets_its_verdict(service, name, checks):
     if lacks_feature(service, name):
         pytest.skip("the device lacks what this kernel is about")
     diagnostics, want = diagnose(service, MISSED[name]["request"], checks), MISSED[name]["want"]

@@ -109,7 +109,7 @@ def test_a_volume_has_a_depth(run_kernel):
         ({"image": None}, "needs a buffer with a role, a shape and image"),
         ({"role": "inout"}, "its role must be input"),
         ({"data": [PIXELS.tolist()]}, r"needs the shape \[height, width, channels\]"),
-        ({"image": {"order": "rg", "type": "float"}}, r"shape must be \[\(depth,\) height, width, 2\]"),
+        ({"image": {"order": "rg", "type": "float"}}, r"shape must be \[\(layers or depth,\) \(height,\) width, 2\]"),
         ({"image": {"order": "rgba", "type": "unorm_int8"}}, "takes dtype uint8, not float32"),
         ({"data": np.zeros((1, 2**16 + 1, 4)).tolist()}, "65537 pixels wide, but the device allows"),
         ({"sampler": {"addressing": "repeat"}}, "only where normalized is true"),

@@ -55,6 +55,9 @@ class Reading(IntEnum):
 def _reading(site: Site) -> Reading:
     if builtins.IMAGE_ACCESS.fullmatch(site.what):
         return Reading.PIXEL
+    if builtins.block(site.what):
+        # An image's site has no elements.
+        return Reading.LOADED if site.element_bytes else Reading.PIXEL
     is_call = builtins.effects(site.what) is not None or site.what == builtins.WAIT
     return Reading.LOST if is_call and not site.what.startswith("vload") else Reading.LOADED
 

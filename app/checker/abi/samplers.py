@@ -2,6 +2,7 @@
 
 from enum import IntEnum
 
+from app.checker.abi.shadow import PIXEL_BYTES
 from schemas.image import Image, Sampler
 
 NORMALIZED, LINEAR, ADDRESSING_SHIFT = 1, 2, 2
@@ -24,5 +25,7 @@ def mode(sampler: Sampler) -> int:
     return addressing | NORMALIZED * sampler.normalized | LINEAR * (sampler.filter == "linear")
 
 
-def pixels(image: Image) -> int:
-    return PIXELS_BY_SUFFIX[{"signed": "i", "unsigned": "ui"}.get(image.type.partition("_")[0], "f")]
+def pixels(image: Image, is_over_buffer: bool) -> int:
+    """A byte each: its kind, its size, and its size in the shadow, which for an image over a buffer is the buffer's."""
+    kind = PIXELS_BY_SUFFIX[{"signed": "i", "unsigned": "ui"}.get(image.type.partition("_")[0], "f")]
+    return kind | image.pixel_bytes << 8 | (image.pixel_bytes if is_over_buffer else PIXEL_BYTES) << 16

@@ -5,7 +5,6 @@ cells:  a bit for each site | each buffer's cells | a byte for each granule of t
 A buffer has a word for each granule if work-items may meet in it and one may write, and else at most a byte.
 """
 
-import math
 import struct
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -124,8 +123,7 @@ class ScreenLayout:
             self._places[parameter] = shared[names].start, shared[names].unset
         self.buffers = list(shared.values())
         if self._options.spills:
-            groups = math.prod(self._launch.global_size) // math.prod(self._launch.local_size or [1])
-            self._spilled = self._take(groups * self.local_bytes)
+            self._spilled = self._take(self._launch.range.most_groups * self.local_bytes)
 
     def _cells(self, buffer: Buffer, each: Watched, is_initialised: bool | None) -> BufferCells:
         granule = 1 if buffer.image else each.granule

@@ -4,7 +4,6 @@ cells:  each buffer's | each view's | for each launch, one for each granule of l
 slot:   how many work-items use it | how many copies are listed | the list | a group's local memory
 """
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, IntFlag
@@ -160,7 +159,7 @@ class ShadowPlan:
         self._first_slot = self.words
         self._local_start = Slot.LIST + MOST_COPIES * _COPY_WORDS * any(each.has_copies for each in launches)
         self._slot_words = self._local_start + max((region.cells for region in self.local_races), default=0)
-        groups = max((_most_groups(each.launch) for each in launches), default=1)
+        groups = max((each.launch.range.most_groups for each in launches), default=1)
         self.slots = max(1, min(groups, concurrency, _SLOTS_BYTES // WORD_BYTES // self._slot_words))
         self.words += self.slots * self._slot_words
 
@@ -265,7 +264,3 @@ def _scalar_bytes(kind: Type) -> int:
         return _scalar_bytes(kind.target)
     sizes = [_scalar_bytes(member) for _, member in kind.members]
     return min(sizes, default=kind.size & -kind.size or _LARGEST_GRANULE)
-
-
-def _most_groups(launch: Launch) -> int:
-    return math.prod(launch.global_size) // math.prod(launch.local_size or [1])

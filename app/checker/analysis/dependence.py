@@ -257,7 +257,7 @@ def _address_arguments(call: Node) -> list[int]:
     positions = range(len(call.children))
     if call.word in (*builtins.ASYNC_COPIES, builtins.WAIT):
         return list(positions)
-    if builtins.IMAGE_ACCESS.fullmatch(call.word):
-        return list(positions[: -1 if call.word.startswith("write") else None])
+    if builtins.IMAGE_ACCESS.fullmatch(call.word) or builtins.block(call.word):
+        return list(positions[: -1 if "write" in call.word else None])
     used = {each for effect in builtins.effects(call.word) or () for each in (effect.pointer, effect.offset)}
     return [position for position in positions if position in used]

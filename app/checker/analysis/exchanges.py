@@ -196,6 +196,6 @@ class Exchanges:
         if node.kind is not Kind.CALL or node.function is not None:
             return False
         if effects := builtins.effects(node.word):
-            return any(effect.mode != "read" for effect in effects)
+            return any(effect.mode != "read" for effect in effects) or builtins.is_collective(node.word)
         has_pointers = any(argument.type.has_origin for argument in node.children)
         return has_pointers or node.word == "printf" or "sub_group_" in node.word or builtins.is_collective(node.word)

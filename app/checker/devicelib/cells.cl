@@ -152,6 +152,16 @@ INLINE ulong __fp_enter(CONTEXT, volatile __global ulong *cell, bool is_local, u
 
 INLINE uint __fp_bits_for(ulong count) { return 64 - clz(count - 1); }
 
+// A stamp has one layout in every group, since a work-item reads those of others.
+INLINE uint __fp_full_group_size(void)
+{
+#if NON_UNIFORM_GROUPS
+    return get_enqueued_local_size(0) * get_enqueued_local_size(1) * get_enqueued_local_size(2);
+#else
+    return __fp_group_size();
+#endif
+}
+
 INLINE void __fp_open(CONTEXT, __global ulong *shadow, __global ulong *cells, __global ulong *rows)
 {
     c->shadow = (__global struct __fp_shadow_layout *)shadow;
@@ -167,7 +177,7 @@ INLINE void __fp_open(CONTEXT, __global ulong *shadow, __global ulong *cells, __
     c->epoch_shift = c->warp_shift + SUB_EPOCH_BITS + __fp_bits_for(get_num_sub_groups());
 #else
     const ulong item = __fp_place_in_group();
-    c->epoch_shift = STAMP_SHIFT + __fp_bits_for(__fp_group_size());
+    c->epoch_shift = STAMP_SHIFT + __fp_bits_for(__fp_full_group_size());
 #endif
 #if TRACE && USES_SUB_GROUPS
     c->warp_shift = STAMP_SHIFT + __fp_bits_for(get_max_sub_group_size());

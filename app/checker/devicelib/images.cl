@@ -1,6 +1,7 @@
 // Coordinates in an image. A sampler's companion holds its mode, as `size`; reading with no sampler is mode 0.
-// In the shadow a pixel takes PIXEL_BYTES, whatever its format.
+// An image's `size` describes its pixels, as in abi/samplers.py. In an extent or a place, `w` is an array's layer.
 
+#define BYTES_IN_SHADOW(image) ((uchar)((image).size >> 16))
 #define ADDRESSING(mode) ((mode) >> SAMPLER_ADDRESSING_SHIFT)
 
 // From the constant that a kernel writes, whose bits differ between drivers.
@@ -26,17 +27,17 @@ INLINE void __fp_require_defined(CONTEXT, uint site, bool pixels_fit, uint mode)
 }
 
 // Repeating is defined for normalised coordinates alone.
-INLINE bool __fp_allows_pixel(CONTEXT, uint site, uint id, int4 extent, int4 at, uint mode)
+INLINE bool __fp_allows_pixel(CONTEXT, uint site, __fp_object image, int4 extent, int4 at, uint mode)
 {
     const bool repeats = ADDRESSING(mode) >= ADDRESS_REPEAT;
     if (repeats ? mode & SAMPLER_NORMALIZED : ADDRESSING(mode) != ADDRESS_NONE)
         return true;
     const int4 outside = as_uint4(at) >= as_uint4(extent);
-    if (__builtin_expect(!(outside.x | outside.y | outside.z), 1))
+    if (__builtin_expect(!(outside.x | outside.y | outside.z | outside.w), 1))
         return true;
     c->refusals++;
-    const int index = outside.x ? at.x : outside.y ? at.y : at.z;
-    __fp_note(c, site, id, FAULT_FIRST_AXIS + (outside.x ? 0 : outside.y ? 1 : 2), index, index);
+    const int index = outside.x ? at.x : outside.y ? at.y : outside.z ? at.z : at.w;
+    __fp_note(c, site, image.id, FAULT_FIRST_AXIS + (outside.x ? 0 : outside.y ? 1 : 2), index, index);
     return false;
 }
 
@@ -59,7 +60,7 @@ FOR_PIXELS long __fp_wrap(long at, long extent, uint mode)
 }
 
 // `width` pixels along each axis.
-FOR_PIXELS void __fp_touch_pixels(CONTEXT, uint site, uint id, int4 extent, int4 at, uint width, uint mode,
+FOR_PIXELS void __fp_touch_pixels(CONTEXT, uint site, __fp_object image, int4 extent, int4 at, uint width, uint mode,
                                   const __private uint *digest)
 {
     for (uint corner = 0; corner < (width == 1 ? 1 : 8); corner++) {
@@ -67,50 +68,56 @@ FOR_PIXELS void __fp_touch_pixels(CONTEXT, uint site, uint id, int4 extent, int4
         const long y = __fp_wrap((long)at.y + (corner >> 1 & 1), extent.y, mode);
         const long z = __fp_wrap((long)at.z + (corner >> 2), extent.z, mode);
         const bool inside = (x | y | z) >= 0;
-        const ulong offset = PIXEL_BYTES * ((z * extent.y + y) * extent.x + x);
+        const ulong pixel = (((long)at.w * extent.z + z) * extent.y + y) * extent.x + x;
 #if SCREEN
         if (inside)
-            __fp_screen_pixel(c, id, offset, digest ? ACCESS_WRITE : ACCESS_READ);
+            __fp_screen_pixel(c, image.id, pixel * PIXEL_BYTES, digest ? ACCESS_WRITE : ACCESS_READ);
 #else
-        __fp_touch(c, site, id, offset, inside ? PIXEL_BYTES : 0, digest);
+        __fp_touch(c, site, image.id, pixel * BYTES_IN_SHADOW(image), inside ? BYTES_IN_SHADOW(image) : 0, digest);
 #endif
     }
 }
 #else
-INLINE void __fp_touch_pixels(CONTEXT, uint site, uint id, int4 extent, int4 at, uint width, uint mode,
+INLINE void __fp_touch_pixels(CONTEXT, uint site, __fp_object image, int4 extent, int4 at, uint width, uint mode,
                               const __private uint *digest)
 {
 }
 #endif
 
-INLINE bool __fp_reads_pixel(CONTEXT, uint site, uint id, int4 extent, int4 at, uint mode)
+INLINE bool __fp_reads_pixel(CONTEXT, uint site, __fp_object image, int4 extent, int4 at, uint mode)
 {
-    if (!__fp_allows_pixel(c, site, id, extent, at, mode))
+    if (!__fp_allows_pixel(c, site, image, extent, at, mode))
         return false;
-    __fp_touch_pixels(c, site, id, extent, at, 1, mode, 0);
+    __fp_touch_pixels(c, site, image, extent, at, 1, mode, 0);
     return true;
 }
 
 // A linear filter may be asked for the very edge.
-INLINE bool __fp_samples(CONTEXT, uint site, uint id, int4 extent, float4 place, uint mode)
+INLINE bool __fp_samples(CONTEXT, uint site, __fp_object image, int4 extent, float4 place, uint mode)
 {
     const float4 edge = convert_float4(extent), scaled = mode & SAMPLER_NORMALIZED ? place * edge : place;
     const bool blends = mode & SAMPLER_LINEAR;
-    const int4 at = convert_int4_sat(floor(scaled));
-    if (!__fp_allows_pixel(c, site, id, extent, blends ? select(at, extent - 1, scaled == edge) : at, mode))
+    const int layer = clamp(convert_int_sat(rint(place.w)), 0, extent.w - 1);
+    const int4 nearest = convert_int4_sat(floor(scaled));
+    int4 at = blends ? select(nearest, extent - 1, scaled == edge) : nearest;
+    int4 first = blends ? convert_int4_sat(floor(scaled - 0.5f)) : nearest;
+    at.w = first.w = layer;
+    if (!__fp_allows_pixel(c, site, image, extent, at, mode))
         return false;
-    __fp_touch_pixels(c, site, id, extent, blends ? convert_int4_sat(floor(scaled - 0.5f)) : at, 1 + blends, mode, 0);
+    __fp_touch_pixels(c, site, image, extent, first, 1 + blends, mode, 0);
     return true;
 }
 
-INLINE bool __fp_writes_pixel(CONTEXT, uint site, uint id, int4 extent, int4 at, uint4 colour)
+INLINE bool __fp_writes_pixel(CONTEXT, uint site, __fp_object image, int4 extent, int4 at, uint4 colour)
 {
-    if (!__fp_allows_pixel(c, site, id, extent, at, 0))
+    if (!__fp_allows_pixel(c, site, image, extent, at, 0))
         return false;
     uint digest = colour.x;
     digest = rotate(digest * 0x9e3779b1u, 15u) + colour.y;
     digest = rotate(digest * 0x9e3779b1u, 15u) + colour.z;
     digest = rotate(digest * 0x9e3779b1u, 15u) + colour.w;
-    __fp_touch_pixels(c, site, id, extent, at, 1, 0, &digest);
+    // As many as the largest pixel has bytes for.
+    const uint digests[4] = {digest, digest, digest, digest};
+    __fp_touch_pixels(c, site, image, extent, at, 1, 0, digests);
     return true;
 }

@@ -71,6 +71,7 @@ def checks(macros: Mapping[str, object]) -> str:
     parts += ["labels.cl"] if macros["FOLLOW"] else []
     parts += ["groups.cl"] if macros["VOTES"] else []
     parts += ["images.cl"] if macros["IMAGES"] else []
+    parts += ["blocks.cl"] if macros["BLOCKS"] else []
     return _expand(tuple(parts), tuple(macros.items()))
 
 

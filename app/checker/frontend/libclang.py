@@ -61,11 +61,17 @@ def _features(dialect: Dialect) -> list[str]:
     return sorted(features.union(*(pair for pair in _PAIRS if pair & features), extensions.implied(dialect)))
 
 
+def known_standard(standard: str) -> str:
+    """Clang has no OpenCL C 3.1, which only makes some extensions of 3.0 part of the language."""
+    return min(standard, "CL3.0")
+
+
 def _parse(
     name: str, files: Mapping[str, str], dialect: Dialect, prelude: str, built_ins: str = "", options: int = 0
 ) -> Any:
+    standard = known_standard(dialect.standard)
     arguments = [
-        *("-x", "cl", f"-cl-std={dialect.standard}", "-target", "spir64" if dialect.address_bits == 64 else "spir"),
+        *("-x", "cl", f"-cl-std={standard}", "-target", "spir64" if dialect.address_bits == 64 else "spir"),
         *("-nostdinc", "-cl-no-stdinc", "-ivfsoverlay", str(_NO_FILES)),
         *(("-ferror-limit=0",) if built_ins else ("-Xclang", "-fdeclare-opencl-builtins")),
         *("-include", _BASE, "-include", _PRELUDE, f"-I{ROOT}", f"-fmacro-prefix-map={ROOT}="),
@@ -132,6 +138,7 @@ def parse(
 def _including_built_ins(dialect: Dialect) -> list[str]:
     # NVIDIA builds half arithmetic without advertising it. Where it is really absent, the driver says so.
     assumed = dict.fromkeys(["cl_khr_fp16", *extensions.implied(dialect)], "1") | _VERSIONS
+    assumed["__OPENCL_C_VERSION__"] = known_standard(dialect.standard).removeprefix("CL").replace(".", "") + "0"
     return [
         *(f'#pragma push_macro("{macro}")' for macro in (*assumed, *_LEAKED)),
         *(f"#define {macro} {value}" for macro, value in assumed.items()),

@@ -99,7 +99,9 @@ class Arguments:
         if is_proved:
             self.setup.append(f"const bool {allowed} = {so_far}{promised};")
             return allowed
-        parts = [self.node.children[position] for position in (effect.offset, effect.pointer) if position is not None]
+        # A block's offset is none of its call's arguments.
+        given = dict(enumerate(self.node.children))
+        parts = [given[position] for position in (effect.offset, effect.pointer) if position in given]
         kept = scope.keep_values(site, self.node, parts)
         if scope.options.is_exact:
             admitted = scope.admit(site, shadow, Span(origin, start, stride, size, misalignment), writes, value)

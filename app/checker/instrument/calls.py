@@ -7,7 +7,7 @@ from app.checker.abi.log import Reach
 from app.checker.analysis.synchronisation import SCOPES
 from app.checker.ast import Kind, Node
 from app.checker.builtins import Effect
-from app.checker.instrument import arithmetic, groups, images, shuffles, synchronisation
+from app.checker.instrument import arithmetic, blocks, groups, images, shuffles, synchronisation
 from app.checker.instrument.accesses import zero
 from app.checker.instrument.arguments import Arguments
 from app.checker.instrument.lvalues import Evaluator
@@ -44,6 +44,8 @@ def call(evaluator: Evaluator, node: Node) -> Traced:
         return Traced(scope.text.splice(node, [(node.children[0], traced.text)]), traced.origin)
     if builtins.SHUFFLES.fullmatch(name):
         return Traced(shuffles.call(evaluator, node))
+    if moved := builtins.block(name):
+        return Traced(blocks.call(evaluator, node, moved))
     if name in builtins.INTRINSICS:
         return Traced(_intrinsic(evaluator, node, builtins.INTRINSICS[name]))
     effects = builtins.effects(name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
 from app.checker.quirks import Quirk
-from schemas.plan import DeviceTraits, NDRange
+from schemas.plan import Buffer, DeviceTraits, NDRange
 from schemas.values import Array
 
 # A backend's own buffer or image, kernel and event. The checker only hands them back.
@@ -43,6 +43,16 @@ class DeviceDescription:
     environment: Mapping[str, str]
 
 
+@dataclass(frozen=True)
+class GivenImage:
+    """An image as a launch takes it. Only its parameter says of which type it is."""
+
+    # It has a parent if it is over one of the plan's buffers. `Memory.handles` has it under its own name.
+    buffer: Buffer
+    type: str
+    is_written: bool
+
+
 class Backend(Protocol):
     """One device and an in-order queue. `read` and `write` block, and the other commands need not."""
 
@@ -62,7 +72,8 @@ class Backend(Protocol):
 
     def clear(self, handle: Handle, nbytes: int) -> None: ...
 
-    def copy(self, target: Handle, source: Handle, nbytes: int) -> None: ...
+    def copy(self, target: Handle, source: Handle, nbytes: int) -> None:
+        """Either may be an image, which is copied whole."""
 
     def write(self, handle: Handle, array: Array, offset: int = 0) -> None: ...
 

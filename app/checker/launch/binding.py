@@ -1,22 +1,22 @@
 """Matches a launch's arguments and sizes against the kernel's signature and the device."""
 
 import base64
-import contextlib
 import math
 from collections.abc import Mapping, Sequence
-from functools import lru_cache
 
 import numpy as np
-from pydantic_core import PydanticCustomError
 
 from app.checker.analysis.ranges.launch import LaunchFacts, MemoryArgument
 from app.checker.ast import Function, Type, Unit, Variable
+from app.checker.launch import by_value
+from app.checker.launch.by_value import Mismatch
 from app.checker.options import CheckOptions
 from app.checker.quirks import THREAD_STACK_BYTES
-from schemas import values
+from app.checker.report.words import plural
 from schemas.base import suggestion
+from schemas.build_options import UNIFORM_GROUPS, read_options
 from schemas.errors import Problem, Refusal
-from schemas.image import Sampler
+from schemas.image import IMAGE_AXES, Sampler
 from schemas.plan import (
     Argument,
     Buffer,
@@ -32,10 +32,7 @@ from schemas.plan import (
 
 # A parameter's buffer or image, its sampler, its bytes of local memory, its value, or a null pointer.
 Bound = Buffer | Sampler | int | bytes | None
-
-
-class _Mismatch(Exception):
-    pass
+_NEEDS_IMAGE = "needs a buffer with a role, a shape and image: {order, type}"
 
 
 def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device: DeviceTraits) -> list[Bound]:
@@ -52,13 +49,18 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
         if name not in names
     ]
     bound: list[Bound] = []
+    images: dict[str, Variable] = {}
     checks_types = CheckOptions(origin=launch.program.origin).checks_buffer_types
     for parameter in kernel.parameters:
         try:
             bound.append(_bind_one(parameter, launch.arguments.get(parameter.name), buffers))
             if isinstance(buffer := bound[-1], Buffer) and buffer.image is None and checks_types:
                 _check_buffer(parameter.type.target, buffer, device)
-        except _Mismatch as mismatch:
+            if isinstance(buffer, Buffer) and buffer.image is not None:
+                other = images.setdefault(buffer.name, parameter)
+                if other.type.image_type != parameter.type.image_type:
+                    raise Mismatch(f"is given the same image as {other.name}, which is an {other.type.image_type}")
+        except Mismatch as mismatch:
             faults.append((parameter.name, f"the parameter {parameter.name} ({parameter.type.name}) {mismatch}"))
     if faults:
         raise Refusal(
@@ -104,101 +106,89 @@ def facts(
 
 def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[str, Buffer]) -> Bound:
     kind = parameter.type
-    if kind.form == "opaque" and not (kind.is_sampler or kind.name.endswith(("image2d_t", "image3d_t"))):
-        raise _Mismatch("cannot be passed: of OpenCL's own objects, only 2D and 3D images and samplers can")
+    if kind.form == "opaque" and not (kind.is_sampler or kind.image_type in IMAGE_AXES):
+        raise Mismatch(f"cannot be passed: of OpenCL's own objects, only {', '.join(IMAGE_AXES)} and sampler_t can")
     if argument is None:
-        raise _Mismatch("has no argument in args")
+        raise Mismatch("has no argument in args")
     if kind.is_sampler:
         if not isinstance(argument, SamplerArgument):
-            raise _Mismatch("needs a sampler: {normalized, addressing, filter}")
+            raise Mismatch("needs a sampler: {normalized, addressing, filter}")
         return argument.sampler
     if kind.is_image:
-        if not isinstance(argument, BufferArgument) or buffers[argument.buffer].image is None:
-            raise _Mismatch("needs a buffer with a role, a shape and image: {order, type}")
-        return _image(kind, buffers[argument.buffer], argument.role)
+        if not isinstance(argument, BufferArgument):
+            raise Mismatch(_NEEDS_IMAGE)
+        return _image(kind, buffers[argument.buffer], argument)
     if kind.form == "pointer" and kind.target.space == "local":
         if not isinstance(argument, LocalArgument):
-            raise _Mismatch("needs local_bytes")
+            raise Mismatch("needs local_bytes")
         return argument.nbytes
     if kind.form == "pointer":
         if isinstance(argument, NullArgument):
             return None
         if not isinstance(argument, BufferArgument):
-            raise _Mismatch("needs a buffer, with a role and a shape")
-        if buffers[argument.buffer].image is not None:
-            raise _Mismatch("is a pointer, so its argument cannot be an image")
+            raise Mismatch("needs a buffer, with a role and a shape")
+        if argument.image or buffers[argument.buffer].image:
+            raise Mismatch("is a pointer, so its argument cannot be an image")
         if kind.target.space == "constant" and not argument.read_only:
-            raise _Mismatch(f"cannot be written, so its role must be input, not {argument.role}")
+            raise Mismatch(f"cannot be written, so its role must be input, not {argument.role}")
         return buffers[argument.buffer]
     if isinstance(argument, StructArgument):
         raw = base64.b64decode(argument.base64)
         if len(raw) != kind.size:
-            raise _Mismatch(f"takes {kind.size} bytes, but base64 holds {len(raw)}")
+            raise Mismatch(f"takes {kind.size} bytes, but base64 holds {len(raw)}")
         return raw
-    if kind.dtype is None or not isinstance(argument, ScalarArgument):
-        raise _Mismatch("needs a value" if kind.dtype else f"needs its {kind.size} bytes as base64")
-    return _scalar(kind, kind.dtype, argument)
+    members = argument.value if isinstance(argument, ScalarArgument) and isinstance(argument.value, dict) else None
+    if kind.dtype is None:
+        if members is None:
+            raise Mismatch(f"needs its members by name as its value, or its {kind.size} bytes as base64")
+        return by_value.struct(kind, members)
+    if not isinstance(argument, ScalarArgument) or members is not None:
+        raise Mismatch("needs a value" if members is None else "is no struct, so its value cannot have members")
+    return by_value.scalar(kind, kind.dtype, argument)
 
 
-def _image(kind: Type, buffer: Buffer, role: str) -> Buffer:
-    axes = ["depth"] * kind.name.endswith("3d_t") + ["height", "width", "channels"]
-    if len(buffer.shape) != len(axes):
-        raise _Mismatch(f"needs the shape [{', '.join(axes)}], not {list(buffer.shape)}")
+def _image(kind: Type, buffer: Buffer, argument: BufferArgument) -> Buffer:
+    """One over a buffer is a `Buffer` of its own, with that as its parent."""
+    role = argument.role
+    if argument.image is not None:
+        name = f"{buffer.name} as {kind.image_type} of {argument.image.order} {argument.image.type}"
+        buffer = buffer.but(name=name, tensor=buffer.label, image=argument.image, parent=(buffer.name, 0))
+    if buffer.image is None:
+        raise Mismatch(_NEEDS_IMAGE)
+    if buffer.image.extent(kind.image_type, buffer.shape) is None:
+        axes = ", ".join([*IMAGE_AXES[kind.image_type], "channels"])
+        channels = f", where {buffer.image.order} has {plural(buffer.image.channels, 'channel')}" * bool(buffer.parent)
+        raise Mismatch(f"needs the shape [{axes}], not {list(buffer.shape)}{channels}")
     if "read_only" in kind.name and role != "input":
-        raise _Mismatch(f"cannot be written, so its role must be input, not {role}")
+        raise Mismatch(f"cannot be written, so its role must be input, not {role}")
     if "read_only" not in kind.name and role == "input":
-        raise _Mismatch("can be written, so its role must be output or inout, not input")
+        raise Mismatch("can be written, so its role must be output or inout, not input")
     return buffer
-
-
-def _interchangeable(one: str, other: str) -> bool:
-    """Integers of one width are, and so are a half and the 16 bits that kernels keep one in."""
-    left, right = np.dtype(one), np.dtype(other)
-    return one == other or (
-        left.itemsize == right.itemsize and ("f" not in (left.kind, right.kind) or left.itemsize == 2)
-    )
 
 
 def _check_buffer(target: Type, buffer: Buffer, device: DeviceTraits) -> None:
     dtype = target.innermost.dtype
     raw = dtype is None or target.size == 1 or buffer.dtype == "uint8"
-    if not raw and not _interchangeable(dtype or "", buffer.dtype):
-        raise _Mismatch(
+    if not raw and not by_value.interchangeable(dtype or "", buffer.dtype):
+        raise Mismatch(
             f"points to {dtype}, but its buffer is {buffer.dtype}; give it dtype {dtype}, or uint8 for raw bytes"
         )
     if target.space == "constant" and buffer.nbytes > device.max_constant_bytes:
-        raise _Mismatch(f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}")
-
-
-@lru_cache(maxsize=4096)
-def _integer(value: int, dtype: str) -> bytes | None:
-    """Most of a large plan's arguments are the same few sizes. None if it does not fit."""
-    with contextlib.suppress(PydanticCustomError):
-        return values.from_json(value, dtype).tobytes()
-    return None
-
-
-def _scalar(kind: Type, dtype: str, argument: ScalarArgument) -> bytes:
-    is_plain = type(argument.value) is int and argument.dtype is None and kind.form == "integer"
-    if is_plain and (known := _integer(argument.value, dtype)):
-        return known
-    if argument.dtype is not None and not _interchangeable(dtype, argument.dtype):
-        raise _Mismatch(f"is {dtype}, but its argument is {argument.dtype}")
-    try:
-        given = values.from_json(argument.value, argument.dtype or dtype)
-        if given.dtype.kind != "f" and np.dtype(dtype).kind != "f":
-            values.cast_exactly(given, dtype)
-    except PydanticCustomError as error:
-        raise _Mismatch(f"cannot take this value: {error.message()}") from None
-    if given.shape != ((kind.length,) if kind.form == "vector" else ()):
-        raise _Mismatch(
-            f"needs a list of {kind.length} values" if kind.form == "vector" else "needs one value, not a list"
-        )
-    return given.tobytes().ljust(kind.size, b"\0")  # A vector of 3 takes the room of 4.
+        raise Mismatch(f"is given {buffer.nbytes:,} bytes, but the device allows {device.max_constant_bytes:,}")
 
 
 def invalid_launch(field: str, message: str) -> Refusal:
     return Refusal.of("invalid_launch", message, (field,))
+
+
+def _why_uniform(launch: Launch, device: DeviceTraits) -> str | None:
+    """Why the last group along an axis may not be smaller than the others."""
+    if not device.non_uniform_groups:
+        return "this device lacks non-uniform work-groups"
+    options = read_options(launch.program.options)
+    if options.standard < "CL2.0":
+        return "non-uniform work-groups need -cl-std=CL2.0 or later"
+    return f"{UNIFORM_GROUPS} forbids non-uniform work-groups" if options.uniform_groups else None
 
 
 def check_range(launch: Launch, device: DeviceTraits) -> None:
@@ -220,11 +210,9 @@ def check_range(launch: Launch, device: DeviceTraits) -> None:
     for axis, (whole, part, most) in enumerate(zip(size, local, device.max_work_item_sizes, strict=False)):
         if part > most:
             raise invalid_launch("local_size", f"local_size[{axis}] is {part}, but the device allows {most}")
-        if whole % part:
-            raise invalid_launch(
-                "local_size",
-                f"global_size[{axis}] is {whole}, which local_size[{axis}], {part}, does not divide",
-            )
+        if whole % part and (obstacle := _why_uniform(launch, device)):
+            message = f"global_size[{axis}] is {whole}, which local_size[{axis}], {part}, does not divide"
+            raise invalid_launch("local_size", f"{message}; {obstacle}")
     if (items := math.prod(local)) > device.max_work_group_size:
         message = f"local_size {list(local)} has {items} work-items; the device allows {device.max_work_group_size}"
         raise invalid_launch("local_size", message)

@@ -18,7 +18,7 @@ from app.checker.analysis.ranges.launch import LaunchFacts
 from app.checker.ast import Node
 from app.checker.compile import PreparedKernel, Variant
 from app.checker.launch import binding, sub_groups
-from app.checker.launch.backend import RUNNING, BuildError, Event, Handle, Kernel, LaunchError
+from app.checker.launch.backend import RUNNING, BuildError, Event, GivenImage, Handle, Kernel, LaunchError
 from app.checker.launch.compiler import allows_quick_build
 from app.checker.launch.programs import CachedKernel, ProgramCache
 from app.checker.options import CheckOptions
@@ -242,6 +242,15 @@ class CompiledLaunch:
         """The position of each argument that is a buffer or an image, and its name."""
         return [(position, each.name) for position, each in enumerate(self._bound) if isinstance(each, Buffer)]
 
+    @cached_property
+    def images(self) -> list[GivenImage]:
+        """One for each parameter that is an image."""
+        return [
+            GivenImage(each, parameter.type.image_type, parameter.name in self.launch.written)
+            for parameter, each in zip(self.prepared.unit.kernel.parameters, self._bound, strict=True)
+            if isinstance(each, Buffer) and each.image
+        ]
+
     def hidden_arguments(self, hidden: Hidden) -> list[object]:
         sizes = [_size(bound) for bound in self._bound if not isinstance(bound, bytes)]
         return hidden.arguments(self.prepared.options.checks, sizes)
@@ -253,6 +262,19 @@ class CompiledLaunch:
         return arguments
 
     def enqueue(self, variant: Variant, handles: Mapping[str, Handle], hidden: Hidden, size: NDRange) -> Event:
+        """An image over a buffer is filled from that, and copied back if the kernel may have written it."""
+        copies = [
+            (each, handles[each.buffer.name], handles[at[0]]) for each in self.images if (at := each.buffer.parent)
+        ]
+        for given, image, buffer in copies:
+            self._backend.copy(image, buffer, given.buffer.nbytes)
+        event = self._enqueue(variant, handles, hidden, size)
+        for given, image, buffer in copies:
+            if given.is_written:
+                self._backend.copy(buffer, image, given.buffer.nbytes)
+        return event
+
+    def _enqueue(self, variant: Variant, handles: Mapping[str, Handle], hidden: Hidden, size: NDRange) -> Event:
         while True:
             try:
                 return self._backend.enqueue(self.kernel(variant), self.arguments(handles, hidden), size)
@@ -282,5 +304,5 @@ def _size(bound: Buffer | Sampler | int | None) -> int:
     if isinstance(bound, Sampler):
         return samplers.mode(bound)
     if isinstance(bound, Buffer):
-        return bound.nbytes if bound.image is None else samplers.pixels(bound.image)
+        return bound.nbytes if bound.image is None else samplers.pixels(bound.image, bound.parent is not None)
     return bound or 0

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.resources import files
 
 import numpy as np
@@ -15,7 +16,7 @@ from app.checker.launch.backend import COMPLETE, LIBRARY_PREFIX, Backend, BuildE
 from app.checker.preprocessor.probe import MacroProbe
 from app.checker.preprocessor.questions import FILE_TESTS, OPERATORS, Question, Unanswered
 from app.checker.quirks import Quirk
-from schemas.build_options import Options, read_options
+from schemas.build_options import Options
 from schemas.errors import Refusal
 from schemas.plan import Launch, NDRange
 from schemas.tensor import ceil_div
@@ -23,12 +24,14 @@ from schemas.values import Array
 
 # Those that the checker needs or that many kernels test, beyond clang's own and the device's extensions.
 _USUAL_MACROS = (
-    *("__OPENCL_VERSION__", "__IMAGE_SUPPORT__", "__EMBEDDED_PROFILE__", "__FAST_RELAXED_MATH__"),
+    *("__OPENCL_VERSION__", "__IMAGE_SUPPORT__", "__EMBEDDED_PROFILE__", "__FAST_RELAXED_MATH__", "CL_VERSION_3_1"),
     *("FP_FAST_FMA", "FP_FAST_FMAF", "FP_FAST_FMA_HALF", "__ENDIAN_LITTLE__"),
     *("__NV_CL_C_VERSION", "__NVPTX__", "__CUDA_ARCH__", "__AMD__", "__AMDGCN__", "__GPU__", "__CPU__"),
     *("__APPLE__", "__linux__", "__x86_64__", "__aarch64__", "__SSE2__", "__AVX__", "__AVX2__", "__AVX512F__"),
     *("POCL_DEVICE_ADDRESS_BITS", "cl_khr_fp16", "cl_khr_fp64", "cl_khr_int64", "cl_khr_subgroups"),
 )
+# All that these have is in OpenCL C 3.0 too, as optional features. A device that lacks one may have what a kernel uses.
+_SUBSETS_OF_3_0 = {"CL2.0": "200", "CL3.1": "310"}
 _MACRO_TEXT_BYTES = 2**16
 _SMALL_RANGE = 2**14
 # Without the assembler's optimiser a kernel runs ten times as long, which only one with a loop can feel.
@@ -90,12 +93,12 @@ class Compiler:
         self._own: dict[str, Kernel] = {}
 
     def build(self, prepared: PreparedKernel, text: str, extra_flags: Sequence[str] = ()) -> Kernel:
-        quirks, flags = self.device.quirks, [*read_options(prepared.program.options).for_compiler, "-w", *extra_flags]
+        quirks, flags = self.device.quirks, [*prepared.dialect.for_compiler, "-w", *extra_flags]
         if prepared.instrumented is not None and Quirk.MISCOMPILES_BARRIERS in quirks and prepared.unit.synchronises:
             flags.append("-cl-opt-disable")
         if prepared.options.quick_build:
             flags += quick_flags(quirks, prepared)
-        hides_images = Quirk.HIDES_IMAGE_BUILT_INS in quirks and "-cl-std=CL3.0" not in flags
+        hides_images = Quirk.HIDES_IMAGE_BUILT_INS in quirks and prepared.dialect.standard < "CL3.0"
         if hides_images and self.device.has_images and "_image" in text:
             flags.append("-D__opencl_c_images=1")
         if Quirk.ADDS_BARRIERS in quirks and self.device.environment.get("POCL_FORCE_PARALLEL_OUTER_LOOP") == "0":
@@ -113,20 +116,34 @@ class Compiler:
 
     def dialect(self, options: Options) -> Dialect:
         if (key := tuple(options.for_compiler)) not in self._dialects:
-            probe = MacroProbe(lambda text: self._written_by(text, options))
-            bits, macros = self.device.traits.address_bits, self._usual_macros(probe, options)
-            self._dialects[key] = Dialect(options.standard, options.flags, bits, macros, self.device.quirks, probe)
+            found = self._probe(options)
+            if isinstance(found, Unanswered) and (version := _SUBSETS_OF_3_0.get(options.standard)):
+                found = self._in_3_0(options, version) or found
+            if isinstance(found, Unanswered):
+                message = f"this device does not build with {' '.join(options.for_compiler)}: {found.log}"
+                raise Refusal.of("build_failed", message, ("options",))
+            self._dialects[key] = found
         return self._dialects[key]
 
-    def _usual_macros(self, probe: MacroProbe, options: Options) -> tuple[tuple[str, str], ...]:
+    def _in_3_0(self, options: Options, version: str) -> Dialect | None:
+        """The source still sees the version that it asked for."""
+        if isinstance(dialect := self._probe(replace(options, standard="CL3.0")), Unanswered):
+            return None
+        own = {"__OPENCL_C_VERSION__": version, f"CL_VERSION_{version[0]}_{version[1]}": version}
+        return replace(dialect, macros=tuple((dict(dialect.macros) | own).items()))
+
+    def _probe(self, options: Options) -> Dialect | Unanswered:
+        probe, traits = MacroProbe(lambda text: self._written_by(text, options)), self.device.traits
         names = dict.fromkeys([*predefined(options.standard).particular, *_USUAL_MACROS, *self.device.extensions])
         usual = [Question(name) for name in names if name.isidentifier()]
         answers = probe.at_once([*usual, *map(Question, (*OPERATORS, *FILE_TESTS))])
         if isinstance(answers, Unanswered):
-            message = f"this device does not build with {' '.join(options.for_compiler)}: {answers.log}"
-            message += "; -cl-std=CL3.0 may offer the same features" if options.standard == "CL2.0" else ""
-            raise Refusal.of("build_failed", message, ("options",))
-        return tuple((question.name, value) for question in usual if isinstance(value := answers[question], str))
+            return answers
+        macros = tuple((question.name, value) for question in usual if isinstance(value := answers[question], str))
+        may_differ = traits.non_uniform_groups and options.standard >= "CL2.0"
+        return Dialect(
+            options.standard, options.flags, traits.address_bits, macros, self.device.quirks, probe, may_differ
+        )
 
     def _written_by(self, text: str, options: Options) -> str | Unanswered:
         """Runs a text of probe.cl with the caller's own options alone, since ours would change its answers."""

@@ -116,17 +116,18 @@ class NonFiniteTrace:
         constants = set[Value]()
         for name in dict.fromkeys(buffer_names(self._plan.launches[stage.start : stage.stop])):
             buffer = self._plan.named[name]
+            is_constant = buffer.resident is not None and not buffer.carried
             if name in stage.makes or not buffer.size or not buffer.dtype.startswith("float"):
                 continue
             # Inputs and constants last for the whole job, so they are read only once they are suspected.
             if buffer.role == "input" and name not in self._origins:
                 self._origins[name] = {
-                    value: _origin(value, buffer, None, positions, buffer.resident is not None)
+                    value: _origin(value, buffer, None, positions, is_constant)
                     for value, positions in _present(self._read(buffer)).items()
                 }
             for value, origin in self._origins.get(name, {}).items():
-                if buffer.resident is None:
-                    upstream[value].append(origin)
-                else:
+                if is_constant:
                     constants.add(value)
+                else:
+                    upstream[value].append(origin)
         return upstream, constants

@@ -39,7 +39,7 @@ def _can_screen(plan: Plan) -> bool:
     if len(plan.launches) != 1 or plan.stages or plan.is_builtin:
         return False
     return not any(each.parent for each in plan.buffers) and not any(
-        each.view for each in plan.launches[0].buffers.values()
+        each.view or each.image for each in plan.launches[0].buffers.values()
     )
 
 
@@ -75,6 +75,7 @@ class Executable:
         self.is_screened = any(launch.prepared.options.screens for launch in launches)
         self.contained = all(launch.contained for launch in launches)
         self.is_plain = all(launch.is_plain for launch in launches)
+        self.images = {each.buffer.name: each for launch in launches for each in launch.images}
         self.prints = any(launch.prepared.unit.calls("printf") for launch in launches)
         self.sites = None if checks == "off" else SiteCounts.of(launch.sites for launch in launches)
         # The positions of callers' kernels.

@@ -8,7 +8,7 @@ from app.checker import builtins
 from app.checker.abi.records import Fault, Record
 from app.checker.abi.sites import FIRST_OBJECT, Dimension, Site
 from app.checker.preprocessor.tokens import Location
-from app.checker.report import hints, operations, provenance, races, restrict
+from app.checker.report import hints, images, operations, provenance, races, restrict
 from app.checker.report.symbolizer import Symbolizer, Target
 from app.checker.report.words import plural, span
 from schemas.diagnostics import AccessedAs, Finding, Kind, NotChecked
@@ -33,7 +33,8 @@ _GAPS: dict[int, str] = {
     Fault.PART_OF_UNION: "this copies a union of which only a smaller member is set, and the whole copy then "
     "counts as set; give the union an initialiser",
     Fault.UNDEFINED_PIXEL: "OpenCL does not define what this does: the built-in is for another type of image, or "
-    "its coordinates are integers and its sampler normalises, filters or repeats",
+    "its coordinates are integers and its sampler normalises, filters or repeats, or it moves a block of pixels "
+    "of over 4 bytes, or writes one from a byte that is no multiple of 4",
     Fault.LOOP_STOPPED: "this loop was stopped, since it went on for long after a bad access and might never end",
     Fault.MAYBE_ALIASED: "this access lies between others that were made through another pointer, of which one is "
     "restrict, and may or may not meet them",
@@ -141,11 +142,13 @@ def _accessed_as(symbols: Symbolizer, alike: list[Record]) -> AccessedAs | None:
 def _divergence(symbols: Symbolizer, alike: list[Record]) -> str:
     call, times = symbols.table.sites[alike[0].site].what, plural(sum(record.count for record in alike), "time")
     if alike[0].fault == Fault.DISAGREED:
-        return f"a work-item gave this {call} other arguments than the first of its group did, {times}"
+        group = "sub-group" if builtins.is_for_sub_group(call) else "group"
+        return f"a work-item gave this {call} other arguments than the first of its {group} did, {times}"
     present = min(record.first for record in alike)
     if builtins.is_for_sub_group(call):
         return f"only {present} of a sub-group's work-items reached this {call}; it was missed {times}"
-    return f"only {present} of a group's {symbols.group_size} work-items reached this {call}; it was missed {times}"
+    size = symbols.group_size(min(record.item for record in alike))
+    return f"only {present} of a group's {size} work-items reached this {call}; it was missed {times}"
 
 
 def _describe(symbols: Symbolizer, alike: list[Record]) -> _Description:
@@ -161,12 +164,8 @@ def _describe(symbols: Symbolizer, alike: list[Record]) -> _Description:
         )
         return _Description(message, *target.reached(first, last))
     if lead.fault < Fault.OUTSIDE_MEMBER:
-        assert target.buffer is not None
-        axis = lead.fault - Fault.FIRST_AXIS
-        extent, measure = target.buffer.shape[-2 - axis], ("wide", "high", "deep")[axis]
-        coordinates = f"{'xyz'[axis]} = {first}" + (f" to {last}" if last != first else "")
-        message = f"{accesses} outside the image {target.name}, which is {plural(extent, 'pixel')} {measure}"
-        return _Description(f"{message}: {coordinates}", first, last, extent)
+        message, extent = images.outside(symbols, lead, first, last)
+        return _Description(f"{accesses} {message}", first, last, extent)
     if lead.fault == Fault.OUTSIDE_MEMBER:
         unit = site.element_bytes or 1
         array = Dimension(lead.detail // unit, f"the array in {target.name} that the pointer came from")

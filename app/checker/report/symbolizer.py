@@ -13,6 +13,7 @@ from app.checker.preprocessor.tokens import Location
 from app.checker.report.words import plural
 from schemas.diagnostics import Finding, WorkItem
 from schemas.plan import Buffer, Launch, LocalArgument, Stage
+from schemas.tensor import ceil_div
 from schemas.values import C_NAMES
 
 
@@ -93,13 +94,18 @@ class Symbolizer:
 
     def rival(self, packed: int) -> WorkItem:
         group, member = divmod(packed, 1 << GROUP_BITS)
-        groups = [whole // part for whole, part in zip(self.launch.global_size, self.local_size, strict=False)]
-        axes = zip(_unravel(group, groups), _unravel(member, self.local_size), self.local_size, strict=False)
+        group_id = _unravel(group, list(map(ceil_div, self.launch.global_size, self.local_size)))
+        axes = zip(group_id, _unravel(member, self._size_of(group_id)), self.local_size, strict=False)
         return self._at([outer * size + inner for outer, inner, size in axes])
 
-    @property
-    def group_size(self) -> int:
-        return math.prod(self.local_size)
+    def group_size(self, item: int) -> int:
+        """Of the group that this work-item is in."""
+        return math.prod(self._size_of(self.work_item(item).group_id))
+
+    def _size_of(self, group_id: Sequence[int]) -> list[int]:
+        """The last group along an axis may be smaller."""
+        axes = zip(group_id, self.launch.global_size, self.local_size, strict=False)
+        return [min(size, whole - group * size) for group, whole, size in axes]
 
     def _at(self, place: list[int]) -> WorkItem:
         offset = self.launch.global_offset or [0] * len(place)

@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 
 def call(evaluator: "Expressions", node: Node) -> Value:
+    if node.function is None and (block := builtins.block(node.word)):
+        return _block(evaluator, node, block)
     if node.function is None and (effects := builtins.effects(node.word)):
         return _accessing(evaluator, node, effects)
     arguments = [evaluator.value(argument) for argument in node.children]
@@ -85,6 +87,22 @@ def select(evaluator: "Expressions", kind: Type, mask_type: Type, no: Value, yes
         return one_of(common(paths), paths, (first, second), kind.element or kind)
 
     return lanewise(lane, kind, no, yes, mask) if width_of(kind) else None
+
+
+def _block(evaluator: "Expressions", node: Node, block: builtins.Block) -> Value:
+    """A work-item's elements are one span, from its first row to its last."""
+    context, (pointer, *_) = evaluator.context, [evaluator.value(argument) for argument in node.children]
+    if node.children[0].type.form != "pointer":
+        return None
+    lane, lanes = (context.work_item.get((f"get_{name}", None)) for name in ("sub_group_local_id", "sub_group_size"))
+    reason: UnprovedReason | None = UnprovedReason("the size of its sub-groups is not known")
+    if lane is not None and lanes is not None:
+        element, effect = block.element_bytes, block.effect(node.children[0].type.target.space)
+        size, alignment = ((block.rows - 1) * lanes.constant + 1) * element, effect.alignment * element
+        span = Span(pointer if isinstance(pointer, Pointer) else None, lane.times(element), size, alignment)
+        reason = context.verdicts.of_span(evaluator.state.know, span, block.mode != "read")
+    context.verdicts.record(node, reason)
+    return None
 
 
 def _accessing(evaluator: "Expressions", node: Node, effects: list[Effect]) -> Value:

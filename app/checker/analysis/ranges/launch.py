@@ -1,6 +1,7 @@
 """All that a proof may take from a launch, and the work-item functions that follow from it."""
 
 import math
+import operator
 from dataclasses import dataclass
 
 from app.checker.analysis.ranges.affine import Affine, alone, number
@@ -9,6 +10,7 @@ from app.checker.analysis.ranges.prepass import is_small
 from app.checker.analysis.ranges.values import NULL, Pointer, Region, Value, constant
 from app.checker.ast import Type, Variable
 from app.checker.builtins import BUFFER_ALIGNMENT
+from schemas.tensor import ceil_div
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,9 @@ class LaunchFacts:
     def lanes(self) -> int | None:
         """The size of every sub-group, if it is known and each is a whole run of the first local id."""
         size = self.sub_group_size
-        return size if size and self.local_size and not self.local_size[0] % size else None
+        if not (size and self.local_size) or any(map(operator.mod, self.global_size, self.local_size)):
+            return None
+        return None if self.local_size[0] % size else size
 
 
 def argument(parameter: Variable, given: MemoryArgument | bytes | None) -> Value:
@@ -76,12 +80,19 @@ def work_item_functions(know: Constraints, launch: LaunchFacts) -> dict[tuple[st
             largest = min(size, launch.max_group_size)
             local, groups = between(1, largest), between(1, size)
             group, item, place = between(0, size - 1), between(0, largest - 1), between(0, size - 1)
-            know.assume_all((item.minus(local).shifted(1), group.minus(groups).shifted(1)))
+            enqueued = between(1, launch.max_group_size) if axis < len(launch.global_size) else local
+            know.assume_all((item.minus(local).shifted(1), group.minus(groups).shifted(1), local.minus(enqueued)))
         else:
-            local, groups = number(count := (*launch.local_size, 1, 1)[axis]), number(size // count)
-            group, item = between(0, size // count - 1), between(0, count - 1)
+            count = (*launch.local_size, 1, 1)[axis]
+            enqueued, groups = number(count), number(ceil_div(size, count))
+            group, local = between(0, groups.constant - 1), between(size % count or count, min(count, size))
+            item = between(0, min(count, size) - 1)
             place = group.times(count).plus(item)
-        know.atoms.uniform.update(atom for form in (local, groups, group) for atom, _ in form.terms)
+            if size % count:
+                # The last group is smaller.
+                end = group.times(count).plus(local)
+                know.assume_all((item.minus(local).shifted(1), end.shifted(-size), place.shifted(1 - size)))
+        know.atoms.uniform.update(atom for form in (local, enqueued, groups, group) for atom, _ in form.terms)
         if axis:
             know.atoms.uniform_in_sub_group.update(atom for atom, _ in item.terms)
         named = {
@@ -90,7 +101,7 @@ def work_item_functions(know: Constraints, launch: LaunchFacts) -> dict[tuple[st
             "global_offset": number(offset),
             "local_id": item,
             "local_size": local,
-            "enqueued_local_size": local,
+            "enqueued_local_size": enqueued,
             "group_id": group,
             "num_groups": groups,
         }

@@ -48,6 +48,8 @@ def call(evaluator: Evaluator, node: Node) -> Labels:
         return _image(evaluator, node)
     if builtins.SHUFFLES.fullmatch(name):
         return _between_work_items(evaluator, node)
+    if moved := builtins.block(name):
+        return _block(evaluator, node, moved)
     effects = builtins.effects(name)
     if effects and (name.startswith(("vload", "vstore")) or name in builtins.SECOND_RESULT):
         return _through_pointer(evaluator, node, effects[0])
@@ -125,11 +127,42 @@ def _image(evaluator: Evaluator, node: Node) -> Labels:
             is_stored = f"__fp_has_channel(get_image_channel_order({handle}), {lane})"
             state.code.add(colours[-1], state.report(node, SinkKind.IMAGE, algebra.union(labels), is_stored))
         return []
+    return _pixel(state, node)
+
+
+def _pixel(state: State, node: Node) -> Labels:
+    """All that one call reads of an image has one label."""
     if not (sites := state.sites_named(node.first, node.word)):
         return algebra.none(node.type)
     state.open(sites, labels := state.kept(node, algebra.at(PIXEL_SLOT, 1)))
     state.code.add(node, [code.fill(PIXEL_SLOT, 1)])
     return algebra.everywhere(labels[0], node.type)
+
+
+def _block(evaluator: Evaluator, node: Node, moved: builtins.Block) -> Labels:
+    state, size, is_image = evaluator.state, moved.element_bytes, node.children[0].type.is_image
+    place, *data = node.children[is_image:]
+    evaluator.sink(place, SinkKind.ADDRESS)
+    if data and (is_image or place.type.target.space == "global"):
+        evaluator.sink(data[0], SinkKind.IMAGE if is_image else SinkKind.GLOBAL_MEMORY)
+        return []
+    if is_image:
+        return _pixel(state, node)
+    holders, starts = list(state.targets(place)), range(0, moved.rows * size, size)
+    if data:
+        given = evaluator.value(data[0])
+        state.hold(holders if any(given) else ())
+        if state.holds(holders):
+            slot = state.temporary(size)
+            store = f"__fp_store_labels(__fp_c, 0, {slot}, {size});"
+            state.code.rows[node] = [[*code.assign(slot, given[at : at + size]), store] for at in starts]
+        return []
+    if not ((sites := state.sites_named(node.first, node.word)) or state.holds(holders)):
+        return algebra.none(node.type)
+    slot = state.temporary(node.type.size)
+    state.code.rows[node] = [list(code.assign(slot + at, algebra.at(FIRST_LOADED, size))) for at in starts]
+    state.open(sites, labels := algebra.at(slot, node.type.size))
+    return labels
 
 
 def _between_work_items(evaluator: Evaluator, node: Node) -> Labels:

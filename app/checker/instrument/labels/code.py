@@ -29,6 +29,8 @@ class LabelCode:
     on_call: dict[Node, list[str]] = field(default_factory=dict)
     # For a shuffle between work-items: each lane's slot, and the labels of the values that it is given.
     shuffles: dict[Node, list[tuple[int, list[str]]]] = field(default_factory=dict)
+    # For a block read or write: what follows the access to each row.
+    rows: dict[Node, list[list[str]]] = field(default_factory=dict)
     # Those that are no site of an access.
     sinks: list[Sink] = field(default_factory=list)
     # Whether any label can reach a sink at all.
@@ -47,7 +49,7 @@ class LabelCode:
 
     @property
     def is_placed(self) -> bool:
-        return self.placed.issuperset([*self.after, *self.on_call, *self.shuffles])
+        return self.placed.issuperset([*self.after, *self.on_call, *self.shuffles, *self.rows])
 
 
 def runs(numbers: Iterable[int]) -> Iterator[tuple[int, int, int]]:

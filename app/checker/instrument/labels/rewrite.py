@@ -55,6 +55,14 @@ def unset(scope: Scope, site: int, holder: Variable | Function, lanes: str = "1"
     return f", __fp_label_lanes(__fp_c, {site}, {scope.labels.slots[holder]}, {lanes}, {width})"
 
 
+def after_row(scope: Scope, node: Node, row: int) -> list[str]:
+    """What follows the access to one row of a block."""
+    if scope.labels is None or node not in scope.labels.rows:
+        return []
+    scope.labels.placed.add(node)
+    return scope.labels.rows[node][row]
+
+
 def shuffle(scope: Scope, node: Node, arguments: list[str]) -> list[str]:
     """What goes before a broadcast or a shuffle between work-items, which is given these arguments."""
     if scope.labels is None or node not in scope.labels.shuffles:
