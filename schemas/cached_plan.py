@@ -33,7 +33,7 @@ class CachedPlan:
 
     @cached_property
     def residents(self) -> frozenset[str]:
-        return frozenset(buffer.resident for buffer in self.plan.buffers if buffer.resident is not None)
+        return frozenset(each.resident for each in self.plan.buffers if each.resident is not None and not each.carried)
 
     def setups(self, held: frozenset[str]) -> Iterator[tuple[Plan, tuple[str, ...]]]:
         """The plans that make the constants that are not `held` yet, each with those that it leaves on the device."""

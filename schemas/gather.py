@@ -11,7 +11,7 @@ from schemas.diagnostics import Finding, NotChecked
 from schemas.errors import Problem
 from schemas.op import Inference, OpBody, invalid, require_axis
 from schemas.reply import Validation
-from schemas.tensor import Tensor, TensorSpec
+from schemas.tensor import Tensor, TensorSpec, spell_shape
 from schemas.values import DType
 
 INDEX_DTYPES = ("int32", "uint32", "int64")
@@ -92,14 +92,17 @@ class Gather(OpBody):
 
     def finding(self, count: int, positions: list[int], values: list[int]) -> Finding:
         allowed = f"[{self.lowest_index}, {self.extent}), the range of axis {self.axis}"
-        finding = out_of_range(count, positions, values, allowed)
+        finding = out_of_range(count, positions, values, self.indices.dims, allowed)
         if self.out_of_range != "wrap" and any(-self.extent <= value < 0 for value in values):
             finding.hint = '"out_of_range": "wrap" lets a negative index count from the end'
         return finding
 
 
-def out_of_range(count: int, positions: list[int], values: list[int], allowed: str) -> Finding:
-    listed = ", ".join(f"{value} at position {at}" for value, at in zip(values, positions, strict=True))
+def out_of_range(count: int, positions: list[int], values: list[int], shape: Sequence[int], allowed: str) -> Finding:
+    """`positions` are flat, in indices of this `shape`."""
+    coordinates = [[int(each) for each in np.unravel_index(at, shape)] for at in positions]
+    places = map(spell_shape, coordinates) if len(shape) > 1 else (f"position {at}" for at in positions)
+    listed = ", ".join(f"{value} at {place}" for value, place in zip(values, places, strict=True))
     subject = "1 index is" if count == 1 else f"{count} indices are"
     return Finding(
         kind="index_out_of_range",
@@ -107,6 +110,7 @@ def out_of_range(count: int, positions: list[int], values: list[int], allowed: s
         buffer="indices",
         count=count,
         positions=positions,
+        coordinates=coordinates,
         values=values,
         message=f"{subject} outside {allowed}: {listed}{', and more' if count > len(values) else ''}",
     )

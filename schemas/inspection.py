@@ -4,11 +4,11 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
-from schemas.reply import FusedNode, Summary
+from schemas.reply import FusedNode
 from schemas.values import DType
 
 
-class NodeStatistics(Summary):
+class NodeStatistics(BaseModel):
     """The values of one output of one node. In a loop, they are those of all its iterations."""
 
     node: str
@@ -16,6 +16,11 @@ class NodeStatistics(Summary):
     tensor: str
     dtype: DType
     shape: tuple[int, ...] = Field(description="In a loop, that of the last iteration.")
+    min: int | float | None = Field(
+        None, description="With `max`: over the finite values, and absent if there are none."
+    )
+    max: int | float | None = None
+    non_finite: int
 
 
 class NodeVerification(FusedNode):

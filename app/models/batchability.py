@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
+from app.models import parts
 from app.models.network import Network, OnnxNode
 from app.models.operators import OPERATORS
 from app.models.operators.einsum import labels
@@ -81,7 +82,11 @@ class _MixesRows(Exception):
 
 def mixing(network: Network) -> str | None:
     """The first place where rows mix. Every input must have a shape, with the batch first."""
-    for node in network.needed_for(port.name for port in network.outputs):
+    nodes = network.needed_for(port.name for port in network.outputs)
+    _, read_back = parts.deciding(nodes, (port.name for port in network.inputs))
+    for node in nodes:
+        if node.graphs or OPERATORS[node.op].measures or not read_back.isdisjoint(node.outputs):
+            return f"the values at the node {node.name!r} ({node.op}) decide a shape or a path"
         if OPERATORS[node.op].random:
             return f"the node {node.name!r} ({node.op}) draws random numbers, which a seed must repeat"
     for extent in _EXTENTS:

@@ -69,7 +69,7 @@ class Value:
     from_request: bool = False
     buffer: Buffer | None = None
     deferred: DeferredOp | None = None
-    # The node that `deferred` is named after, and all those that it stands for.
+    # The node that its stage is named after, and all those that it stands for.
     host: OnnxNode | None = None
     nodes: tuple[OnnxNode, ...] = ()
 
@@ -132,8 +132,8 @@ class Call:
 
     def values(self, position: int) -> Array:
         """The values of an input that the operator declares as `deciding`."""
-        known = self.operand(position).known
-        assert known is not None
+        if (known := self.operand(position).known) is None:
+            raise self.refusal(f"its input {position} decides a shape, but only a run can give it", "invalid_request")
         return known
 
     def constant(self, position: int) -> Array | None:

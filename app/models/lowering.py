@@ -8,6 +8,7 @@ from typing import Any
 
 from app.graph.schedule import OpenStage, Schedule
 from app.models import fusion
+from app.models.blame import ShapeRefusal
 from app.models.call import SEED, SEED_SPEC, Call, DeferredOp, ReadFindings, Result, Value, checked
 from app.models.folding import ConstantFolder
 from app.models.network import Network, OnnxNode
@@ -33,11 +34,12 @@ class DeviceAssertion:
 class Lowering:
     """Lowers nodes in order into a schedule, and folds, fuses and rewrites patterns as it goes."""
 
-    def __init__(self, network: Network, device: DeviceTraits) -> None:
-        self._network = network
+    def __init__(self, network: Network, device: DeviceTraits, fuses: bool = True) -> None:
+        self._network, self._fuses = network, fuses
         self.schedule = Schedule(device, Names(port.name for port in network.inputs))
         self._values = {name: Value(name, spec, network.constants[name]) for name, spec in network.specs.items()}
         self._seed = Value(SEED, SEED_SPEC, from_request=True)
+        self._inputs = {self._seed}
         self._folding = ConstantFolder(network)
         self._bodies: dict[tuple[str, str], tuple[Any, dict[str, TensorSpec]]] = {}
         self._readers: Counter[str] = Counter()
@@ -53,19 +55,37 @@ class Lowering:
         specs: Mapping[str, TensorSpec],
         deciding: Mapping[str, Array],
         outputs: Sequence[str],
+        described: Sequence[str] = (),
     ) -> dict[str, Buffer]:
-        """Gives the buffer of each output. Those of the inputs have the inputs' names."""
-        for name, spec in specs.items():
-            buffer = self.schedule.add(
-                Buffer(name=name, dtype=spec.dtype, shape=spec.shape, role="input", loc=("inputs",))
-            )
-            self._values[name] = Value(name, spec, deciding.get(name), from_request=True, buffer=buffer)
-        self._readers.update(outputs)
+        """Gives the buffer of each output. An input that a launch reads has a buffer of its own name.
+
+        `spec` can then be asked of the `described` tensors.
+        """
+        self._values |= {name: Value(name, spec, deciding.get(name), from_request=True) for name, spec in specs.items()}
+        self._inputs.update(self._values[name] for name in specs)
+        self._readers.update([*outputs, *described])
         for node in (node for group in groups for node in group.nodes):
             self._readers.update(() if OPERATORS[node.op].reads_only_shapes else node.inputs)
         for group in groups:
             self._lower_group(group)
         return {name: self._place(self._values[name]) for name in outputs}
+
+    def spec(self, name: str) -> TensorSpec:
+        return self._values[name].spec
+
+    def results(self) -> list[Value]:
+        """After `run`: the nodes' results that the host knows or a buffer holds, in order."""
+        varying, found = {value.name for value in self._inputs}, []
+        for node in self._network.nodes:
+            if varies := not varying.isdisjoint(node.inputs):
+                varying.update(filter(None, node.outputs))
+            for value in filter(None, map(self._values.get, () if node.is_measuring else node.outputs)):
+                # Weights that a product unpacks for itself would be far larger as a tensor of their own.
+                if value.deferred and varies and not self._fuses:
+                    self._place(value)
+                if value.buffer or value.known is not None:
+                    found.append(value)
+        return found
 
     def _lower_group(self, group: Group) -> None:
         """The largest match that holds becomes one node."""
@@ -87,6 +107,14 @@ class Lowering:
 
     def _lower(self, node: OnnxNode, stands_for: tuple[OnnxNode, ...]) -> None:
         operands = [self._values[name] if name else None for name in node.inputs]
+        try:
+            self._lower_call(node, operands, stands_for)
+        except Refusal as refusal:
+            if refusal.code != "shape_mismatch":
+                raise
+            raise ShapeRefusal(refusal.problems, [each.spec.shape for each in operands if each]) from None
+
+    def _lower_call(self, node: OnnxNode, operands: list[Value | None], stands_for: tuple[OnnxNode, ...]) -> None:
         if (recalled := self._folding.recall(node, operands)) is not None:
             self._values |= {value.name: value for value in recalled}
             return
@@ -97,7 +125,7 @@ class Lowering:
         for what in OPERATORS[node.op].unsupported(node, dtypes, ranks):
             raise call.refusal(f"not supported: {what}", "unsupported_operator")
         host, nodes = node, stands_for
-        if fused := fusion.fuse(call, lambda value: self._readers[value.name] == 1):
+        if fused := fusion.fuse(call, lambda value: self._fuses and self._readers[value.name] == 1):
             host, nodes = fused[0].host or node, (*fused[0].nodes, *stands_for)
             results = list[Result | None]([fused[1]])
         else:
@@ -113,7 +141,9 @@ class Lowering:
 
     def _value(self, name: str, result: Result, host: OnnxNode, nodes: tuple[OnnxNode, ...]) -> Value:
         if isinstance(result, Buffer):
-            return Value(name, TensorSpec(dtype=result.dtype, shape=result.shape), buffer=result)
+            return Value(
+                name, TensorSpec(dtype=result.dtype, shape=result.shape), buffer=result, host=host, nodes=nodes
+            )
         if not isinstance(result, DeferredOp):
             return Value(name, spec_of(result), known=result)
         spec = self._checked(nodes[-1], result)[1]["dst"]
@@ -129,8 +159,10 @@ class Lowering:
     def _place(self, value: Value) -> Buffer:
         if value.buffer is None and value.deferred is not None:
             self._plan_deferred(value, value.deferred)
-        if value.buffer is None and value is self._seed:
-            value.buffer = self.schedule.add(Buffer(name=SEED, dtype="uint64", shape=SEED_SPEC.shape, role="input"))
+        if value.buffer is None and value in self._inputs:
+            dtype, shape = value.spec.dtype, value.spec.shape
+            buffer = Buffer(name=value.name, dtype=dtype, shape=shape, role="input", loc=("inputs",))
+            value.buffer = self.schedule.add(buffer)
         if value.buffer is None:
             assert value.known is not None
             value.buffer = self.schedule.add(

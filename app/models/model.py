@@ -1,44 +1,52 @@
-"""The compiler's entry point: an imported model, and its cache of plans."""
+"""The compiler's entry point: an imported model, and its caches of programs and plans."""
 
-import threading
 import uuid
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
-from cachetools import LRUCache
+import onnx
 
-from app.graph import memory
-from app.models import batchability, patterns, prepack
-from app.models.call import SEED
+from app.models import batchability, blame, parts
 from app.models.importer import reading
-from app.models.lowering import DeviceAssertion, Lowering
-from app.models.network import axis_conflicts, input_problems, unknown_names
+from app.models.network import Network, OnnxNode, Subgraph, input_problems, unknown_outputs
+from app.models.parts import Part, Program
+from app.models.planning import PartPlanner, Planned, require_small
 from app.settings import Settings
 from schemas.base import Content
-from schemas.cached_plan import CachedPlan
 from schemas.errors import Refusal
-from schemas.plan import Buffer, DeviceTraits
+from schemas.plan import DeviceTraits
 from schemas.tensor import TensorSpec
 from schemas.values import Array
 
-MOST_PLANS = 128
-_MOST_OUTPUT_LISTS = 8
-_MOST_DECIDING_BYTES = 2**23
+_MOST_OUTPUT_LISTS = 16
 
 
-@dataclass
-class Planned:
-    """A model compiled for one device and one set of input shapes."""
+@dataclass(frozen=True)
+class CompiledGraph:
+    """A graph's steps, and the plans of its parts."""
 
-    cached_plan: CachedPlan
-    outputs: dict[str, Buffer]
-    # By the name of each stage: the operators that it stands for.
-    fused: dict[str, list[str]]
-    assertions: list[DeviceAssertion]
-    # Whether it has been found to be within the limits.
-    fits: bool = False
+    program: Program
+    planners: Mapping[Part, PartPlanner]
+
+
+def _compile(network: Network, identity: str, graph: Subgraph, for_host: int) -> CompiledGraph:
+    given = [*graph.inputs, *graph.captures]
+    program = parts.cut(graph.nodes, given, network.constants, graph.outputs, graph.outputs[:for_host])
+    steps = (step for step in program.steps if isinstance(step, Part))
+    return CompiledGraph(program, {part: PartPlanner(part, network.constants, identity) for part in steps})
+
+
+def _compile_model(network: Network, identity: str, outputs: tuple[str, ...]) -> CompiledGraph:
+    graph = Subgraph(network.nodes, tuple(port.name for port in network.inputs), outputs)
+    return _compile(network, identity, graph, len(outputs))
+
+
+def _joining(loop: OnnxNode, count: int) -> Subgraph:
+    inputs, joined = tuple(f"{loop.name}/<{position}>" for position in range(count)), (f"{loop.name}/<joined>",)
+    proto = onnx.helper.make_node("Concat", inputs, joined, axis=0)
+    return Subgraph([OnnxNode(loop.name, "Concat", 13, inputs, joined, {"axis": 0}, proto)], inputs, joined)
 
 
 class Model:
@@ -49,64 +57,48 @@ class Model:
     ) -> None:
         """Raises a Refusal that names whatever is wrong or not supported."""
         self._network = network = reading.read(path, settings, content, uploaded=uploaded)
-        self.inputs, self.outputs = network.inputs, network.outputs
+        self.inputs, self.outputs, self.constants = network.inputs, network.outputs, network.constants
         self.deciding = network.deciding & {port.name for port in self.inputs}
         self.contradicts_itself = network.contradicts_itself
         self.host_bytes = sum(array.nbytes for array in network.constants.values())
-        self._identity = uuid.uuid4().hex
-        self._grouped = lru_cache(_MOST_OUTPUT_LISTS)(partial(patterns.grouped, network))
-        self._plans: LRUCache[Hashable, Planned] = LRUCache(MOST_PLANS)
-        self._lock = threading.Lock()
+        identity = uuid.uuid4().hex
+        self._compiled = lru_cache(_MOST_OUTPUT_LISTS)(partial(_compile_model, network, identity))
+        self._subgraphs = cache(partial(_compile, network, identity))
+        # For a Loop: a subgraph that joins so many of its iterations' results along their first axis.
+        self.joining = cache(_joining)
 
     def check(self, inputs: Mapping[str, TensorSpec], outputs: Sequence[str]) -> None:
-        if problems := input_problems(inputs, self.inputs) + unknown_names("output", outputs, self.outputs):
+        if problems := input_problems(inputs, self.inputs) + unknown_outputs(outputs, self._network):
             raise Refusal(problems)
         for name in self.deciding:
-            if inputs[name].nbytes > _MOST_DECIDING_BYTES:
-                message = f"the input {name!r} decides a shape, and may have at most {_MOST_DECIDING_BYTES:,} bytes"
-                raise Refusal.of("limit_exceeded", message, ("inputs",))
+            require_small(name, inputs[name], "input")
+
+    def compiled(self, outputs: Sequence[str] = ()) -> CompiledGraph:
+        """What makes these tensors, which by default are the model's outputs."""
+        return self._compiled(tuple(dict.fromkeys(outputs or (port.name for port in self.outputs))))
+
+    def compiled_subgraph(self, graph: Subgraph, for_host: int) -> CompiledGraph:
+        """The host reads the first `for_host` of its outputs, and the rest stay on the device."""
+        return self._subgraphs(graph, for_host)
 
     def plan(
         self, specs: Mapping[str, TensorSpec], values: Mapping[str, Array], outputs: Sequence[str], device: DeviceTraits
     ) -> Planned:
-        """The plan for inputs that have passed `check`. Only the `deciding` ones need values."""
-        names = tuple(dict.fromkeys(outputs or (port.name for port in self.outputs)))
-        deciding = {name: values[name].copy() for name in sorted(self.deciding)}
-        shapes = tuple(specs[port.name].shape for port in self.inputs)
-        key = (device, shapes, tuple(each.tobytes() for each in deciding.values()), names)
-        with self._lock:
-            if cached := self._plans.get(key):
-                return cached
+        """The plan of the first part, which is all of most models. Only the `deciding` inputs need values."""
+        graph = self.compiled(outputs)
         try:
-            planned = self._lower(specs, deciding, names, device)
+            return graph.planners[graph.program.first].plan(specs, values, device)
         except Refusal as refusal:
-            if refusal.code != "shape_mismatch" or not (causes := axis_conflicts(specs, self.inputs)):
-                raise
-            first, *rest = refusal.problems
-            first = first.model_copy(update={"message": "; ".join([first.message, *causes])})
-            raise Refusal([first, *rest]) from None
-        with self._lock:
-            return self._plans.setdefault(key, planned)
+            raise self.explained(refusal, specs) from None
+
+    def explained(self, refusal: Refusal, specs: Mapping[str, TensorSpec]) -> Refusal:
+        """Adds to a node's refusal of its shapes which of the request's inputs led to them."""
+        return blame.explained(refusal, self._network, specs)
 
     def forget_plans(self) -> None:
-        """Empties the cache. A device keeps the weights only while a plan that uses them exists."""
-        with self._lock:
-            self._plans.clear()
-
-    def _lower(
-        self,
-        specs: Mapping[str, TensorSpec],
-        deciding: Mapping[str, Array],
-        names: tuple[str, ...],
-        device: DeviceTraits,
-    ) -> Planned:
-        lowering = Lowering(self._network, device)
-        outputs = lowering.run(self._grouped(names), specs, deciding, names)
-        examined = {buffer.name for assertion in lowering.assertions for buffer in assertion.evidence.values()}
-        whole = lowering.schedule.plan({buffer.name for buffer in outputs.values()}, examined)
-        weights = {name: f"{self._identity}.{constant}" for name, constant in lowering.weights.items()}
-        plan, constants = prepack.split_constants(whole, {*specs, SEED}, weights)
-        return Planned(CachedPlan(memory.share(plan), constants), outputs, lowering.fused, lowering.assertions)
+        """Empties the caches. A device keeps the weights only while a plan that uses them exists."""
+        self._compiled.cache_clear()
+        self._subgraphs.cache_clear()
 
     def mixing(self) -> str | None:
         """Where the graph shows that the rows of a batch depend on each other."""

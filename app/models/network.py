@@ -1,7 +1,7 @@
 """The compiler's IR: a model's nodes in order, its constants, and its inputs and outputs."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -90,6 +90,13 @@ class OnnxNode:
     # With the defaults of that version. A string is a `str`, and a tensor an array.
     attributes: Mapping[str, Any]
     proto: onnx.NodeProto
+    # Whether it is the first half of a node, which finds how large the result will be.
+    is_measuring: bool = False
+
+    @cached_property
+    def graphs(self) -> Mapping[str, "Subgraph"]:
+        """Its subgraphs by attribute. What they capture follows the node's own inputs in `inputs`."""
+        return {key: each for key, each in self.attributes.items() if isinstance(each, Subgraph)}
 
     def problem(self, code: Code, message: str) -> Problem:
         return Problem(code=code, message=f"{self.op}: {message}").in_node(self.name)
@@ -117,6 +124,29 @@ class OnnxNode:
             )
 
 
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """A branch of an If, or the body of a Loop. Its tensors' names are unique in the model, which has its constants."""
+
+    nodes: list[OnnxNode]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    # The outer tensors that it reads, but for constants.
+    captures: tuple[str, ...] = ()
+    # By output, where the file gives its dtype: the spec of a stack of none of it.
+    empty_stacks: Mapping[str, TensorSpec] = field(default_factory=dict)
+
+
+def needed_for(nodes: Sequence[OnnxNode], outputs: Iterable[str]) -> list[OnnxNode]:
+    """Those of some sorted nodes that these tensors depend on, in order."""
+    needed, found = set(outputs), []
+    for node in reversed(nodes):
+        if needed.intersection(node.outputs):
+            found.append(node)
+            needed.update(filter(None, node.inputs))
+    return found[::-1]
+
+
 @dataclass(frozen=True)
 class Network:
     """An imported ONNX graph, in topological order."""
@@ -125,7 +155,7 @@ class Network:
     constants: dict[str, Array]
     inputs: list[Port]
     outputs: list[Port]
-    # The tensors whose values decide a shape, and all that those are made from.
+    # The tensors whose values decide a shape, and all that the host makes those from.
     deciding: frozenset[str]
     # Whether ONNX's own inference finds shapes that no request could satisfy.
     contradicts_itself: bool
@@ -136,10 +166,23 @@ class Network:
         return {name: spec_of(array) for name, array in self.constants.items()}
 
     def needed_for(self, outputs: Iterable[str]) -> list[OnnxNode]:
-        """The nodes that these outputs depend on, in order."""
-        needed, nodes = set(outputs), []
-        for node in reversed(self.nodes):
-            if needed.intersection(node.outputs):
-                nodes.append(node)
-                needed.update(filter(None, node.inputs))
-        return nodes[::-1]
+        return needed_for(self.nodes, outputs)
+
+    @cached_property
+    def results(self) -> frozenset[str]:
+        """The tensors that its nodes make."""
+        return frozenset(name for node in self.nodes for name in node.outputs if name)
+
+
+def unknown_outputs(names: Iterable[str], network: Network) -> list[Problem]:
+    """A request may ask for the result of any node outside a subgraph."""
+    problems = []
+    unknown = [name for name in names if name not in network.results]
+    nodes = {node.name: node for node in network.nodes} if unknown else {}
+    for name in unknown:
+        if name in nodes and all(port.name != name for port in network.outputs):
+            results = " and ".join(map(repr, filter(None, nodes[name].outputs)))
+            problems.append(invalid(f"{name!r} is a node, and not a tensor; it makes {results}", "outputs"))
+        else:
+            problems += unknown_names("output", [name], network.outputs)
+    return problems

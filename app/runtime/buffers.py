@@ -31,6 +31,7 @@ class PlanBuffers:
         self._uses_host = self._may_bind and may_use_host and backend.works_in_host_memory
         self._in_host = {buffer.name: buffer for buffer in plan.lendable} if self._uses_host else {}
         self._filled = [each for each in plan.buffers if each.memory is None and each.resident is None]
+        self._carried = [each.name for each in plan.buffers if each.carried]
         self._returned = [each.name for each in plan.buffers if each.returned]
         self._words = aligned_words((len(executable.launches) or 1) * MARK_WORDS).reshape(-1, MARK_WORDS)
         self._has_run = self._has_inputs = False
@@ -51,20 +52,20 @@ class PlanBuffers:
         self._buffers = {
             each.name: allocations[each.allocation] if each.resident is None else backend.residents[each.resident]
             for each in plan.buffers
-            if each.image is None and each.name not in self._in_host
+            if each.image is None and each.name not in self._in_host and not each.carried
         }
         self.handles: dict[str, cl.Buffer | cl.Image] = {**self._buffers, **self._images}
         self.marks = (
             over_host(backend.context, self._words) if self._uses_host else backend.pool.take(self._words.nbytes)
         )
         self._bound: list[PreboundLaunch] = []
-        # The arguments of bound launches that are in the host's arrays, which differ from job to job.
-        self._host_arguments: list[tuple[cl.Kernel, int, str]] = []
+        # The arguments of bound launches that are in the host's arrays or are carried, which differ from job to job.
+        self._changing_arguments: list[tuple[cl.Kernel, int, str]] = []
         return {id(buffer): buffer for buffer in (*allocations.values(), *[self.marks] * (not self._uses_host))}
 
     @contextlib.contextmanager
-    def opened(self, arrays: Mapping[str, Array]) -> Iterator[None]:
-        """For one job, whose values are in `arrays`."""
+    def opened(self, arrays: Mapping[str, Array], keys: Mapping[str, str]) -> Iterator[None]:
+        """For one job, whose values are in `arrays`, and whose carried buffers are the residents with these `keys`."""
         backend = self._backend
         if self._pooled is None or self._images or not backend.pool.take_again(self._pooled.values()):
             self._pooled = None
@@ -73,7 +74,11 @@ class PlanBuffers:
             self._arrays, self._has_inputs = arrays, False
             for name in self._in_host:
                 self.handles[name] = over_host(backend.context, arrays[name])
-            for kernel, position, name in self._host_arguments:
+            for name in self._carried:
+                if keys[name] not in backend.residents:
+                    backend.residents[keys[name]] = backend.pool.take(self._plan.named[name].nbytes)
+                self.handles[name] = self._buffers[name] = backend.residents[keys[name]]
+            for kernel, position, name in self._changing_arguments:
                 kernel.set_arg(position, self.handles[name])
             yield
         except Exception:
@@ -85,7 +90,7 @@ class PlanBuffers:
                 image.release()
             # It must not keep the shared memory mapped.
             self._arrays = {}
-            for name in self._in_host:
+            for name in (*self._in_host, *self._carried):
                 self.handles.pop(name, None)
 
     def bound_launches(self) -> list[PreboundLaunch]:
@@ -97,8 +102,10 @@ class PlanBuffers:
             self._bound.append(
                 bound := PreboundLaunch(self._backend, each.kernel(Variant.FIRST), arguments, each.launch.range)
             )
-            self._host_arguments += [
-                (bound.kernel, *place) for place in each.buffer_positions if place[1] in self._in_host
+            self._changing_arguments += [
+                (bound.kernel, *place)
+                for place in each.buffer_positions
+                if place[1] in self._in_host or place[1] in self._carried
             ]
         return self._bound
 

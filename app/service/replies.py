@@ -77,7 +77,7 @@ def _finite_pieces(array: Array) -> Iterator[Array]:
             yield finite
 
 
-def _summarise(array: Array) -> Summary:
+def summarise(array: Array) -> Summary:
     with np.errstate(over="ignore", invalid="ignore"):
         parts = [(each.size, each.min(), each.max(), each.sum(dtype=np.float64)) for each in _finite_pieces(array)]
         if not parts:
@@ -106,7 +106,7 @@ def as_json(outcome: Outcome, returns: Returns, started: float, in_archive: bool
     for (section, name), (member, array) in _members(outcome).items():
         tensor = OutputTensor.model_validate({"dtype": array.dtype.name, "shape": array.shape})
         if returns == "summary":
-            tensor.summary = _summarise(array)
+            tensor.summary = summarise(array)
         if in_archive:
             tensor.file = member
         elif returns == "base64":

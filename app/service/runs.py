@@ -50,7 +50,7 @@ class Service:
         )
         afterwards_bytes = planned.judging_bytes + reply_bytes(planned.returned, options.returns, as_lists)
         timeout_s = options.timeout_s or self.limits.timeout_s
-        result = device.run(job, timeout_s, planned.cached_plan, planned.inputs, afterwards_bytes)
+        result = device.run(job, timeout_s, planned.cached_plan, planned.inputs, afterwards_bytes, planned.carried)
         outcome = outcome_of(device.info, options, result.report, planned.judge(result))
         # For the metrics and the access log.
         status, kinds = outcome.diagnostics.status, tuple(each.kind for each in outcome.diagnostics.findings)

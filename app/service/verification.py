@@ -17,7 +17,7 @@ from schemas.values import Array
 # For each element of a piece: its copies in the widest floats, and masks.
 _EXPECTING_BYTES, _COMPARING_BYTES = 128, 48
 # Times the reference's largest magnitude.
-_TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+_TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "float64": 1e-6}
 # rtol and atol: room for a different order of summation or a fused multiply-add, and little more.
 _EXPECT_TOLERANCES = {"float16": (2e-3, 1e-4), "float32": (1e-5, 1e-6), "float64": (1e-12, 1e-13)}
 
@@ -58,21 +58,24 @@ def _pieces(result: Array, reference: Array) -> Iterator[tuple[int, Array, Array
 
 
 @np.errstate(all="ignore")
-def compare(name: str, result: Array, reference: Array, exact: bool) -> tuple[Verification, Finding | None]:
+def compare(
+    name: str, result: Array, reference: Array, exact: bool, room: float = 0
+) -> tuple[Verification, Finding | None]:
+    """`room` is added to the tolerance."""
     result, reference = result.reshape(-1), reference.reshape(-1)
-    tolerance = 0.0
+    tolerance = float(room)
     if not exact:
         sizes = (
             np.abs(wanted[np.isfinite(stored)]).max(initial=0) for *_, wanted, stored in _pieces(result, reference)
         )
-        tolerance = _TOLERANCES[result.dtype.name] * float(max(sizes, default=0))
+        tolerance += _TOLERANCES[result.dtype.name] * float(max(sizes, default=0))
     largest, count, index, largest_beyond = 0.0, 0, 0, -1.0
     for start, got, wanted, stored in _pieces(result, reference):
         # A reference that rounds to infinity in the result's dtype is met by that infinity.
         differs = (got != stored) & ~((got != got) & (stored != stored))
         error = np.nan_to_num(np.abs(got.astype(np.float64) - wanted), nan=np.inf, posinf=np.inf)
         error[~differs & ~np.isfinite(stored)] = 0
-        beyond = differs if exact else differs & (error > tolerance)
+        beyond = differs if exact and not room else differs & (error > tolerance)
         largest, count = max(largest, float(error.max())), count + int(beyond.sum())
         if (ranked := np.where(beyond, error, -1)).max() > largest_beyond:
             index, largest_beyond = start + int(ranked.argmax()), ranked.max()

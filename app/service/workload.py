@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
+from app.workers.carried import Carried
 from app.workers.device import Result
 from app.workers.discovery import DeviceInfo
 from app.workers.messages import RunReport
@@ -47,6 +48,8 @@ class PlannedRun:
     # Set if workers should keep the plan. Its input values are then in `inputs`.
     cached_plan: CachedPlan | None = None
     inputs: Inputs | None = None
+    # Set if it is one of several runs of a request, between which tensors stay on the device.
+    carried: Carried | None = None
 
 
 class Workload(ABC):

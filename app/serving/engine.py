@@ -3,56 +3,27 @@
 import contextlib
 import secrets
 from collections.abc import Mapping, Sequence
-from functools import partial
+from dataclasses import replace
 
-import numpy as np
-
-from app.models.call import SEED
-from app.models.lowering import DeviceAssertion
-from app.models.model import Model, Planned
-from app.service.limits import limit_request, require_room
+from app.models.model import Model
+from app.models.planning import Planned
+from app.service.limits import limit_request
 from app.service.runs import Service
 from app.service.validation import TYPICAL_GPU
-from app.service.workload import Judgement, Outcome, PlannedRun, Workload
-from app.settings import Limits
-from app.workers.device import Result
+from app.service.workload import Outcome
+from app.serving.execution import Execution, Held, require_room_for
+from app.serving.flow import Flow
+from app.serving.inspecting import Inspector, Statistics, Verifier
+from app.workers.carried import Lost
 from app.workers.messages import Job
-from schemas.diagnostics import Finding
 from schemas.errors import Refusal
 from schemas.options import InferOptions
-from schemas.plan import Buffer, DeviceTraits
-from schemas.reply import FusedNode, NodeTime
+from schemas.plan import DeviceTraits
+from schemas.reply import FusedNode
 from schemas.tensor import TensorSpec, spec_of
 from schemas.values import Array
 
-
-class ModelWorkload(Workload):
-    """One inference request."""
-
-    options: InferOptions
-
-    def __init__(
-        self, model: Model, inputs: Mapping[str, Array], outputs: Sequence[str], options: InferOptions, limits: Limits
-    ) -> None:
-        self._model, self._inputs, self._outputs, self.options, self._limits = model, inputs, outputs, options, limits
-        self._specs = {name: spec_of(array) for name, array in inputs.items()}
-        model.check(self._specs, outputs)
-        limit_request(limits, options, {("inputs", name): spec for name, spec in self._specs.items()})
-
-    def plan(self, device: DeviceTraits) -> PlannedRun:
-        planned = self._model.plan(self._specs, self._inputs, self._outputs, device)
-        _require_room(self._limits, planned, device)
-        cached_plan, judge = planned.cached_plan, partial(self._judge, planned)
-        given = self.options.seed
-        seed = np.array([secrets.randbits(64) if given is None else given, given is not None, 0], np.uint64)
-        inputs = {**self._inputs, SEED: seed}
-        return PlannedRun(cached_plan.plan, judge, profile=self.options.profile, cached_plan=cached_plan, inputs=inputs)
-
-    def _judge(self, planned: Planned, result: Result) -> Judgement:
-        outputs = {name: _array(buffer, result) for name, buffer in planned.outputs.items()}
-        profile = _profile(planned, result) if self.options.profile else None
-        # A model has hundreds of buffers, which its caller has never heard of.
-        return Judgement(outputs, _findings(planned, result), profile=profile, lists_buffers=False)
+_ATTEMPTS = 2
 
 
 class Engine:
@@ -70,10 +41,40 @@ class Engine:
         self, model: Model, inputs: Mapping[str, Array], outputs: Sequence[str], options: InferOptions
     ) -> Outcome:
         """Runs a model, for all its outputs if none is named. Findings are returned, and never raised."""
-        return self._service.run(ModelWorkload(model, inputs, outputs, options, self._limits))
+        specs = {name: spec_of(array) for name, array in inputs.items()}
+        model.check(specs, outputs)
+        limit_request(self._limits, options, {("inputs", name): spec for name, spec in specs.items()})
+        given = {name: Held(specs[name], array) for name, array in inputs.items()}
+        seed = secrets.randbits(64) if options.seed is None else options.seed
+        for _ in range(_ATTEMPTS):
+            try:
+                with contextlib.suppress(Lost):
+                    return self._inspected(model, given, outputs, options, seed)
+            except Refusal as refusal:
+                raise model.explained(refusal, specs) from None
+        raise Refusal.of("overloaded", f"the worker was replaced {_ATTEMPTS} times between the model's parts")
+
+    def _inspected(
+        self, model: Model, given: Mapping[str, Held], outputs: Sequence[str], options: InferOptions, seed: int
+    ) -> Outcome:
+        """`verify` examines the usual plan and `statistics` one with no fusion, so the two together take two runs."""
+        graph = model.compiled(outputs)
+
+        def run(inspector: Inspector | None) -> Outcome:
+            execution = Execution(self._service, options, seed, len(graph.program.steps) > 1, inspector)
+            results = Flow(model, execution).run(graph, given)
+            return execution.outcome(dict(zip(graph.program.outputs, map(execution.array, results), strict=True)))
+
+        statistics = Statistics() if options.statistics else None
+        if statistics or not options.verify:
+            outcome = run(statistics)
+        if options.verify:
+            verifier = Verifier(model.constants, self._limits, options.timeout_s or self._limits.timeout_s)
+            outcome = replace(run(verifier), node_verification=verifier.result())
+        return replace(outcome, statistics=statistics.result()) if statistics else outcome
 
     def _plan_ahead(self, model: Model, device: DeviceTraits) -> Planned | None:
-        """Plans with 1 for each dynamic axis. None if that fails, unless ONNX too finds the shapes contradictory."""
+        """Plans the first part with 1 for each dynamic axis. None if that fails, unless the shapes contradict."""
         if model.deciding or any(port.shape is None for port in model.inputs):
             return None
         shapes = {
@@ -82,7 +83,7 @@ class Engine:
         specs = {port.name: TensorSpec(dtype=port.dtype, shape=shape) for port, shape in shapes.items()}
         fixed = all(port.shape == shape for port, shape in shapes.items())
         with contextlib.nullcontext() if fixed or model.contradicts_itself else contextlib.suppress(Refusal):
-            _require_room(self._limits, planned := model.plan(specs, {}, (), device), device)
+            require_room_for(self._limits, planned := model.plan(specs, {}, (), device), device)
             return planned
         return None
 
@@ -104,47 +105,6 @@ class Engine:
 
     def nodes(self, model: Model) -> list[FusedNode] | None:
         traits = self._devices.served[0].traits if self._devices.served else TYPICAL_GPU.traits
-        if (planned := self._plan_ahead(model, traits)) is None:
+        if len(model.compiled().program.steps) > 1 or (planned := self._plan_ahead(model, traits)) is None:
             return None
         return [FusedNode(node=stage.node, ops=planned.fused[stage.node]) for stage in planned.cached_plan.plan.stages]
-
-
-def _require_room(limits: Limits, planned: Planned, device: DeviceTraits) -> None:
-    if not planned.fits:
-        for plan in (planned.cached_plan.plan, planned.cached_plan.making(planned.cached_plan.residents)):
-            require_room(limits, plan, device)
-        planned.fits = True
-
-
-def _array(buffer: Buffer, result: Result) -> Array:
-    """A buffer's contents after the run. A constant does not come back from the worker, so the plan's is used."""
-    given = buffer.values if buffer.role == "input" else None
-    return (result.arrays[buffer.name] if given is None else given.array()).reshape(buffer.shape)
-
-
-def _in_model(finding: Finding, assertion: DeviceAssertion) -> Finding:
-    """Attributes a failed assertion to its node, as an error: a row of zeros would pass for an answer."""
-    changes = {"severity": "error", "node": assertion.node, "phase": "forward", "hint": None}
-    if indices := assertion.evidence.get("indices"):
-        changes |= {"tensor": indices.label, "message": f"in {indices.label!r}, {finding.message}"}
-    return finding.model_copy(update=changes)
-
-
-def _findings(planned: Planned, result: Result) -> list[Finding]:
-    return [
-        _in_model(finding, assertion)
-        for assertion in planned.assertions
-        for finding in assertion.read_findings(
-            {name: _array(each, result) for name, each in assertion.evidence.items()}
-        )
-    ]
-
-
-def _profile(planned: Planned, result: Result) -> list[NodeTime]:
-    times = result.report.launch_ms
-    return [
-        NodeTime(
-            node=stage.node, ops=planned.fused[stage.node], kernel_ms=round(sum(times[stage.start : stage.stop]), 6)
-        )
-        for stage in planned.cached_plan.plan.stages
-    ]

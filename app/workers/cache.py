@@ -17,6 +17,7 @@ class WorkerCache:
         self._of_models: set[str] = set()
         # Any thread may append to it.
         self._collected: list[str] = []
+        self._dropped: list[str] = []
         self._may_have_orphans = False
         self._sizes: dict[str, int] = {}
         # The keys of the constants that are on the device.
@@ -48,11 +49,16 @@ class WorkerCache:
     def mark_replayable(self, cached_plan: CachedPlan) -> None:
         self._replayable.add(cached_plan.key)
 
+    def drop_carried(self, key: str) -> None:
+        """Has the next `evict` free a request's tensor. Safe from any thread."""
+        self._dropped.append(key)
+
     def evict(self) -> Forget | None:
         """Drops the entries that nothing can ask for any more, and returns the message that tells the worker."""
         dead = [self._collected.pop() for _ in range(len(self._collected))]
+        carried = [self._dropped.pop() for _ in range(len(self._dropped))]
         if not (dead or self._may_have_orphans):
-            return None
+            return Forget(cached_plans=[], residents=[], carried=carried) if carried else None
         self._may_have_orphans = False
         for key in dead:
             del self._sent[key]
@@ -60,4 +66,5 @@ class WorkerCache:
         self._of_models.difference_update(dead)
         before, self.held = self.held, frozenset().union(*(constants for _, constants in self._sent.values()))
         self._sizes = {key: size for key, size in self._sizes.items() if key in self.held}
-        return Forget(cached_plans=dead, residents=sorted(before - self.held)) if dead or before != self.held else None
+        residents = sorted(before - self.held)
+        return Forget(cached_plans=dead, residents=residents, carried=carried) if dead or residents or carried else None

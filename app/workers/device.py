@@ -10,6 +10,7 @@ from app import budget, request_context
 from app.budget import Budget
 from app.settings import LONGEST_WAIT_S, Settings
 from app.workers import footprint
+from app.workers.carried import Carried, DeviceTensor, Home
 from app.workers.discovery import DeviceInfo
 from app.workers.messages import Describe, Job, Prove, Replay, RunReport
 from app.workers.pool import WorkerPool
@@ -19,7 +20,8 @@ from app.workers.supervisor import Supervisor
 from schemas.cached_plan import CachedPlan
 from schemas.diagnostics import Checks
 from schemas.errors import Refusal
-from schemas.plan import DeviceTraits
+from schemas.plan import Buffer, DeviceTraits, Plan
+from schemas.tensor import Tensor, TensorSpec
 from schemas.values import Array
 
 # However short a caller's `timeout_s`, a worker that holds models is given this long before it is killed.
@@ -101,18 +103,49 @@ class Device:
         cached_plan: CachedPlan | None = None,
         inputs: Inputs | None = None,
         afterwards_bytes: int = 0,
+        carried: Carried | None = None,
     ) -> Result:
         """Runs a job on the next free worker, after reserving its memory and the `afterwards_bytes` of its caller.
 
         With `cached_plan`, whose plan must be the job's, the worker keeps the plan, and `inputs` has its values.
+        With `carried`, the job goes to the worker that holds those tensors, or raises Lost.
         """
         budget.hold(self._footprint(job, cached_plan) + afterwards_bytes, "the run")
+        if cached_plan and carried:
+            job = job.model_copy(update={"carried": carried.keys})
+            return self._serve_at(
+                carried.home, lambda each: self._run_cached(each, job, timeout_s, cached_plan, inputs or {})
+            )
         if cached_plan:
             return self.ops.serve(lambda each: self._run_cached(each, job, timeout_s, cached_plan, inputs or {}))
         if job.plan.is_builtin:
             return self.ops.serve(lambda each: self._execute(each, job, timeout_s, {}, job))
         with self._shared.admit_kernel():
             return self.kernels.serve(lambda each: self._run_untrusted(each, job, timeout_s))
+
+    def store(self, home: Home, array: Array) -> DeviceTensor:
+        """Copies an array to the worker of `home`, for later jobs to read."""
+        tensor = DeviceTensor(home, array.nbytes)
+        plan = Plan(buffers=(Buffer.holding(tensor.key, Tensor.of(array)),), launches=())
+        self._move(home, Job(plan=plan, checks="bounds", new_residents=(tensor.key,)))
+        return tensor
+
+    def fetch(self, home: Home, tensor: DeviceTensor, spec: TensorSpec) -> Array:
+        """Copies a tensor that an earlier job left on the device."""
+        buffer = Buffer.output("tensor", spec).but(role="input", resident=tensor.key, carried=True)
+        job = Job(plan=Plan(buffers=(buffer,), launches=()), checks="bounds", carried={buffer.name: tensor.key})
+        return self._move(home, job).arrays[buffer.name]
+
+    def _move(self, home: Home, job: Job) -> Result:
+        with budget.borrow(self._footprint(job, None), "copying a tensor"):
+            return self._serve_at(home, lambda each: self._execute(each, job, self._build_s, {}, job))
+
+    def _serve_at(self, home: Home, work: Callable[[Supervisor], Result]) -> Result:
+        def at_home(supervisor: Supervisor) -> Result:
+            home.enter(supervisor)
+            return work(supervisor)
+
+        return self.ops.serve(at_home, only=home.supervisor)
 
     def analyse(self, request: Describe | Prove, expected: type[Expected]) -> Expected:
         """Has a worker read a caller's source under this driver's macros, and run nothing."""
@@ -168,7 +201,12 @@ class Device:
         key, build_ms = cached_plan.key, 0.0
         if supervisor.cache.can_replay(cached_plan):
             request: Job | Replay = Replay(
-                cached_plan=key, checks=job.checks, repeat=job.repeat, build_only=job.build_only, profile=job.profile
+                cached_plan=key,
+                checks=job.checks,
+                repeat=job.repeat,
+                build_only=job.build_only,
+                profile=job.profile,
+                carried=job.carried,
             )
         else:
             request = job.model_copy(update={"cached_plan": key, "always_proves": not cached_plan.of_model})

@@ -73,6 +73,8 @@ class Job(BaseModel):
     spares_events: bool = False
     # The buffers that stay on the device afterwards, as residents under their own names.
     new_residents: tuple[str, ...] = ()
+    # The key of each buffer that is `carried`. One that the worker does not hold yet is allocated, and then stays.
+    carried: dict[str, str] = {}
     # The key under which the worker keeps the plan, for a `Replay`.
     cached_plan: str | None = None
     # Without it, a small launch keeps all its checks, which take less time than a proof.
@@ -90,14 +92,16 @@ class Replay(BaseModel):
     repeat: int
     build_only: bool
     profile: bool
+    carried: dict[str, str] = {}
 
 
 class Forget(BaseModel):
-    """Asks for cached plans and resident constants to be freed."""
+    """Asks for cached plans, resident constants and carried tensors to be freed."""
 
     kind: Literal["forget"] = "forget"
     cached_plans: list[str]
     residents: list[str]
+    carried: list[str] = []
 
 
 class DeviceList(BaseModel):

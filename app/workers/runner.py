@@ -66,6 +66,8 @@ class Runner:
             self.cached_plans.pop(key, None)
         for key in request.residents:
             self.backend.residents.pop(key).release()
+        residents = self.backend.residents
+        self.backend.pool.give_back([residents.pop(key) for key in request.carried if key in residents])
         return RunReport(contained=True)
 
     def _compiled_for(self, job: Job) -> dict[Checks, PlanBuffers]:
@@ -95,11 +97,11 @@ class Runner:
             compiled[job.checks] = PlanBuffers(self.backend, self._compile(job), may_use_host=not job.new_residents)
         executable = (memory := compiled[job.checks]).executable
         built = {"sites": executable.sites, "is_plain": executable.is_plain}
-        if job.build_only or not (executable.launches or job.new_residents):
+        if job.build_only or not (executable.launches or job.new_residents or job.carried):
             return RunReport(contained=executable.contained, build_ms=self.programs.spent_s * 1000, **built)
         if is_new or not replayed:
             self._observer.phase("run")
-        with memory.opened(arrays):
+        with memory.opened(arrays, job.carried):
             settings = RunSettings(job.repeat, times_each=job.profile or not job.spares_events)
             report = check_launches(executable, memory, settings, self._observer)
             memory.download()

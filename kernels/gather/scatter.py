@@ -39,7 +39,7 @@ class Lookup:
         if not count:
             return []
         ranges = (f"[{-n}, {n}), the range of axis {axis}" for axis, n in zip(self.axes, self.extents, strict=True))
-        return [out_of_range(count, positions, values, f"{', or '.join(ranges)} of data")]
+        return [out_of_range(count, positions, values, evidence["indices"].shape, f"{', or '.join(ranges)} of data")]
 
 
 def locate(layer: Layer, indices: Buffer, lookup: Lookup) -> Buffer:

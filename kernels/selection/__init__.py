@@ -18,6 +18,8 @@ from schemas.tensor import Tensor, ceil_div
 _FIRST_WAYS, _WAYS = 16, 4
 _LEAST_CHUNK = 32
 _CPU_TEAM, _TEAM = 4, 128
+# A box's number is an int, and may pass the last by a team's size.
+MOST_BOXES = 2**30
 
 
 def top(layer: Layer, values: Buffer, indices: Buffer, x: Buffer, lines: Lines, largest: bool) -> None:

@@ -1,19 +1,20 @@
 """Fusion, constants that stay on the device, cached plans, and diagnostics."""
 
 import gc
+import weakref
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from app.graph import memory
-from app.models import model as models
-from app.models import prepack
+from app.models import planning, prepack
 from app.serving.engine import Engine
 from app.workers import shared_memory
 from app.workers.device import Device
 from schemas.errors import Refusal
 from schemas.plan import Plan
+from schemas.tensor import spec_of
 from tests.graph.nodes import uniform
 from tests.models.building import model, node
 from tests.server import wait_until
@@ -145,14 +146,21 @@ def test_outputs_may_be_inputs_or_constants_and_only_those_asked_for_are_made(lo
     assert (list(outcome.outputs), [each.node for each in outcome.profile]) == (["same", "y"], ["y"])
 
 
+def plan_of(service, loaded, inputs):
+    specs = {name: spec_of(each) for name, each in inputs.items()}
+    return loaded.plan(specs, {}, (), service.devices.pick(None).traits).cached_plan
+
+
 def test_the_device_holds_only_what_the_cached_plans_need(service, load, infer, monkeypatch):
-    monkeypatch.setattr(models, "MOST_PLANS", 2)
+    monkeypatch.setattr(planning, "MOST_PLANS", 2)
     gc.collect()
     Engine(service).release(loaded := load(BLOCK))
     before = supervisor(service).cache.held
+    plans = []
     for batch in range(1, 6):
-        infer(loaded, uniform(batch, x=(batch, 4, 4, 4)))
-    assert len(loaded._plans) == 2
+        infer(loaded, inputs := uniform(batch, x=(batch, 4, 4, 4)))
+        plans.append(weakref.ref(plan_of(service, loaded, inputs)))
+    assert [each() is not None for each in plans] == [False, False, False, True, True]
     assert supervisor(service).cache.held > before
     Engine(service).release(loaded)
     assert supervisor(service).cache.held == before
@@ -175,13 +183,12 @@ def test_constants_cross_in_batches_and_each_once(service, load, matches_runtime
     gc.collect()
     Engine(service).release(loaded := load(proto))
     before = supervisor(service).cache.held
-    matches_runtime(proto, uniform(11, x=shape), loaded)
+    matches_runtime(proto, inputs := uniform(11, x=shape), loaded)
     setups = [job for job, _ in jobs if job.new_residents]
     sent = [buffer.name for job in setups for buffer in job.plan.crossing]
     assert len(setups) > 1
     assert len(sent) == len(set(sent))
-    (planned,) = loaded._plans.values()
-    assert supervisor(service).cache.held == before | planned.cached_plan.residents
+    assert supervisor(service).cache.held == before | plan_of(service, loaded, inputs).residents
 
 
 def test_the_batches_before_one_that_fails_are_freed(service, load, infer, matches_runtime, monkeypatch):
@@ -267,7 +274,7 @@ def test_full_sees_once_that_a_constant_with_two_users_was_overwritten(load, inf
             "shape_mismatch",
             "[4,4,4], but the model takes float32 [batch,4,4,4]",
         ),
-        ({"x": np.zeros((1, 4, 4, 4), "float32")}, ["r"], "invalid_request", "no output named 'r'"),
+        ({"x": np.zeros((1, 4, 4, 4), "float32")}, ["q"], "invalid_request", "no output named 'q'"),
     ],
 )
 def test_a_wrong_input_is_told_the_right_one(load, infer, inputs, outputs, code, words):

@@ -69,7 +69,6 @@ def test_everything_that_is_not_supported_is_named_at_once(load):
         (model([node("Conv", "x w", "y", group="two")], X, constants=W), "group"),
         (model([node("Relu", "x", "y")], X, opset=1000), "opset 1000"),
         (model([node("Add", "x x", "y")], X, opset=6), "Add as it was in opset 6"),
-        (model([node("MatMul", "x x", "s"), node("Reshape", "x s", "y")], X), "depends on the result of MatMul"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

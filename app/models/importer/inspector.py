@@ -8,7 +8,7 @@ import os
 import socket
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import Any, BinaryIO, Literal
 
@@ -76,6 +76,22 @@ def own_opset(model: onnx.ModelProto) -> int | None:
     return max((each.version for each in model.opset_import if each.domain in OWN_DOMAIN), default=None)
 
 
+def inner_graphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    return [each.g for each in node.attribute if each.HasField("g")]
+
+
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    """Each node, followed by those of its subgraphs. A node's position counts in this order."""
+    for node in graph.node:
+        yield node
+        for inner in inner_graphs(node):
+            yield from all_nodes(inner)
+
+
+def all_graphs(graph: onnx.GraphProto) -> list[onnx.GraphProto]:
+    return [graph, *(inner for node in all_nodes(graph) for inner in inner_graphs(node))]
+
+
 def not_valid(error: Exception) -> str:
     return f"the model is not valid ONNX: {' '.join(str(error).split())[:500]}"
 
@@ -127,7 +143,10 @@ def _check(model: onnx.ModelProto, file: BinaryIO) -> InspectionReport:
     if not 0 <= opset <= onnx.defs.onnx_opset_version():
         return report
     context.ir_version, context.opset_imports = onnx.IR_VERSION, {"": opset}
-    for position, node in enumerate(model.graph.node):
+    for position, node in reversed(list(enumerate(all_nodes(model.graph)))):
+        # The checker would miss the outer tensors that a subgraph reads. Its nodes have been checked by now.
+        for inner in inner_graphs(node):
+            inner.CopyFrom(onnx.GraphProto(name="checked"))
         is_weight = node.op_type == "Constant" and all(each.name == "value" for each in node.attribute)
         if node.domain in OWN_DOMAIN and not is_weight:
             node.domain = ""
@@ -142,11 +161,12 @@ def _infer(model: onnx.ModelProto) -> InspectionReport:
     report, graph = InspectionReport(), model.graph
     with contextlib.suppress(*_ERRORS):
         graph = onnx.shape_inference.infer_shapes(model).graph
-    for value in (*graph.input, *graph.value_info):
+    graphs = all_graphs(graph)
+    for value in (value for each in graphs for value in (*each.input, *each.value_info, *each.output)):
         tensor = value.type.tensor_type
         axes = [axis.dim_value if axis.HasField("dim_value") else None for axis in tensor.shape.dim]
         report.types[value.name] = TensorType.of(tensor.elem_type, axes if tensor.HasField("shape") else None)
-    for constant in graph.initializer:
+    for constant in (constant for each in graphs for constant in each.initializer):
         report.types[constant.name] = TensorType.of(constant.data_type, constant.dims)
     try:
         onnx.shape_inference.infer_shapes(model, strict_mode=True)

@@ -1,18 +1,19 @@
 """Turns an ONNX file into a network, or refuses it with everything that is not supported."""
 
 from functools import cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 
-from app.models import contrib, narrow
-from app.models.importer import files, inspection, support, weights
+from app.models import contrib, narrow, parts
+from app.models.importer import files, inspection, subgraphs, support, weights
 from app.models.importer.files import DTYPES, refuse
-from app.models.importer.inspector import OWN_DOMAIN, not_valid, own_opset
-from app.models.network import Network, OnnxNode, Port
-from app.models.operators import OPERATORS
+from app.models.importer.inspector import OWN_DOMAIN, all_graphs, not_valid, own_opset
+from app.models.network import Network, OnnxNode, Port, Subgraph
+from app.models.operators import OPERATORS, control
 from app.settings import Settings
 from kernels.layer import Names
 from schemas.base import Content
@@ -42,6 +43,24 @@ def read(
         raise refuse(not_valid(error)) from None
 
 
+def _check_names(main: onnx.GraphProto) -> None:
+    """Refuses names that are not UTF-8, which protobuf returns as bytes, and a graph with no outputs."""
+    names: list[object] = []
+    for graph in all_graphs(main):
+        names += (each.name for each in (*graph.input, *graph.output, *graph.initializer))
+        for node in graph.node:
+            names += [node.name, node.op_type, node.domain, *node.input, *node.output]
+            names += (each.name for each in node.attribute)
+        if graph is not main:
+            names += (each.name for each in graph.value_info)
+            if not all(each.name for each in (*graph.input, *graph.output)):
+                raise refuse("the model is not valid ONNX: an input or output of a subgraph has no name")
+    if not all(isinstance(name, str) for name in names):
+        raise refuse("the model is not valid ONNX: a name in it is not UTF-8")
+    if not main.output:
+        raise refuse("the model has no outputs")
+
+
 class _Reader:
     def __init__(self, model: onnx.ModelProto, folder: Path, malformed: dict[int, str], settings: Settings) -> None:
         self._model, self._graph, self._folder = model, model.graph, folder
@@ -50,47 +69,50 @@ class _Reader:
         self._constants: dict[str, Array] = {}
         self._names = Names(())
         self._opset = own_opset(model)
+        _check_names(model.graph)
+        subgraphs.make_names_unique(model.graph)
         self._narrow = narrow.readable(model.graph)
+        self._positions = count()
+        self._inner_nodes: list[OnnxNode] = []
 
     def network(self, aside: dict[int, memoryview]) -> Network:
         graph, newest = self._graph, onnx.defs.onnx_opset_version()
-        self._check_names()
         if self._opset is not None and self._opset > newest:
             message = f"the model has opset {self._opset}, but only {OLDEST_OPSET} to {newest} are supported"
             raise Refusal.of("unsupported_operator", message)
-        for position, tensor in enumerate(graph.initializer):
-            if (array := self._array(tensor, None, aside.get(position))) is not None:
-                self._constants[tensor.name] = array
-        if graph.sparse_initializer:
-            self._unsupported.add("sparse initialisers")
+        self._read_initialisers(graph, aside)
         given = {tensor.name for tensor in graph.initializer}
         inputs = [port for each in graph.input if each.name not in given and (port := self._port(each))]
         outputs = [port for each in graph.output if (port := self._port(each))]
-        nodes = [node for position, proto in enumerate(graph.node) if (node := self._node(proto, position))]
+        nodes = [node for proto in graph.node if (node := self._node(proto))]
         inferred = inspection.infer(self._without_weights().SerializeToString(), self._settings)
-        support.check_types(nodes, types := inferred.types, self._unsupported)
+        support.check_types([*nodes, *self._inner_nodes], types := inferred.types, self._unsupported)
         self._unsupported.refuse()
         for port in outputs:
             if port.name in types and (made := DTYPES.get(types[port.name].element_type, port.dtype)) != port.dtype:
                 raise refuse(
                     f"the model is not valid ONNX: its output {port.name!r} is {made}, but is declared {port.dtype}"
                 )
-        nodes = support.ordered(nodes, [*self._constants, *(port.name for port in inputs)], outputs)
-        deciding = support.deciding(nodes, self._unsupported)
-        self._unsupported.refuse()
+        names = [port.name for port in inputs]
+        nodes = subgraphs.with_captures(nodes, self._constants, types)
+        nodes = support.ordered(nodes, [*self._constants, *names], outputs)
+        nodes = subgraphs.with_constant_nodes(nodes, self._constants)
+        deciding, _ = parts.deciding(nodes, names)
         return Network(nodes, self._constants, inputs, outputs, deciding, inferred.contradicts_itself)
 
-    def _check_names(self) -> None:
-        """Refuses names that are not UTF-8, which protobuf returns as bytes, and a graph with no outputs."""
-        graph = self._graph
-        names: list[object] = [each.name for each in (*graph.input, *graph.output, *graph.initializer)]
-        for node in graph.node:
-            names += [node.name, node.op_type, node.domain, *node.input, *node.output]
-            names += (each.name for each in node.attribute)
-        if not all(isinstance(name, str) for name in names):
-            raise refuse("the model is not valid ONNX: a name in it is not UTF-8")
-        if not graph.output:
-            raise refuse("the model has no outputs")
+    def _read_initialisers(self, graph: onnx.GraphProto, aside: dict[int, memoryview]) -> None:
+        for position, tensor in enumerate(graph.initializer):
+            if (array := self._array(tensor, None, aside.get(position))) is not None:
+                self._constants[tensor.name] = array
+        if graph.sparse_initializer:
+            self._unsupported.add("sparse initialisers")
+
+    def _subgraph(self, graph: onnx.GraphProto) -> Subgraph:
+        self._read_initialisers(graph, {})
+        nodes = [node for proto in graph.node if (node := self._node(proto))]
+        self._inner_nodes += nodes
+        inputs = tuple(each.name for each in graph.input if each.name not in self._constants)
+        return Subgraph(nodes, inputs, tuple(each.name for each in graph.output))
 
     def _array(self, tensor: onnx.TensorProto, node: str | None, raw_data: memoryview | None = None) -> Array | None:
         if tensor.name in self._narrow and tensor.data_type not in DTYPES:
@@ -115,8 +137,10 @@ class _Reader:
             return Port(value.name, DTYPES[tensor.elem_type], tuple(axes) if tensor.HasField("shape") else None)
         return None
 
-    def _node(self, proto: onnx.NodeProto, position: int) -> OnnxNode | None:
-        op, name = proto.op_type, self._names.claim(proto.name or f"{proto.op_type}_{position}")
+    def _node(self, proto: onnx.NodeProto) -> OnnxNode | None:
+        op, position = proto.op_type, next(self._positions)
+        name = self._names.claim(proto.name or f"{op}_{position}")
+        graphs = {each.name: self._subgraph(each.g) for each in proto.attribute if each.HasField("g")}
         if proto.domain not in OWN_DOMAIN or self._opset is None:
             self._unsupported.add(f"the operator {proto.domain or 'ai.onnx'}.{op}", name)
             return None
@@ -128,7 +152,7 @@ class _Reader:
         if self._opset < OLDEST_OPSET and schema.since_version != onnx.defs.get_schema(op, OLDEST_OPSET).since_version:
             self._unsupported.add(f"{op} as it was in opset {self._opset}, before {OLDEST_OPSET}", name)
             return None
-        given = {each.name: self._attribute(each, name) for each in proto.attribute}
+        given = {each.name: self._attribute(each, name) for each in proto.attribute} | graphs
         if op == "Constant":
             self._constant(proto, position, name, given)
             return None
@@ -143,6 +167,8 @@ class _Reader:
         )
         if support.check_attributes(node, given, defaults, self._unsupported):
             self._check_form(position)
+            if OPERATORS[op].runs_graphs and (misfit := control.misfit(node)):
+                raise refuse(f"the model is not valid ONNX: node {name!r}: {misfit}")
         # One whose attributes are not supported stays, so that the refusal names its dtypes too.
         return None if position in self._malformed else node
 

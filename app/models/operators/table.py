@@ -17,6 +17,18 @@ FINITE = math.isfinite
 
 
 @dataclass(frozen=True)
+class Measures:
+    """Says that the size of an operator's result depends on its inputs' values. Its node is then lowered twice.
+
+    The first time it `is_measuring`, and makes `results`. The second time those follow its own `inputs`, and it
+    declares the one that gives the size as `deciding`.
+    """
+
+    inputs: int
+    results: Sequence[str]
+
+
+@dataclass(frozen=True)
 class Operator:
     """An ONNX operator's lowering function, and the attributes, dtypes and ranks that it supports."""
 
@@ -41,6 +53,9 @@ class Operator:
     row_axis: Callable[[OnnxNode, int, int], int | None] | None = None
     # Whether its results are drawn at random, from `Call.seed`.
     random: bool = False
+    measures: Measures | None = None
+    # If it has subgraphs: how many of its first inputs the host reads to choose what runs.
+    runs_graphs: int = 0
 
     def unsupported(self, node: OnnxNode, dtypes: Sequence[str | None], ranks: Sequence[int | None]) -> Iterator[str]:
         """Names what is not supported. An input's dtype or rank is None where it is not known yet."""
