@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from app.models.network import Port, input_problems, unknown_names
 from app.serving.config import Config, Declared
 from schemas.errors import Refusal
+from schemas.options import InferOptions
 from schemas.tensor import spec_of, spell_shape
 from schemas.values import MAX_RANK, Array
 
@@ -77,6 +78,7 @@ class Interface:
         if config.outputs:
             listed = {port.name: port for port in self.outputs}
             self.outputs = [listed[each.name] for each in config.outputs]
+        self._hides_outputs = len({port.name for port in self.outputs}) < len({port.name for port in outputs})
         self._plain = not config.inputs and not config.outputs
         ports = (*self.inputs, *self.outputs)
         has_batch_axis = all(port.shape and not isinstance(port.shape[0], int) for port in ports)
@@ -104,6 +106,13 @@ class Interface:
         if problems := input_problems(specs, self.inputs) + unknown_names("output", wanted, self.outputs):
             raise Refusal(problems)
         return self._reshaped("input", inputs), wanted or [port.name for port in self.outputs]
+
+    def check_options(self, options: InferOptions) -> None:
+        """The range of a small tensor is as good as its values, so statistics would show an output that is hidden."""
+        if self._hides_outputs and (options.statistics or options.verify):
+            asked = "statistics" if options.statistics else "verify"
+            message = f"{asked} would show the outputs that the model's configuration does not list"
+            raise Refusal.of("invalid_request", message, ("parameters", asked))
 
     def from_model(self, outputs: Mapping[str, Array]) -> dict[str, Array]:
         return self._reshaped("output", outputs)

@@ -54,3 +54,23 @@ def test_a_model_is_uploaded_profiled_faulted_and_deleted(bench, client):
     bench.button("Delete").click()
     expect(page.get_by_text("This server has no models yet")).to_be_visible()
     assert client.get("/v1/models").json() == []
+
+
+def test_statistics_verify_and_an_inner_tensor_are_shown_by_node(bench, client):
+    nodes = [node("Gather", "table ids", "rows", "embed"), node("Log", "rows", "y", "logarithm")]
+    proto = model(nodes, {"ids": ("int64", [3])}, constants={"table": TABLE})
+    assert client.put("/v1/models/logs", content=proto.SerializeToString()).status_code == 200
+    bench.open("model")
+    bench.field("values", "ids").select_option("arange")
+    bench.field("statistics").check()
+    bench.field("verify").check()
+    bench.field("inner tensors").fill("rows")
+    bench.run("Clean")
+    assert bench.values("rows") == TABLE.ravel().tolist()
+    statistics = bench.page.get_by_role("table", name="Statistics by node").locator("tbody tr")
+    expect(statistics.first.locator("td")).to_have_text(["Gatherrows float32 [3, 2]", "-4", "6", "0"])
+    expect(statistics.last.locator(".found")).to_have_text("1")
+    expect(bench.page.get_by_text("The first values that are not finite")).to_contain_text("logarithm")
+    verdicts = bench.page.get_by_role("table", name="Beside ONNX's reference").locator(".found")
+    expect(verdicts).to_have_text(["matches", "matches"])
+    client.delete("/v1/models/logs")

@@ -1,13 +1,13 @@
 import { get, newest, problemsOf, send } from "../core/api.js";
 import { ask, button, fill, h, notify, panel, state } from "../core/dom.js";
-import { select } from "../forms/fields.js";
+import { select, textField } from "../forms/fields.js";
 import { dtypeOf, firstInput, generate, inputRow, portText } from "../forms/model-inputs.js";
 import { uploader } from "../forms/upload.js";
-import { nodesPanel } from "../results/nodes.js";
+import { nodesPanel, statisticsPanel, verificationPanel } from "../results/nodes.js";
 import { report } from "../results/report.js";
 import { Bench } from "./bench.js";
 
-const SETTINGS = ["checks", "repeat", "device", "timeout_s"];
+const SETTINGS = ["checks", "repeat", "device", "timeout_s", "seed", "statistics", "verify"];
 
 const pathOf = (name, version) => `/v1/models/${encodeURIComponent(name)}${version ? `?version=${version}` : ""}`;
 
@@ -28,8 +28,8 @@ export class ModelView extends Bench {
     fill(this.form, this.#body, this.#uploader.element);
   }
 
-  upload(file) {
-    return this.#uploader.send(file);
+  upload(files) {
+    return this.#uploader.send(files);
   }
 
   draw() {
@@ -42,11 +42,14 @@ export class ModelView extends Bench {
   check() {}
 
   call() {
-    const { name, version, inputs } = this.#model;
+    const { name, version, inputs, outputs } = this.#model;
+    const inner = (this.content.inner?.[name] ?? "").split(",").flatMap((each) => each.trim() || []);
+    const wanted = new Set([...outputs.map((port) => port.name), ...inner]);
     const request = {
       id: `${name}/${version}`,
       parameters: { ...this.content.parameters, profile: true, on_fault: "report" },
       inputs: inputs.map((port, i) => generate(port, this.#inputOf(port), i)),
+      ...(inner.length && { outputs: [...wanted].map((each) => ({ name: each })) }),
     };
     return { path: `/v2/models/${name}/versions/${version}/infer`, request };
   }
@@ -61,7 +64,11 @@ export class ModelView extends Bench {
       timing: parameters,
       device: { name: parameters.device },
     };
-    const extra = nodesPanel("Each node", JSON.parse(parameters.profile), diagnostics);
+    const extra = [
+      parameters.verify && verificationPanel(JSON.parse(parameters.verify)),
+      parameters.statistics && statisticsPanel(JSON.parse(parameters.statistics)),
+      nodesPanel("Each node", JSON.parse(parameters.profile), diagnostics),
+    ];
     return report(reply, { wayTo: () => undefined, extra, mapped: false });
   }
 
@@ -152,6 +159,11 @@ export class ModelView extends Bench {
     const { schemas } = this.app;
     const schema = schemas.resolve(schemas.requestOf("/v2/models/{name}/infer").properties.parameters);
     const outputs = model.outputs.map((port) => h("code", portText(port)));
+    const inner = textField((this.content.inner ??= {}), model.name, ["inner"], {
+      label: "inner tensors",
+      codec: "text",
+      about: "More outputs, by name, with commas between them. Statistics list the names.",
+    });
     fill(this.#body, [
       model.reason && h("p.panel.padded", h("span.badge.warning", "! note"), " ", model.reason),
       panel(
@@ -163,6 +175,7 @@ export class ModelView extends Bench {
         ),
         h("div.fields.padded.ruled", schemas.fields(schema, this.content.parameters, ["parameters"], SETTINGS)),
         h("div.row.padded.ruled.plan", h("small", "Outputs"), outputs),
+        h("div.fields.padded.ruled", inner),
       ),
       model.nodes
         ? nodesPanel("Nodes after fusion", model.nodes)
