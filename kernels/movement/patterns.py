@@ -56,5 +56,5 @@ def one_hot(layer: Layer, dst: Buffer, indices: Buffer, values: Buffer, axis: in
 
 
 def count_up(layer: Layer, dst: Buffer, start: float, delta: float) -> Buffer:
-    macros = {"T": C_NAMES[dst.dtype], "INTEGER": dst.dtype.startswith("int")}
+    macros = {"T": C_NAMES[dst.dtype], "INTEGER": dst.dtype.startswith("int"), "DOUBLE": dst.dtype == "float64"}
     return each_element(layer, "movement/range.cl", "range", dst, {}, {"start": start, "delta": delta}, **macros)

@@ -3,6 +3,8 @@
 //   SOFTMAX, LOG_SOFTMAX   dst is like x
 //   LOG_SUM_EXP            dst is [outer, inner]
 //   IS_HALF                x is float16
+//   ATTENDS                if defined, the softmax is Attention's: 0 along a line whose elements, or addends, are all
+//                          minus infinity, and with every step rounded
 #include "reduce/source.cl"
 
 #if IS_HALF
@@ -24,15 +26,26 @@ kernel void KERNEL(SOURCE_PARAMETERS, global DST_T *restrict dst)
     value_t peak = -INFINITY, total = 0;
     JOIN_ALL(peak, greatest, OWN, shared);
 #ifdef SOFTMAX
+#ifdef ATTENDS
+#define EXPONENT as_step(as_step(OWN) - as_step(peak))
+#else
+#define EXPONENT (OWN - peak)
+#endif
 #if HELD
-    EACH_OWN(OWN = as_step(exp(OWN - peak)));
+    EACH_OWN(OWN = as_step(exp(EXPONENT)));
 #define POWER OWN
 #else
-#define POWER as_step(exp(OWN - peak))
+#define POWER as_step(exp(EXPONENT))
 #endif
     ADD_ALL(total, POWER, shared);
     const value_t share = over(1, as_step(total));
+#ifdef ATTENDS
+    value_t open = -INFINITY;
+    JOIN_ALL(open, greatest, ADDEND(k), shared);
+    EACH_OWN(PUT(DST, dst, AT(k), open == -INFINITY || peak == -INFINITY ? 0 : POWER * share));
+#else
     EACH_OWN(PUT(DST, dst, AT(k), POWER * share));
+#endif
 #else
     // The peak's own 1 is kept out of the sum, where it would round away the others.
     value_t peaks = 0;

@@ -28,7 +28,10 @@ def model(nodes, inputs, outputs="y", constants=None, opset=17):
         [port(name, (dtype, None)) for name, dtype in outputs.items()],
         [onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in (constants or {}).items()],
     )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=10)
+    opsets = {"": opset} | {each.domain: 1 for each in nodes if each.domain == "com.microsoft"}
+    return helper.make_model(
+        graph, opset_imports=[helper.make_opsetid(*each) for each in opsets.items()], ir_version=10
+    )
 
 
 def in_runtime(proto, inputs):

@@ -156,6 +156,7 @@ def test_shape_arithmetic_gives_on_the_host_what_a_kernel_would(load, infer):
 
 
 X = normal(2, 4, 3)
+DILATED = {"kernel_shape": [2], "strides": [2], "dilations": [2]}
 
 
 @pytest.mark.parametrize(
@@ -183,7 +184,7 @@ X = normal(2, 4, 3)
         ("MaxPool", [X], {"kernel_shape": [9]}, "does not fit"),
         ("MaxPool", [X], {"kernel_shape": [1], "pads": [-1, 0]}, "may not be negative"),
         ("MaxPool", [X], {"kernel_shape": [1], "strides": [2**62]}, "overflow"),
-        ("AveragePool", [X], {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}, "past the"),
+        ("AveragePool", [normal(1, 1, 6)], {**DILATED, "ceil_mode": 1, "count_include_pad": 1}, "past the"),
         ("GlobalLpPool", [X], {"p": 0}, "its p is 0"),
     ],
 )

@@ -24,7 +24,14 @@ CHOSEN = os.environ.get("ONNX_NODES", "")
 LEAST_PASSES = 500
 SHARDS = 1 if CHOSEN else 48
 # Those of which ONNX has no case that loads. Other files test them.
-WITHOUT_A_CASE = {"Einsum", *(name for name in OPERATORS if name.startswith("com.microsoft."))}
+WITHOUT_A_CASE = {
+    "Einsum",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    *(name for name in OPERATORS if name.startswith("com.microsoft.")),
+}
 
 
 @dataclass(frozen=True)
@@ -78,7 +85,10 @@ def compare(case, outputs, wanted):
     for port, expected in zip(case.onnx.model.graph.output, map(as_array, wanted), strict=True):
         got = outputs[port.name]
         assert (got.dtype, got.shape) == (expected.dtype, expected.shape), port.name
-        if got.dtype.kind == "f":
+        if case.name.startswith("test_bernoulli"):
+            # ONNX's values are one draw of NumPy's. test_random.py tests the distribution.
+            assert set(got.flat) <= {0, 1}
+        elif got.dtype.kind == "f":
             np.testing.assert_allclose(
                 got, expected, rtol=case.onnx.rtol, atol=case.onnx.atol, err_msg=f"{case.name} {port.name}"
             )

@@ -141,7 +141,8 @@ def test_a_pool_matches_onnx_runtime_on_any_window(gives, op, dtypes, choice):
         x = (10 * normal(2, 3, *((taps - 1) * dilations + rng.integers(1, 6, rank)))).astype(dtypes[0])
         window = {"kernel_shape": taps, "strides": strides, "dilations": dilations, "pads": rng.integers([*taps] * 2)}
         attributes = {name: each.tolist() for name, each in window.items()}
-        rounds_up &= not (chosen and choice == "count_include_pad")
+        if rounds_up and chosen and choice == "count_include_pad":
+            attributes["dilations"] = [1] * rank
         attributes |= {"opset": 22, "ceil_mode": rounds_up, choice: chosen + 2 * (choice == "p")}
         expected = in_runtime(*single(op, [x], dtypes, **attributes))
         gives(tuple(expected.values()), op, x, floor=10, **attributes)

@@ -21,6 +21,12 @@ class Unsupported:
 
     def __init__(self) -> None:
         self._places: dict[str, list[str]] = defaultdict(list)
+        # The faults of nodes that no request could run.
+        self.impossible: list[Problem] = []
+
+    @property
+    def places(self) -> set[str]:
+        return {place for places in self._places.values() for place in places}
 
     def add(self, what: str, *places: str) -> None:
         self._places[what] += places
@@ -31,10 +37,11 @@ class Unsupported:
             Problem(code="unsupported_operator", message=f"not supported: {what}{_where(places)}")
             for what, places in self._places.items()
         ]
+        problems += self.impossible
         if len(problems) > 1:
-            problems.insert(
-                0, Problem(code="unsupported_operator", message=f"not supported: {'; '.join(self._places)}")
-            )
+            lacking = [f"not supported: {'; '.join(self._places)}"] if self._places else []
+            summary = "; ".join([*lacking, *(each.message for each in self.impossible)])
+            problems.insert(0, Problem(code=problems[0].code, message=summary))
         if problems:
             raise Refusal(problems)
 

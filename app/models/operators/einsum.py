@@ -7,12 +7,15 @@ from collections.abc import Sequence
 
 from app.models.call import Call, DeferredOp
 from app.models.network import OnnxNode
+from app.models.operators.elementwise import mapped
 from app.models.operators.layers import planned_now
 from app.models.operators.movement import dense
 from app.models.operators.table import ANY, operator
 from kernels.common.sums import total
 from kernels.gemm import GEMM
+from kernels.math import REALS, Fold
 from kernels.movement.strided import Window
+from kernels.reduce import reductions
 from schemas.op import FLOAT_DTYPES
 from schemas.plan import Buffer
 from schemas.tensor import spell_shape
@@ -26,7 +29,7 @@ def _too_many(node: OnnxNode, dtype: str) -> str | None:
     return "Einsum of more than two operands" if len(node.inputs) > 2 else None
 
 
-@operator("Einsum", attributes={"equation": ANY}, dtypes=FLOAT_DTYPES, also_unsupported=_too_many)
+@operator("Einsum", attributes={"equation": ANY}, dtypes=REALS, also_unsupported=_too_many)
 def einsum(call: Call) -> Buffer:
     call.require_one_dtype(*range(len(call.operands)))
     equation = call.attribute("equation")
@@ -49,7 +52,7 @@ def einsum(call: Call) -> Buffer:
         window = Window(x, tuple(extents[label] for label in order), tuple(strides[label] for label in order))
         *sizes, terms = (math.prod(extents[label] for label in group) for group in (*groups, summed))
         x = dense(call, window, (*sizes, terms))
-        return (x if terms == 1 else total(call.layer, call.result((*sizes, 1)), x)).shaped(*sizes)
+        return (x if terms == 1 else _total(call, (*sizes, 1), x)).shaped(*sizes)
 
     if 0 in call.fitting(shape):
         return call.result(shape)
@@ -60,8 +63,22 @@ def einsum(call: Call) -> Buffer:
     rows, columns = ([label for label in output if label in term and label not in batch] for term in terms)
     depth = [label for label in dict.fromkeys(left) if label in right and label not in output]
     a, b = arranged(call[0], left, batch, rows, depth), arranged(call[1], right, batch, depth, columns)
-    product, order = planned_now(call, DeferredOp(GEMM, {}, {"a": a, "b": b}))["dst"], batch + rows + columns
+    product, order = _product(call, a, b), batch + rows + columns
     return arranged(product.shaped(*(extents[label] for label in order)), order, output).shaped(*shape)
+
+
+def _total(call: Call, shape: Sequence[int], x: Buffer) -> Buffer:
+    dst = call.result(shape)
+    return total(call.layer, dst, x) if x.dtype in FLOAT_DTYPES else reductions.reduce(call.layer, dst, x, Fold())
+
+
+def _product(call: Call, a: Buffer, b: Buffer) -> Buffer:
+    """`gemm` has no float64, in which exporters make little but tables of positions. So its terms are all stored."""
+    if a.dtype in FLOAT_DTYPES:
+        return planned_now(call, DeferredOp(GEMM, {}, {"a": a, "b": b}))["dst"]
+    (batch, rows, depth), columns = a.shape, b.shape[2]
+    terms = mapped(call, "times({a}, {b})", a.dtype, a=a.shaped(*a.shape, 1), b=b.shaped(batch, 1, depth, columns))
+    return terms if depth == 1 else _total(call, (batch, rows, 1, columns), terms)
 
 
 def labels(equation: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:

@@ -8,9 +8,9 @@ from app.models.call import Call
 from app.models.importer.files import DTYPES
 from app.models.operators.movement import dense
 from app.models.operators.table import ANY, operator
+from kernels.math import REALS
 from kernels.movement import patterns
 from kernels.movement.strided import Window, copy, fill
-from schemas.op import FLOAT_DTYPES
 from schemas.plan import Buffer
 from schemas.tensor import spell_shape
 from schemas.values import DType
@@ -41,7 +41,7 @@ def constant_of_shape(call: Call) -> Buffer:
 @operator(
     "Range",
     attributes={"stash_type": (1,)},
-    dtypes=(*FLOAT_DTYPES, "int16", "int32", "int64"),
+    dtypes=(*REALS, "int16", "int32", "int64"),
     deciding=(0, 1, 2),
     folds=True,
 )

@@ -107,9 +107,9 @@ def _axes(call: Call, extents: tuple[int, ...]) -> Iterator[PoolAxis]:
             windows -= 1
         if windows < 0:
             raise call.refusal(f"its kernel {spell_shape(kernel)} does not fit in planes of {spell_shape(extents)}")
-        # ONNX's reference counts what lies past the padding, and ONNX Runtime does not.
-        if call.attribute("count_include_pad") and windows and (windows - 1) * stride > room:
-            what = "count_include_pad with a window that ceil_mode takes past the padding"
+        # ONNX's tests count what lies past the padding. ONNX Runtime does not, nor PyTorch, which has no dilations.
+        if call.attribute("count_include_pad") and dilation > 1 and windows and (windows - 1) * stride > room:
+            what = "count_include_pad with a dilated window that ceil_mode takes past the padding"
             raise call.refusal(f"not supported: {what}", "unsupported_operator")
         axis = PoolAxis(extent, windows, taps, stride, dilation, before, after)
         if axis.reach > _FURTHEST:

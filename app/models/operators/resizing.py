@@ -22,7 +22,7 @@ _ATTRIBUTES = {
     "coordinate_transformation_mode": COORDINATES,
     "nearest_mode": ROUNDINGS,
     "keep_aspect_ratio_policy": _POLICIES,
-    **dict.fromkeys(("antialias", "axes", "cubic_coeff_a", "exclude_outside", "extrapolation_value"), ANY),
+    **dict.fromkeys(("antialias", "axes", "cubic_coeff_a", "exclude_outside", "extrapolation_value", "scales"), ANY),
 }
 
 
@@ -68,7 +68,9 @@ def _filter(call: Call, stretch: Stretch) -> Filter:
 
 
 def _floats(call: Call, position: int, count: int, name: str) -> list[float]:
-    if not call.has(position) or (values := call.values(position)).size != count or not np.isfinite(values).all():
+    """From an input, or from the attribute that Upsample has in its place before opset 9."""
+    values = call.values(position) if call.has(position) else np.array(call.attribute(name, ()))
+    if values.size != count or not np.isfinite(values).all():
         raise call.refusal(f"its {name} must be {count} finite numbers")
     with np.errstate(over="ignore"):
         return [float(each) for each in np.nan_to_num(values.astype(np.float32)).reshape(-1)]
@@ -78,7 +80,7 @@ def _stretches(call: Call) -> dict[int, Stretch]:
     shape, scales_at = call.spec(0).shape, 1 if call.version < 11 else 2
     axes = call.axes(call.attribute("axes") or range(len(shape)), len(shape))
     extents, sizes = [shape[axis] for axis in axes], call.ints(3)
-    if bool(sizes) == (call.has(scales_at) and call.spec(scales_at).size > 0):
+    if bool(sizes) == (call.spec(scales_at).size > 0 if call.has(scales_at) else call.version < 9):
         raise call.refusal("it needs either scales or sizes")
     found = _to_sizes(call, extents, sizes) if sizes else _by_scales(call, extents, scales_at)
     if call.attribute("coordinate_transformation_mode") == "tf_crop_and_resize":
