@@ -46,6 +46,8 @@ class Quirk(Flag):
     SLOW_ASSEMBLER = auto()
     # It refuses a group whose registers do not fit, and takes an option that limits them.
     LIMITS_REGISTERS = auto()
+    # With -cl-opt-disable, a long checked kernel can crash or give wrong values.
+    NEEDS_OPTIMISER = auto()
     # It builds inline PTX. Another compiler may abort at that.
     BUILDS_PTX = auto()
 
@@ -61,7 +63,7 @@ _POCL = (
     | Quirk.SLOW_OPTIMISER
     | Quirk.WORKS_IN_HOST_MEMORY
 )
-_NVIDIA = Quirk.SLOW_ASSEMBLER | Quirk.LIMITS_REGISTERS | Quirk.BUILDS_PTX
+_NVIDIA = Quirk.SLOW_ASSEMBLER | Quirk.LIMITS_REGISTERS | Quirk.NEEDS_OPTIMISER | Quirk.BUILDS_PTX
 
 
 def of_driver(platform_version: str, extensions: Collection[str]) -> Quirk:

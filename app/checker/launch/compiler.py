@@ -96,6 +96,8 @@ class Compiler:
         quirks, flags = self.device.quirks, [*prepared.dialect.for_compiler, "-w", *extra_flags]
         if prepared.instrumented is not None and Quirk.MISCOMPILES_BARRIERS in quirks and prepared.unit.synchronises:
             flags.append("-cl-opt-disable")
+        if prepared.instrumented is not None and Quirk.NEEDS_OPTIMISER in quirks:
+            flags = [flag for flag in flags if flag != "-cl-opt-disable"]
         if prepared.options.quick_build:
             flags += quick_flags(quirks, prepared)
         hides_images = Quirk.HIDES_IMAGE_BUILT_INS in quirks and prepared.dialect.standard < "CL3.0"
