@@ -60,21 +60,23 @@ INLINE __fp_object __fp_narrow_start(__fp_object object, ulong address, ulong by
 #define IS_REFUSED 8
 #define SKEW_SHIFT 8
 
+// As one argument, a refusal would need a frame on the stack.
+#define MEMBERS(r) r.size, r.start, r.readable, r.index, r.dimension, r.state
+
 // Gives the flags to raise.
 OUTLINE uint __fp_explain(__global __fp_record *records, ulong item, uint on_path, uint id, long offset, ulong bytes,
-                          __fp_refusal refusal, __fp_values values)
+                          ulong size, ulong start, ulong readable, long index, int dimension, uint whole_state,
+                          uint8 values)
 {
-    const ulong size = refusal.size, start = refusal.start, readable = refusal.readable;
-    const uint state = refusal.state & (IS_REFUSED - 1);
-    const int dimension = refusal.dimension;
+    const uint state = whole_state & (IS_REFUSED - 1);
     uint fault = state & IS_MISALIGNED ? FAULT_MISALIGNED : FAULT_READ_ONLY, traits = 0;
-    uint detail = refusal.state >> SKEW_SHIFT;
+    uint detail = whole_state >> SKEW_SHIFT;
     long first = offset, last = offset + bytes - 1;
     if (state & IS_EXPIRED) {
         fault = FAULT_EXPIRED;
     } else if (dimension < 0 || (dimension && __fp_inside(offset, bytes, size))) {
         fault = FAULT_FIRST_DIMENSION + (dimension < 0 ? -dimension : dimension) - 1;
-        first = last = refusal.index;
+        first = last = index;
     } else if (!__fp_inside(offset - start, bytes, readable)) {
         const bool by_member = readable != size;
         const long end = readable;
@@ -119,9 +121,10 @@ INLINE void __fp_fault(CONTEXT, uint site, __fp_object object, long offset, ulon
     c->refusal = refusal;
     __fp_touch(c, site, object.id, offset, bytes, 0);
 #else
-    c->flags |= __fp_explain(c->records, c->item, __fp_on_path(c, site), object.id, offset, bytes, refusal, c->values);
+    const uint on_path = __fp_on_path(c, site);
+    c->flags |= __fp_explain(c->records, c->item, on_path, object.id, offset, bytes, MEMBERS(refusal), c->values);
     // Otherwise they would take registers until the next check.
-    c->values = (__fp_values){{0}};
+    c->values = 0;
 #endif
 #else
     c->flags = FLAG_FAULTED;

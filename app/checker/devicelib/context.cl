@@ -61,11 +61,6 @@ typedef struct {
     __fp_word values[VALUE_WORDS];
 } __fp_record;
 
-// Those of the variables that an index was made from.
-typedef struct {
-    uint words[VALUE_WORDS];
-} __fp_values;
-
 // What it takes, beside an access's offset and size, to say why it was refused.
 typedef struct {
     ulong size, start, readable;
@@ -109,8 +104,9 @@ typedef struct {
     ulong item;
     // The number of the path of calls that has led here.
     uint path;
-    // Set just before a check that may fail.
-    __fp_values values;
+    // The words of the variables that an index was made from, set just before a check that may fail. A struct would be
+    // passed to a call by its address, which would put the whole context in memory.
+    uint8 values;
     // How many of its accesses were refused, in all and up to the last turn of a loop, and what its loops may spend.
     uint refusals, earlier_refusals, allowance;
 #if RESTRICTED
@@ -206,7 +202,7 @@ INLINE uint __fp_key(uint on_path, uint id, uint fault) { return 1 + (on_path * 
 
 // An open-addressed table, so that a million faults take no more room than one. Gives the record, if there was room.
 OUTLINE volatile __global __fp_record *__fp_enter_fault(__global __fp_record *records, ulong item, __fp_word key,
-                                                        long first, long last, bool counts, __fp_values values)
+                                                        long first, long last, bool counts, uint8 values)
 {
     const uint hash = ((uint)key + (uint)((ulong)key >> 32) * 40503u) * 2654435761u >> 16;
     for (uint probe = 0; probe < RECORDS; probe++) {
@@ -225,7 +221,7 @@ OUTLINE volatile __global __fp_record *__fp_enter_fault(__global __fp_record *re
         ATOMIC(max)(&record->not_item, ~(__fp_word)item);
 #if WIDE_ATOMICS
         for (uint i = 0; i < VALUE_WORDS; i++)
-            __fp_raise(record->values + i, item >> 32 ? 0 : ~item << 32 | values.words[i]);
+            __fp_raise(record->values + i, item >> 32 ? 0 : ~item << 32 | values[i]);
 #endif
         return record;
     }

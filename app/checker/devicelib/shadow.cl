@@ -213,7 +213,8 @@ OUTLINE bool __fp_touch(CONTEXT, uint number, uint id, ulong offset, ulong bytes
     __fp_begin_access(c, number, id, offset, bytes);
 #endif
     if (c->refusal.state) {
-        c->flags |= __fp_explain(c->records, c->item, __fp_on_path(c, number), id, offset, bytes, c->refusal, c->values);
+        const uint on_path = __fp_on_path(c, number);
+        c->flags |= __fp_explain(c->records, c->item, on_path, id, offset, bytes, MEMBERS(c->refusal), c->values);
         c->refusal.state = 0;
         return false;
     }

@@ -146,7 +146,7 @@ class Scope:
             for each in variables
             for high in range(each.words)
         ]
-        return "".join(f"__fp_c->values.words[{at}] = {word}, " for at, word in enumerate(words))
+        return "".join(f"__fp_c->values.s{at} = {word}, " for at, word in enumerate(words))
 
     def name(self, stem: str) -> str:
         return f"__fp_{stem}{next(self._numbers)}"
