@@ -34,9 +34,10 @@ class Bounds:
         layer.launch(program, "find_bad_indices", self.indices.size, given, {}, updates={"report": report})
 
     def findings(self, evidence: Mapping[str, Array]) -> list[Finding]:
-        count, positions, values = reported({name: evidence[f"{self.key}.{name}"] for name in ("report", "indices")})
+        own = {name: evidence[f"{self.key}.{name}"] for name in ("report", "indices")}
+        count, positions, values = reported(own)
         if not count:
             return []
-        finding = out_of_range(count, positions, values, f"[0, {self.extent}), {self.meaning}")
+        finding = out_of_range(count, positions, values, own["indices"].shape, f"[0, {self.extent}), {self.meaning}")
         label = self.indices.label
         return [finding.model_copy(update={"tensor": label, "message": f"in {label!r}, {finding.message}"})]

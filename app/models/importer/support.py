@@ -105,15 +105,3 @@ def ordered(nodes: Sequence[OnnxNode], given: Sequence[str], outputs: Sequence[P
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
         raise refuse(f"the model is not valid ONNX: node {error.args[1][0].name!r} is in a cycle") from None
-
-
-def deciding(nodes: Sequence[OnnxNode], unsupported: Unsupported) -> frozenset[str]:
-    names: set[str] = set()
-    for node in reversed(nodes):
-        operator = OPERATORS[node.op]
-        names.update(name for position, name in enumerate(node.inputs) if name and position in operator.deciding)
-        if names.intersection(node.outputs) and not operator.reads_only_shapes:
-            if not operator.folds:
-                unsupported.add(f"a shape that depends on the result of {node.op}", node.name)
-            names.update(name for position, name in enumerate(node.inputs) if name and position not in operator.typing)
-    return frozenset(names)
