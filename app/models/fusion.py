@@ -1,4 +1,4 @@
-"""Epilogue fusion: merges a node into the convolution or GEMM that produces its input."""
+"""Epilogue fusion: merges a node into the convolution, GEMM or quantised kernel that produces its input."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,15 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from app.models.call import Call, DeferredOp, Value
 from app.models.operators.elementwise import default_bounds
+from app.models.operators.quantised.linear import as_step
+from app.models.quantisation import QUANTISED
 from kernels.common import maps
 from schemas.broadcast import conflicts
 from schemas.op import FLOAT_DTYPES
 from schemas.post_ops import MAX_POST_OPS
 
-_HOSTS = ("conv2d", "gemm")
+_HOSTS = ("conv2d", "gemm", QUANTISED)
 _PLAIN = {"Relu": "relu", "Sigmoid": "logistic", "Tanh": "tanh", "HardSwish": "hard_swish", "Softplus": "soft_relu"}
 _WITH_ALPHA = {"LeakyRelu": "leaky_relu", "Elu": "elu", "Swish": "swish"}
 _BINARY = {"Add": "add", "Sum": "add", "Mul": "mul", "PRelu": "prelu"}
@@ -28,9 +31,20 @@ def fuse(call: Call, is_only_reader: Callable[[Value], bool]) -> tuple[Value, De
         if value and host and host.op.name in _HOSTS and len(host.post_ops) < MAX_POST_OPS and is_only_reader(value):
             if call.node.op == "BatchNormalization":
                 return (value, folded) if (folded := _fold_batch_norm(call, host)) else None
-            if step := _binary(call, position, host) if call.node.op in _BINARY else _activation(call):
+            if step := _step(call, position, host):
                 return value, replace(host, post_ops=(*host.post_ops, step))
     return None
+
+
+def _step(call: Call, position: int, host: DeferredOp) -> Mapping[str, Any] | None:
+    dtype = call.spec(position).dtype
+    if host.op.name == QUANTISED and (step := as_step(call)):
+        return step
+    if dtype == "int32" and call.node.op == "Cast" and call.attribute("to") == TensorProto.FLOAT:
+        return {"op": "cast", "dtype": "float32"}
+    if dtype not in FLOAT_DTYPES:
+        return None
+    return _binary(call, position, host) if call.node.op in _BINARY else _activation(call)
 
 
 def _activation(call: Call) -> Mapping[str, Any] | None:

@@ -13,6 +13,9 @@ from itertools import groupby
 from schemas.cached_plan import DeviceConstant
 from schemas.plan import Buffer, Launch, Plan, buffer_names
 
+# The kernel whose result is never kept, since that would be a float copy of quantised weights.
+IN_EACH_REQUEST = "unpack_weights"
+
 
 def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:32]
@@ -51,7 +54,7 @@ def split_constants(
                 for each in made.values()
             )
             read = (each.buffer for launch in group for each in launch.buffers.values() if each.read_only)
-            if not (alone and all(name in keys for name in read)):
+            if not (alone and all(name in keys for name in read)) or group[0].kernel == IN_EACH_REQUEST:
                 launches += group
                 continue
             nameless = keys | {each.buffer: "" for each in made.values()}

@@ -2,9 +2,14 @@
 //
 //   DST_T       how dst is stored
 //   WHOLE_DST   each four are all inside dst, and start at a multiple of 4
+//   WITH_CODES  the kernel or its steps need codes.cl
+//   EXACT_SUMS  the kernel's results are ints, as codes.cl passes them
 #pragma once
 #include "common/activations.cl"
 #include "common/indices.cl"
+#if WITH_CODES
+#include "common/codes.cl"
+#endif
 #include "steps.h"
 
 // The four lanes of an operand that go with `r`, by its form. `row` is the operand's own in `layout`.
@@ -32,6 +37,16 @@
 DEFINE_SCATTERED(float)
 DEFINE_SCATTERED(half)
 DEFINE_SCATTERED(uchar)
+#if WITH_CODES
+DEFINE_SCATTERED(char)
+DEFINE_SCATTERED(int)
+#endif
+
+#if EXACT_SUMS
+#define ADD_TO(total, more) total = int_plus(total, more)
+#else
+#define ADD_TO(total, more) total += more
+#endif
 
 // `r` is for the flat index `at` and those after it. `count`, at least 1, says how many of them exist.
 INLINE void finish(float4 r, index_t at, index_t channel, index_t count, EPILOGUE_PARAMETERS)

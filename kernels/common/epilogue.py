@@ -5,7 +5,7 @@ and names from the schemas' enumerations go into it. Numbers are arguments, so a
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from kernels import sources
 from kernels.common.indices import AxisRun, IndexMath, runs
@@ -15,7 +15,9 @@ from schemas.op import FLOAT_DTYPES
 from schemas.plan import Buffer
 from schemas.values import C_NAMES
 
-STORAGE = {dtype: name for dtype, name in C_NAMES.items() if dtype in (*FLOAT_DTYPES, "uint8")}
+# `storage.cl` has the floats and uint8, and `codes.cl` the rest.
+_CODES = ("int8", "uint8", "int16", "uint16", "int32")
+STORAGE = {dtype: name for dtype, name in C_NAMES.items() if dtype in (*FLOAT_DTYPES, *_CODES)}
 _BY_LAYOUT = ("NEIGHBOURS", "REPEATED", "SCATTERED")
 _MOST_SHORT_STEPS = 6
 
@@ -42,6 +44,9 @@ class Epilogue:
     """The element-wise steps that are fused into a kernel before it stores to `dst`."""
 
     dst: Buffer
+    # Whether it has `codes.cl`, and whether the results that it is given are the exact sums of codes, as ints.
+    with_codes: bool = False
+    exact_sums: bool = False
     _expressions: list[str] = field(default_factory=list)
     _operands: dict[str, Buffer | float] = field(default_factory=dict)
     _has_long_step: bool = False
@@ -52,6 +57,10 @@ class Epilogue:
         self._operands |= operands
         self._has_long_step |= is_long
         return self
+
+    def into(self, dst: Buffer) -> "Epilogue":
+        """A copy with the same steps so far, and another dst."""
+        return replace(self, dst=dst, _expressions=[*self._expressions], _operands={**self._operands})
 
     @property
     def is_short(self) -> bool:
@@ -89,6 +98,8 @@ class Epilogue:
             f"#define APPLY_STEPS {' '.join(f'r = {each.format_map(spelled)};' for each in self._expressions)}\n"
         )
         macros = {**kernel.macros, **kernel.indices.macros, "DST_T": STORAGE[self.dst.dtype], "WHOLE_DST": kernel.whole}
+        if self.with_codes:
+            macros |= {"WITH_CODES": True, "EXACT_SUMS": self.exact_sums}
         program = sources.program(kernel.path, macros, {"steps.h": header})
         layer.launch(program, kernel.name, kernel.items, given, {"dst": self.dst}, group=kernel.group)
 

@@ -18,7 +18,7 @@ def activate(epilogue: Epilogue, name: str, function: str, parameters: tuple[flo
     return epilogue.then(f"activate_{function}(r, {a}, {b})", operands, is_long=function not in _SHORT)
 
 
-def _apply(epilogue: Epilogue, step: PostOp, name: str, arg: Buffer | None) -> Epilogue:
+def apply(epilogue: Epilogue, step: PostOp, name: str, arg: Buffer | None) -> Epilogue:
     if isinstance(step, Activation):
         return activate(epilogue, name, step.function, step.parameters)
     assert arg is not None
@@ -28,7 +28,7 @@ def _apply(epilogue: Epilogue, step: PostOp, name: str, arg: Buffer | None) -> E
 
 def fuse(epilogue: Epilogue, layer: Layer, post_ops: Sequence[PostOp]) -> Epilogue:
     for position, step in enumerate(post_ops):
-        _apply(epilogue, step, port(position), layer.get(port(position)))
+        apply(epilogue, step, port(position), layer.get(port(position)))
     return epilogue
 
 
@@ -76,7 +76,7 @@ class Unfused:
             if position:
                 epilogue = Epilogue(result).then("{x}", {"x": self._before(position - 1)})
                 arg = self._layer.get(port(position - 1))
-                maps.run(self._layer, "post_op", _apply(epilogue, self._steps[position - 1], "arg", arg))
+                maps.run(self._layer, "post_op", apply(epilogue, self._steps[position - 1], "arg", arg))
             else:
                 self._recompute(result)
         return self._results[position]

@@ -9,6 +9,8 @@
 //   B_BY_LINES               a fetch spends most of its work on the line, and that should be done once for all k
 //   FINISH(r, m, n, offset)  stores the results for n to n + 3, of which at least the first exists
 //
+// With EXACT_SUMS, a fetch gives whole numbers from -255 to 255, and the results are ints that wrap at 32 bits.
+//
 // Each sum is cut into PARTS of SHARE terms, a multiple of TILE_K. Part p is stored at the offset p * PITCH.
 #define TILE_PARAMETERS \
     const index_t M, const index_t N, const index_t K, const index_t PARTS, const index_t SHARE, const index_t PITCH

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kernels.common import tuning
-from kernels.common.epilogue import Epilogue, Kernel
+from kernels.common.epilogue import STORAGE, Epilogue, Kernel
 from kernels.common.tilings import GpuTiling, Product, TensorTiling, Tiling
 from kernels.layer import Given, Layer
 from schemas.tensor import ceil_div
@@ -14,7 +14,10 @@ def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, product: Product, t
     m, n, k, size = product.m, product.n, product.k, epilogue.dst.size
     share = tuning.share(layer.device, product, tiling)
     parts = ceil_div(k, share) or 1
-    first = epilogue if parts == 1 else Epilogue(layer.scratch("parts", (parts, size)))
+    first, exact = epilogue, epilogue.exact_sums
+    if parts > 1:
+        sums = layer.scratch("parts", (parts, size), "int32" if exact else "float32")
+        first = Epilogue(sums, epilogue.with_codes, exact)
     macros = {**kernel.macros, **tiling.macros}
     if isinstance(tiling, GpuTiling | TensorTiling):
         macros["UNROLL_EPILOGUE"] = (kernel.whole and first.is_short) * (1 + first.has_loads)
@@ -25,6 +28,8 @@ def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, product: Product, t
     first.launch(layer, replace(kernel, macros=macros, given=given, items=items, group=tiling.items))
     if parts > 1:
         given = {"size": size, "parts": parts, "sums": first.dst}
+        macros = {"SUM_T": STORAGE[first.dst.dtype]}
         epilogue.launch(
-            layer, Kernel("common/parts.cl", "add_parts", {}, kernel.indices, given, ceil_div(size, 4), size % 4 == 0)
+            layer,
+            Kernel("common/parts.cl", "add_parts", macros, kernel.indices, given, ceil_div(size, 4), size % 4 == 0),
         )

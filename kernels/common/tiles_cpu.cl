@@ -6,20 +6,30 @@
 //
 //   TILE_M         a multiple of 12
 //   TILE_N         a multiple of WIDTH
-//   TILE_K         a multiple of 8
+//   TILE_K         a multiple of 8, up to 256
 //   LONG_VECTORS   defined for 32 registers of 16 floats, as in AVX-512; otherwise there are 16 of 8
 
 #ifdef LONG_VECTORS
 #define STRIP 12
 #define WIDTH 32
-#define VECTOR float16
+#define VECTOR_LANES 16
 // LLVM cuts such vectors in two unless a call passes one.
 #define ADD_PRODUCT(sum, factor, terms) fma((float16)(factor), terms, sum)
 #else
 #define STRIP 6
 #define WIDTH 16
-#define VECTOR float8
+#define VECTOR_LANES 8
 #define ADD_PRODUCT(sum, factor, terms) ((sum) + (factor) * (terms))
+#endif
+#define VECTOR PASTE(float, VECTOR_LANES)
+#if EXACT_SUMS
+// One step's sum is below 2^24, so floats make it exactly. Only then is it added to the ints.
+#define CAST(name, v) PASTE(name, VECTOR_LANES)(v)
+#define START_STEP(sum) 0.0f
+#define END_STEP(sum, step) sum = CAST(as_float, CAST(as_uint, sum) + CAST(as_uint, CAST(convert_int, step)))
+#else
+#define START_STEP(sum) sum
+#define END_STEP(sum, step) sum = step
 #endif
 #define BLOCK 12
 #define PANELS (TILE_N / WIDTH)
@@ -88,8 +98,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(TILE_PARAMETER
                 VECTOR left[STRIP], right[STRIP];
                 EACH(r, STRIP)
                 {
-                    left[r] = sums[s * STRIP + r][2 * p];
-                    right[r] = sums[s * STRIP + r][2 * p + 1];
+                    left[r] = START_STEP(sums[s * STRIP + r][2 * p]);
+                    right[r] = START_STEP(sums[s * STRIP + r][2 * p + 1]);
                 }
                 for (uint k = 0; k < k_count; k++) {
                     const VECTOR low = panel[p][k][0], high = panel[p][k][1];
@@ -102,8 +112,8 @@ kernel __attribute__((reqd_work_group_size(1, 1, 1))) void KERNEL(TILE_PARAMETER
                 }
                 EACH(r, STRIP)
                 {
-                    sums[s * STRIP + r][2 * p] = left[r];
-                    sums[s * STRIP + r][2 * p + 1] = right[r];
+                    END_STEP(sums[s * STRIP + r][2 * p], left[r]);
+                    END_STEP(sums[s * STRIP + r][2 * p + 1], right[r]);
                 }
             }
         }

@@ -34,6 +34,14 @@
 #define TILE_B(side) (2 * TILE_K * PITCH_A + (side) % 2 * (TILE_K * PITCH_B))
 #define ROOM LARGER(2 * TILE_K * (PITCH_A + PITCH_B), (SLICES > 1) * ITEMS * BLOCKS)
 
+#if EXACT_SUMS
+#define TERMS(fetched) int_bits(fetched)
+#define MAD int_mad
+#else
+#define TERMS(fetched) fetched
+#define MAD fma
+#endif
+
 // The line and the k of a vector of a tile. `along_k` and `tile_x` are constants, which the compiler folds.
 INLINE uint2 place(uint vector, bool along_k, uint tile_x)
 {
@@ -65,8 +73,8 @@ INLINE void stage(local float4 *tile, uint pitch, uint2 at, bool along_k, float4
 
 #define STAGE_TILES(side)                                                                                \
     {                                                                                                    \
-        EACH_VECTOR(v, TILE_M) stage(tiles + TILE_A(side), PITCH_A, PLACE_A(v), A_ALONG_K, next_a[v]);   \
-        EACH_VECTOR(v, TILE_N) stage(tiles + TILE_B(side), PITCH_B, PLACE_B(v), B_ALONG_K, next_b[v]);   \
+        EACH_VECTOR(v, TILE_M) stage(tiles + TILE_A(side), PITCH_A, PLACE_A(v), A_ALONG_K, TERMS(next_a[v])); \
+        EACH_VECTOR(v, TILE_N) stage(tiles + TILE_B(side), PITCH_B, PLACE_B(v), B_ALONG_K, TERMS(next_b[v])); \
     }
 
 // Row k of the slice goes to registers one turn before it is multiplied.
@@ -80,10 +88,10 @@ INLINE void stage(local float4 *tile, uint pitch, uint2 at, bool along_k, float4
     EACH(i, ITEM_M / 4) EACH(j, ITEM_N / 4)                                                              \
     {                                                                                                    \
         const float4 left = row_a[(k) & 1][i], right = row_b[(k) & 1][j];                                \
-        sum[4 * i][j] = fma((float4)(left.x), right, sum[4 * i][j]);                                     \
-        sum[4 * i + 1][j] = fma((float4)(left.y), right, sum[4 * i + 1][j]);                             \
-        sum[4 * i + 2][j] = fma((float4)(left.z), right, sum[4 * i + 2][j]);                             \
-        sum[4 * i + 3][j] = fma((float4)(left.w), right, sum[4 * i + 3][j]);                             \
+        sum[4 * i][j] = MAD((float4)(left.x), right, sum[4 * i][j]);                                     \
+        sum[4 * i + 1][j] = MAD((float4)(left.y), right, sum[4 * i + 1][j]);                             \
+        sum[4 * i + 2][j] = MAD((float4)(left.z), right, sum[4 * i + 2][j]);                             \
+        sum[4 * i + 3][j] = MAD((float4)(left.w), right, sum[4 * i + 3][j]);                             \
     }
 
 #define ROW_OF(i) (m0 + (index_t)((first_m + (i) / 4 * LANES_M) * 4 + (i) % 4))
@@ -151,7 +159,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAM
 #pragma unroll 1
     for (uint block = slice; block < BLOCKS; block += SLICES) {
         float4 total = 0.0f;
-        EACH(other, SLICES) total += tiles[block * ITEMS + other * SET + item % SET];
+        EACH(other, SLICES) ADD_TO(total, tiles[block * ITEMS + other * SET + item % SET]);
         FINISH_BLOCK(block, total, m < M && n < N)
     }
 #elif UNROLL_EPILOGUE

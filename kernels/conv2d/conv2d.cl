@@ -13,6 +13,8 @@
 //   BY_CHANNEL     x has its channels last, and a group's are a multiple of 4
 //   SPREAD         x is read as if its rows and columns were `spread` apart, with zeros between
 //   POINTWISE      a slab's patches are its image's own pixels. 2 says that they take aligned vector loads
+//   EXACT_SUMS     x has codes, with the one zero point `x_zero`
+//   WEIGHT_ZEROS   the weights have codes, and `weight_zeros` a zero point for each filter
 //
 // For tensor cores, a channel is a chunk of 8, in which `strides` count too, and the weights are [group][filter][k].
 #include "common/epilogue.cl"
@@ -26,6 +28,22 @@
         const index2 dilation, const index2 before, const divisor_t spread_y, const divisor_t spread_x
 #define PATCH_ARGUMENTS                                                                                      \
     pixels, run, padded_run, plane, plane_columns, extent, strides, stride, dilation, before, spread_y, spread_x
+
+#if EXACT_SUMS
+#define X_ZERO_PARAMETER const global X_T *restrict x_zero,
+#define PADDING LOAD(X_T, x_zero, 0)
+#else
+#define X_ZERO_PARAMETER
+#define PADDING 0.0f
+#endif
+#if WEIGHT_ZEROS
+#define WEIGHT_ZEROS_PARAMETER const global W_T *restrict weight_zeros,
+#define FILTER_ZEROS(line) \
+    LOAD_EACH(W_T, weight_zeros, first_filter + min((index_t)(line) + LANES, filters - 1), (index4)(1), 0.0f)
+#else
+#define WEIGHT_ZEROS_PARAMETER
+#define FILTER_ZEROS(line) 0.0f
+#endif
 
 // The channel of k, and its tap.
 INLINE index2 unravel(index_t k, SHAPE_PARAMETERS)
@@ -84,7 +102,8 @@ INLINE float4 fetch_filters(const global W_T *restrict weights, index_t filter, 
 }
 
 // Four pixels, or with BY_CHANNEL four channels of one.
-INLINE float4 fetch_patches(const global X_T *restrict x, index_t line, index_t k, SHAPE_PARAMETERS, PATCH_PARAMETERS)
+INLINE float4 fetch_patches(const global X_T *restrict x, index_t line, index_t k, float padding, SHAPE_PARAMETERS,
+                            PATCH_PARAMETERS)
 {
 #if POINTWISE
     const index_t slab = quotient(line, padded_run), pixel = line - slab * NUMBER(padded_run);
@@ -94,24 +113,25 @@ INLINE float4 fetch_patches(const global X_T *restrict x, index_t line, index_t 
 #else
     FIND_TAPS(line, k)
 #if BY_CHANNEL
-    return inside.x ? LOAD4(X_T, x, at.x) : 0.0f;
+    return inside.x ? LOAD4(X_T, x, at.x) : padding;
 #else
-    return LOAD_EACH(X_T, x, at, inside, 0.0f);
+    return LOAD_EACH(X_T, x, at, inside, padding);
 #endif
 #endif
 }
 
 #define GROUP_WEIGHTS (((filters + FACTOR - 1) & -FACTOR) * K)
 #define TAKE_FILTERS(line, k, ragged) \
-    ((ragged) && (k) >= K ? 0.0f : fetch_filters(weights, line, k, filters, K, SHAPE_ARGUMENTS))
+    ((ragged) && (k) >= K ? 0.0f : fetch_filters(weights, line, k, filters, K, SHAPE_ARGUMENTS) - FILTER_ZEROS(line))
 #define TAKE_PATCHES(line, k, ragged) \
-    ((ragged) && (k) >= K ? 0.0f : fetch_patches(x, line, k, SHAPE_ARGUMENTS, PATCH_ARGUMENTS))
+    ((ragged) && (k) >= K ? 0.0f : fetch_patches(x, line, k, PADDING, SHAPE_ARGUMENTS, PATCH_ARGUMENTS) - PADDING)
 #endif
 
 #define KERNEL conv2d
 #define PARAMETERS                                                                                           \
     const index_t groups, const index_t filters, const index_t group_stride, const global X_T *restrict x,   \
-        const global W_T *restrict weights, SHAPE_PARAMETERS, PATCH_PARAMETERS, EPILOGUE_PARAMETERS
+        const global W_T *restrict weights, X_ZERO_PARAMETER WEIGHT_ZEROS_PARAMETER SHAPE_PARAMETERS,        \
+        PATCH_PARAMETERS, EPILOGUE_PARAMETERS
 #define OPEN                                      \
     const index_t first_filter = batch * filters; \
     x += batch * group_stride;                    \

@@ -29,11 +29,11 @@ def _swapped(tensor: Strided) -> Strided:
     return replace(tensor, extents=(second, first, *plane), strides=(other, one, *steps))
 
 
-def _task(body: Conv2d, layer: Layer) -> Convolution:
-    (rows, columns), (filters, *rest) = body.axes, layer["weights"].shape
+def convolution(body: Conv2d, x: Buffer, weights: Buffer) -> Convolution:
+    (rows, columns), (filters, *rest) = body.axes, weights.shape
     return Convolution(
-        x=_grouped(body, layer["x"]),
-        weights=Strided.dense(layer["weights"], (filters // body.groups, *rest)),
+        x=_grouped(body, x),
+        weights=Strided.dense(weights, (filters // body.groups, *rest)),
         groups=body.groups,
         outputs=(rows.outputs, columns.outputs),
         stride=(rows.stride, columns.stride),
@@ -45,24 +45,24 @@ def _task(body: Conv2d, layer: Layer) -> Convolution:
     )
 
 
-def _is_depthwise(body: Conv2d) -> bool:
+def is_depthwise(body: Conv2d) -> bool:
     """Whether the depthwise kernels should run instead, since a tile would be nearly empty."""
     return body.groups == body.channels > 1
 
 
 def forward(body: Conv2d, layer: Layer) -> None:
-    if _is_depthwise(body):
+    if is_depthwise(body):
         depthwise.forward(body, layer)
         return
     epilogue = windows.with_bias(body, layer["dst"], layer.get("bias"))
-    convolve(layer, _task(body, layer), post_ops.fuse(epilogue, layer, body.post_ops))
+    convolve(layer, convolution(body, layer["x"], layer["weights"]), post_ops.fuse(epilogue, layer, body.post_ops))
 
 
 def backward(body: Conv2d, derivative: Layer, gradient: Layer) -> None:
-    if _is_depthwise(body):
+    if is_depthwise(body):
         depthwise.backward(body, derivative, gradient)
         return
-    task = _task(body, derivative)
+    task = convolution(body, derivative["x"], derivative["weights"])
     d_x, d_weights, d_bias = derivative.get("d_x"), gradient.get("d_weights"), gradient.get("d_bias")
 
     def recompute(dst: Buffer) -> None:
@@ -111,7 +111,7 @@ def _to_weights(layer: Layer, task: Convolution, g: Strided, d_weights: Buffer) 
 
 
 def reads(body: Conv2d) -> Mapping[str, range]:
-    if _is_depthwise(body):
+    if is_depthwise(body):
         return depthwise.reads(body)
     rows, columns = body.axes
     return {"x": windows.flat_range(body, rows.reached, columns.reached)}

@@ -1,7 +1,8 @@
 """Launches a convolution, as a tiled product (`conv2d.cl`) or by Winograd's method (`winograd.cl`)."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 from kernels import sources
 from kernels.common import chunks, copies, tiles, tuning
@@ -11,6 +12,7 @@ from kernels.common.indices import IndexMath
 from kernels.common.tilings import Product, TensorTiling, Winograd
 from kernels.gemm.plan import Operand, multiply
 from kernels.layer import Given, Layer
+from schemas.plan import Buffer
 from schemas.tensor import ceil_div
 
 Pair = tuple[int, int]
@@ -36,6 +38,8 @@ class Convolution:
     run: int | None
     spread: Pair = (1, 1)
     channel_axis: int | None = None
+    # Of operands that have codes: `x_zero` and `weight_zeros`, as `conv2d.cl` describes them.
+    zero_points: Mapping[str, Buffer] = field(default_factory=dict)
 
     @property
     def depth(self) -> int:
@@ -102,6 +106,7 @@ def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
         is_aligned = all(each % 4 == 0 for each in (task.run or 0, x.group_stride, *x.strides[:2]))
         macros |= {"X_T": STORAGE[x.buffer.dtype], "W_T": STORAGE[weights.dtype], "FACTOR": FACTOR}
         macros |= {"BY_CHANNEL": task.by_channel, "POINTWISE": task.is_pointwise * (1 + is_aligned)}
+        macros |= {"WEIGHT_ZEROS": True} if "weight_zeros" in task.zero_points else {}
     indices = IndexMath.reaching(task.reach, x.buffer.size, weights.size, epilogue.dst.size, task.lines)
     divisors = {
         "channels": channels,
@@ -114,7 +119,7 @@ def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
         "spread_x": task.spread[1],
     }
     given: dict[str, Given] = {name: indices.divisor(number) for name, number in divisors.items()}
-    given |= {"groups": task.groups, "filters": filters}
+    given |= {"groups": task.groups, "filters": filters, **task.zero_points}
     given |= {"x": x.buffer, "extent": x.extents[2:], "strides": x.strides, "weights": weights}
     given |= {"group_stride": x.group_stride, "pixels": task.pixels, "run": task.run or task.pixels}
     given |= {"stride": task.stride, "dilation": task.dilation, "before": task.before}

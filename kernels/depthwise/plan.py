@@ -21,7 +21,7 @@ from schemas.window import Windowed
 
 # How many rows of results a work-item makes.
 ROWS = 2
-_MOST_EXACT_TAPS = 2**24 // 255**2
+MOST_EXACT_TAPS = 2**24 // 255**2
 # Further to the left, any sum but 0 is clamped all the same; further to the right, any rounds to 0.
 _MOST_LEFT, _MOST_RIGHT = 12, 62
 
@@ -140,7 +140,7 @@ def _quantised_arguments(
         "rescale": (int(fraction * 2**31), *shifts, scales.dst.zero_point),
         "bias": layer.get("bias") or layer.constant("no_bias", Tensor(dtype="int32", shape=[filters])),
     }
-    return {"QUANTISED": True, "LONG_SUMS": math.prod(taps) > _MOST_EXACT_TAPS}, given
+    return {"QUANTISED": True, "LONG_SUMS": math.prod(taps) > MOST_EXACT_TAPS}, given
 
 
 def _quantise(value: float, scale: Scale) -> int:

@@ -7,6 +7,7 @@
 //
 // For tensor cores, both are stored as chunks of 8 halves, and their last axes are padded to that with zeros.
 #include "common/epilogue.cl"
+#include "gemm/fetch.cl"
 
 #ifdef WARP_M
 #define CHUNKS(extent) (((extent) + 7) >> 3)
@@ -16,17 +17,6 @@
 #define COPY_B(to, n, k, wanted) STREAM_COPY(to, b + CHUNK(B_ALONG_K, n, k, N), wanted)
 #else
 #define MATRIX(along_k, X) ((X) * K)
-// x stands for m or n, and X for M or N. Past X it is clamped, which needs no branch.
-#define DEFINE_FETCH(name, T, along_k, whole)                                                              \
-    INLINE float4 name(const global T *restrict p, index_t x, index_t k, index_t X, index_t K, bool ragged) \
-    {                                                                                                      \
-        if (ragged && k >= K)                                                                              \
-            return 0.0f;                                                                                   \
-        const index_t i = along_k ? min(x, X - 1) * K + k : k * X + (whole ? min(x, X - 4) : x);           \
-        return PASTE(FOUR_, whole)(T, p, i, !along_k ? X - x : ragged ? K - k : 4);                        \
-    }
-#define FOUR_1(T, p, i, count) LOAD4(T, p, i)
-#define FOUR_0(T, p, i, count) LOAD_LANES(T, p, i, count)
 DEFINE_FETCH(fetch_a, A_T, A_ALONG_K, WHOLE_A)
 DEFINE_FETCH(fetch_b, B_T, B_ALONG_K, WHOLE_B)
 #define FETCH_A(m, k, ragged) fetch_a(a, m, k, M, K, ragged)

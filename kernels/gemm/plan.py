@@ -36,6 +36,17 @@ class Operand:
     def batch(self) -> tuple[int, ...]:
         return self.buffer.shape[:-2]
 
+    def beside(self, b: "Operand") -> "Operand":
+        """If one matrix of b serves the whole batch, the batch's rows are those of one taller matrix."""
+        if self.k_last and math.prod(b.batch) == 1:
+            return Operand(self.buffer.shaped(math.prod(self.buffer.shape[:-1]), self.k), k_last=True)
+        return self
+
+    def macros(self, side: str) -> dict[str, object]:
+        """For `fetch.cl`."""
+        storage, whole = STORAGE[self.buffer.dtype], self.buffer.shape[-1] % 4 == 0
+        return {f"{side}_T": storage, f"{side}_ALONG_K": self.k_last, f"WHOLE_{side}": whole}
+
 
 def operands(body: Gemm, layer: Layer) -> tuple[Operand, Operand]:
     return Operand(layer["a"], not body.transpose_a), Operand(layer["b"], body.transpose_b)
@@ -45,16 +56,14 @@ def product_shape(a: Operand, b: Operand) -> tuple[int, ...]:
     return (*(common_shape(a.batch, b.batch) or ()), a.lines, b.lines)
 
 
-def _batches(layer: Layer, a: Operand, b: Operand, batch: Sequence[int], indices: IndexMath) -> Buffer:
+def batch_table(layer: Layer, a: Operand, b: Operand, batch: Sequence[int], indices: IndexMath) -> Buffer:
     return layer.constant("batches", indices.layout([runs(a.batch, batch), runs(b.batch, batch)]))
 
 
 def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
     if not (dst := epilogue.dst).size:
         return
-    if a.k_last and math.prod(b.batch) == 1:
-        # One matrix serves the whole batch, whose rows are then those of one taller matrix.
-        a = Operand(a.buffer.shaped(math.prod(a.buffer.shape[:-1]), a.k), k_last=True)
+    a = a.beside(b)
     *batch, m, n = product_shape(a, b)
     halves = a.buffer.dtype == b.buffer.dtype == "float16"
     unaligned = sum(each.buffer.size for each in (a, b) if each.buffer.shape[-1] % chunks.HALVES)
@@ -63,13 +72,13 @@ def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
     assert isinstance(tiling, Tiling)
     macros, buffers = dict[str, object](), dict[str, Buffer]()
     for side, operand in (("A", a), ("B", b)):
-        buffer = operand.buffer
-        macros |= {f"{side}_T": STORAGE[buffer.dtype], f"{side}_ALONG_K": operand.k_last}
+        buffers[side.lower()] = operand.buffer
+        macros |= operand.macros(side)
         if isinstance(tiling, TensorTiling):
-            buffer, macros[f"{side}_T"] = chunks.padded(layer, buffer), "uint4"
-        buffers[side.lower()], macros[f"WHOLE_{side}"] = buffer, buffer.shape[-1] % 4 == 0
+            buffers[side.lower()] = chunks.padded(layer, operand.buffer)
+            macros |= {f"{side}_T": "uint4", f"WHOLE_{side}": True}
     indices = IndexMath.reaching(dst.size, *(each.size for each in buffers.values()))
-    given: dict[str, Given] = {**buffers, "batches": _batches(layer, a, b, batch, indices)}
+    given: dict[str, Given] = {**buffers, "batches": batch_table(layer, a, b, batch, indices)}
     kernel = Kernel("gemm/gemm.cl", "gemm", macros, indices, given, 0, n % 4 == 0, len(dst.shape) - 1)
     tiles.launch(layer, epilogue, kernel, product, tiling)
 
@@ -86,7 +95,7 @@ def _multiply_blocks(layer: Layer, a: Operand, b: Operand, lhs: Blocks, rhs: Blo
         given[f"{side}_packing"] = (blocks.stacked, blocks.block_stride, blocks.row_stride, rows)
         sizes += [packed.size, blocks.stacked * blocks.lines * blocks.depth]
     indices = IndexMath.reaching(*sizes)
-    given["batches"] = _batches(layer, a, b, batch, indices)
+    given["batches"] = batch_table(layer, a, b, batch, indices)
     macros = {"T": STORAGE[a.buffer.dtype], "M0": lhs.lines, "N0": rhs.lines, "K0": lhs.depth, "ALONG_K": lhs.along_k}
     whole, last_axis = n % 4 == 0 and rhs.lines % 4 == 0, len(epilogue.dst.shape) - 1
     epilogue.launch(layer, Kernel("gemm/blocks.cl", "gemm_reshaped", macros, indices, given, items, whole, last_axis))

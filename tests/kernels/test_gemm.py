@@ -216,7 +216,7 @@ def only_finding(outcome):
 @pytest.mark.parametrize(("tiling", "rows"), [(tuning.CPU, 12), (tuning.GPU[-1], 32)], ids=["cpu", "gpu"])
 def test_the_kernel_without_its_row_clamp_reads_past_a(run_op, use_tiling, edit_kernel, tiling, rows):
     use_tiling(tiling)
-    edit_kernel("gemm/gemm.cl", "min(x, X - 1) * K + k", "x * K + k")
+    edit_kernel("gemm/fetch.cl", "min(x, X - 1) * K + k", "x * K + k")
     finding = only_finding(
         run_op("gemm", timeout_s=SLOW_BUILD_S, **oracle.as_body(operands(np.random.default_rng(0), 5, 4, 4)))
     )

@@ -1,7 +1,9 @@
 """The operators that lower to Fencepost's own ops: convolutions, products, Gather and batch normalisation."""
 
 import math
+from functools import partial
 
+from app.models import quantisation
 from app.models.call import Call, DeferredOp, Result, checked
 from app.models.operators.table import ANY, operator
 from kernels.batch_norm import BATCH_NORM
@@ -52,7 +54,11 @@ def planned_now(call: Call, deferred: DeferredOp) -> dict[str, Buffer]:
 
 @operator("Conv", attributes={**WINDOW, "group": ANY}, dtypes=FLOAT_DTYPES, ranks=(3, 4))
 def conv(call: Call) -> DeferredOp:
-    x, weights = call[0], call[1]
+    return quantisation.convolution(call, partial(convolution, call, bias=call.get(2)))
+
+
+def convolution(call: Call, x: Buffer, weights: Buffer, bias: Buffer | None = None) -> DeferredOp:
+    """With the window that the node's attributes give."""
     if tuple(call.attribute("kernel_shape", weights.shape[2:])) != weights.shape[2:]:
         raise call.refusal(f"its kernel_shape is not that of its weights, {spell_shape(weights.shape)}")
     strides, dilations, pads = window(call, x.shape[2:], weights.shape[2:])
@@ -63,7 +69,7 @@ def conv(call: Call) -> DeferredOp:
         x, weights = (each.shaped(*each.shape[:2], 1, each.shape[2]) for each in (x, weights))
         strides, dilations, pads = [1, *strides], [1, *dilations], [0, pads[0], 0, pads[1]]
     fields = {"stride": strides, "dilation": dilations, "padding": pads, "groups": call.attribute("group")}
-    return DeferredOp(CONV2D, fields, _present(x=x, weights=weights, bias=call.get(2)), shape)
+    return DeferredOp(CONV2D, fields, _present(x=x, weights=weights, bias=bias), shape)
 
 
 def _gemm_fields(call: Call) -> dict[str, float]:
@@ -75,13 +81,18 @@ def _gemm_fields(call: Call) -> dict[str, float]:
 def gemm(call: Call) -> DeferredOp:
     fields = _gemm_fields(call)
     # With a beta of 0, not even a NaN of C counts.
-    return DeferredOp(GEMM, fields, _present(a=call[0], b=call[1], c=call.get(2) if fields["beta"] else None))
+    c = call.get(2) if fields["beta"] else None
+    return quantisation.matrix_product(call, lambda a, b: DeferredOp(GEMM, fields, _present(a=a, b=b, c=c)))
 
 
 @operator("MatMul", dtypes=FLOAT_DTYPES)
 def matmul(call: Call) -> DeferredOp:
     """A pattern may give it a Gemm's `alpha`, `transA` and `transB`."""
-    a, b = call[0], call[1]
+    return quantisation.matrix_product(call, partial(matrix_product, call))
+
+
+def matrix_product(call: Call, a: Buffer, b: Buffer) -> DeferredOp:
+    """Either operand may be a vector, as in NumPy."""
     shape = None
     if 1 in (len(a.shape), len(b.shape)):
         batch = common_shape(a.shape[:-2], b.shape[:-2]) or ()
@@ -129,7 +140,7 @@ _SPARE = 16
 )
 def conv_transpose(call: Call) -> Buffer:
     """Lowers to a convolution of the input, dilated by the stride, with the flipped kernel."""
-    x, weights, bias, groups = call[0], call[1], call.get(2), call.attribute("group")
+    x, weights, bias, groups = call[0], quantisation.floats(call, 1), call.get(2), call.attribute("group")
     call.require_one_dtype(0, 1, 2 if bias else 0)
     (images, channels, *extents), taps = x.shape, weights.shape[2:]
     strides, dilations, pads = window(call, x.shape[2:], taps)

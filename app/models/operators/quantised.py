@@ -1,1 +1,0 @@
-"""The operators of quantised models."""

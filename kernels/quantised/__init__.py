@@ -1,0 +1,1 @@
+"""The kernels of quantised models. `common/codes.cl` says what a code is."""
