@@ -53,4 +53,5 @@ def array(tensor: TensorProto, folder: Path, raw_data: memoryview | None = None)
 
 def bits(values: Array) -> int:
     """How wide a constant's values are in the model's file."""
-    return int((values.dtype.metadata or {}).get("bits", 8 * values.itemsize))
+    noted = values.dtype.metadata
+    return int(noted["bits"]) if noted and "bits" in noted else 8 * values.itemsize
