@@ -43,7 +43,7 @@ export class ModelView extends Bench {
 
   call() {
     const { name, version, inputs, outputs } = this.#model;
-    const inner = (this.content.inner?.[name] ?? "").split(",").flatMap((each) => each.trim() || []);
+    const inner = (this.content.inner?.[`of ${name}`] ?? "").split(",").flatMap((each) => each.trim() || []);
     const wanted = new Set([...outputs.map((port) => port.name), ...inner]);
     const request = {
       id: `${name}/${version}`,
@@ -159,7 +159,7 @@ export class ModelView extends Bench {
     const { schemas } = this.app;
     const schema = schemas.resolve(schemas.requestOf("/v2/models/{name}/infer").properties.parameters);
     const outputs = model.outputs.map((port) => h("code", portText(port)));
-    const inner = textField((this.content.inner ??= {}), model.name, ["inner"], {
+    const inner = textField((this.content.inner ??= {}), `of ${model.name}`, ["inner"], {
       label: "inner tensors",
       codec: "text",
       about: "More outputs, by name, with commas between them. Statistics list the names.",
