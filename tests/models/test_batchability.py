@@ -13,6 +13,9 @@ CONSTANTS = """int64 zero = {0}, int64 one = {1}, int64[1] first = {0}, int64[1]
     float[4] left = {0, 0, 1, 0.5}"""
 CROP = 'Resize<coordinate_transformation_mode="tf_crop_and_resize">'
 COUNT = "s = Shape(x) n = Gather(s, zero)"
+# As transformers' exports index an attention mask: by each row's number, and by the place of its first element.
+ROWS = f"{COUNT} r = Range(zero, n, one) c = Unsqueeze(r, second)"
+STARTS = f"{ROWS} width = Gather(s, one) at = Mul(c, width) flat = Reshape(x, back)"
 
 
 def mixing(folder, body):
@@ -46,6 +49,15 @@ def mixing(folder, body):
         (f"{COUNT} r = Range(zero, n, one) f = Cast<to=1>(r) c = Unsqueeze(f, second) y = Add(x, c)", "Add"),
         ("u = Unsqueeze(x, second) y = Squeeze(u)", "Squeeze"),
         ("u = Reshape(x, back) s = Squeeze(u) y = Reshape(s, rows)", "Squeeze"),
+        (f"{ROWS} p = Add(r, back) y = Gather(x, p)", "Gather"),
+        (f"{STARTS} before = Add(at, back) y = Gather(flat, before)", "Gather"),
+        (f"{STARTS} y = Gather(flat, c)", "Gather"),
+        (f"{ROWS} z = Expand(w, s) y = GatherElements<axis=1>(z, c)", "GatherElements"),
+        ("q, scale, point = DynamicQuantizeLinear(x) y = Cast<to=1>(q)", "DynamicQuantizeLinear"),
+        ("y, m, v = BatchNormalization<training_mode=1>(x, w, w, w, w)", "BatchNormalization"),
+        ("y, at = TopK<axis=0>(x, second)", "TopK"),
+        ("at = NonZero(x) y = Cast<to=1>(at)", "NonZero"),
+        ("y = RandomNormalLike(x)", "RandomNormalLike"),
         (f"{COUNT} e = Equal(n, one) f = Cast<to=1>(e) y = Add(x, f)", "Add"),
         ("c = Constant<value=float[2, 4] {1, 2, 3, 4, 5, 6, 7, 8}>() y = Add(x, c)", "Add"),
     ],
@@ -59,6 +71,11 @@ def test_the_node_that_mixes_rows_is_named(tmp_path, body, op):
     [
         "y = Softmax(x)",
         "y = CumSum(x, one)",
+        "y, at = TopK(x, second)",
+        f"{ROWS} y = Gather(x, r)",
+        f"{ROWS} y = GatherND(x, c)",
+        f"{STARTS} next = Add(at, one) y = Gather(flat, next)",
+        f"{COUNT} all = Unsqueeze(n, first) y = Slice(x, first, all)",
         "u = Unsqueeze(x, second) y = Squeeze(u, second)",
         "u = Unsqueeze(w, first) s = Squeeze(u) y = Add(x, s)",
         'y = Einsum<equation="...j,...k->...j">(x, x)',
@@ -76,6 +93,13 @@ def test_the_node_that_mixes_rows_is_named(tmp_path, body, op):
 )
 def test_a_model_that_treats_each_row_by_itself_passes(tmp_path, body):
     assert mixing(tmp_path, body) is None
+
+
+def test_what_cannot_be_examined_is_not_batched(tmp_path):
+    header = '<ir_version: 8, opset_import: ["": 17]> g (float[b, n] x) => (float[b, ?] y)'
+    body = "<float[3] w = {1, 2, 3}> { z = MatMul(x, w) y = Softmax<axis=0>(z) }"
+    onnx.save(onnx.parser.parse_model(f"{header} {body}"), tmp_path / "model.onnx")
+    assert "(MatMul) cannot be worked out" in Model(tmp_path / "model.onnx").mixing()
 
 
 # Matrices with the batch on the first axis, on the second, on both and on neither. Those in capitals hold indices.
