@@ -201,6 +201,8 @@ def _reference(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array]) -> tuple[
     for node in nodes:
         if OPERATORS[node.op].random:
             return {}, f"{node.op} draws random numbers"
+        if (unlike := OPERATORS[node.op].unlike_reference) and (what := unlike(node)):
+            return {}, f"ONNX's reference is not reliable for {node.op} with {what}"
         if "." in node.op:
             return {}, f"ONNX has no reference for {node.op}"
     try:

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from app.models import contrib, narrow, parts
-from app.models.importer import files, inspection, subgraphs, support, weights
+from app.models.importer import feasibility, files, inspection, subgraphs, support, weights
 from app.models.importer.files import DTYPES, refuse
 from app.models.importer.inspector import OWN_DOMAIN, all_graphs, not_valid, own_opset
 from app.models.network import Network, OnnxNode, Port, Subgraph
@@ -30,7 +30,10 @@ _from_environment = cache(Settings)
 def read(
     path: Path, settings: Settings | None = None, content: Content | None = None, *, uploaded: bool = False
 ) -> Network:
-    """Imports a file, whose bytes may be given as `content`. Only one that is `uploaded` has a limit on its nodes."""
+    """Imports a file, whose bytes may be given as `content`.
+
+    Only one that is `uploaded` has a limit on its nodes, and is refused for a node that no request could run.
+    """
     settings = settings or _from_environment()
     rest, aside = weights.set_aside(files.content(path) if content is None else content)
     rest, malformed = inspection.check(rest, settings, settings.max_model_nodes if uploaded else None)
@@ -38,7 +41,7 @@ def read(
     del rest
     contrib.adopt(model)
     try:
-        return _Reader(model, path.parent, malformed, settings).network(aside)
+        return _Reader(model, path.parent, malformed, settings).network(aside, uploaded)
     except (UnicodeError, RuntimeError) as error:
         raise refuse(not_valid(error)) from None
 
@@ -75,7 +78,7 @@ class _Reader:
         self._positions = count()
         self._inner_nodes: list[OnnxNode] = []
 
-    def network(self, aside: dict[int, memoryview]) -> Network:
+    def network(self, aside: dict[int, memoryview], uploaded: bool) -> Network:
         graph, newest = self._graph, onnx.defs.onnx_opset_version()
         if self._opset is not None and self._opset > newest:
             message = f"the model has opset {self._opset}, but only {OLDEST_OPSET} to {newest} are supported"
@@ -87,6 +90,8 @@ class _Reader:
         nodes = [node for proto in graph.node if (node := self._node(proto))]
         inferred = inspection.infer(self._without_weights().SerializeToString(), self._settings)
         support.check_types([*nodes, *self._inner_nodes], types := inferred.types, self._unsupported)
+        if uploaded:
+            feasibility.check(graph, nodes, self._constants, inferred, self._unsupported)
         self._unsupported.refuse()
         for port in outputs:
             if port.name in types and (made := DTYPES.get(types[port.name].element_type, port.dtype)) != port.dtype:

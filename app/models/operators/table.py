@@ -53,6 +53,8 @@ class Operator:
     row_axis: Callable[[OnnxNode, int, int], int | None] | None = None
     # Whether its results are drawn at random, from `Call.seed`.
     random: bool = False
+    # For `verify`: the feature of a node, if any, that ONNX's reference ignores or treats otherwise than we do.
+    unlike_reference: Callable[[OnnxNode], str | None] | None = None
     measures: Measures | None = None
     # If it has subgraphs: how many of its first inputs the host reads to choose what runs.
     runs_graphs: int = 0
