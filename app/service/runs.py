@@ -5,11 +5,13 @@ from typing import Any
 
 from app import request_context
 from app.graph.request import GraphRequest
+from app.search.engine import OnProgress
 from app.service.graphs import GraphWorkload, validate_graph
 from app.service.kernels import KernelWorkload, validate_kernel
 from app.service.limits import limit_kernels, limit_reply, with_token_limit
 from app.service.ops import OpPlanCache, OpWorkload, validate_op
 from app.service.replies import reply_bytes
+from app.service.search import search
 from app.service.validation import ROOMY_GPU, TYPICAL_GPU, Target
 from app.service.workload import Outcome, Workload, outcome_of
 from app.settings import Limits
@@ -21,6 +23,7 @@ from schemas.kernel import KernelRequest
 from schemas.op import OpRequest
 from schemas.options import RunOptions
 from schemas.reply import Validation
+from schemas.search import SearchReply, SearchRequest
 from schemas.signature import SignatureRequest, Signatures
 
 
@@ -69,6 +72,10 @@ class Service:
             # Some of a graph's faults show only in planning, and are reported ahead of the lack of a device.
             workload.plan(TYPICAL_GPU.traits)
         return self.run(workload, as_lists)
+
+    def search(self, request: SearchRequest, on_progress: OnProgress | None = None) -> SearchReply:
+        """Runs a kernel at many points. `on_progress` is called before each, on the calling thread."""
+        return search(request, self.limits, self.devices.pick, self.run, on_progress)
 
     def validate_op(self, op: Op[Any], request: OpRequest) -> Validation:
         return validate_op(op, request, self.limits, self._target(request), self.devices.static_analysis.prove)

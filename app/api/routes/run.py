@@ -13,7 +13,9 @@ from app import budget
 from app.api import auth, openapi, responses
 from app.api.admission import Admission
 from app.api.body import Body
+from app.api.progress import ProgressResponse
 from app.graph.request import EXAMPLE, GraphRequest
+from app.search.engine import OnProgress
 from app.service import replies
 from app.service.limits import limit_nodes
 from app.service.runs import Service
@@ -26,6 +28,7 @@ from schemas.errors import UnusableTensor, as_validation_result
 from schemas.kernel import KernelOutline, KernelRequest, KernelSource
 from schemas.options import RunOptions
 from schemas.reply import Reply, Validation
+from schemas.search import NDJSON, SearchReply, SearchRequest
 from schemas.signature import SignatureRequest, Signatures
 
 NPZ = "application/x-npz"
@@ -33,12 +36,24 @@ BODIES: list[type[Strict]] = [
     KernelRequest,
     KernelOutline,
     SignatureRequest,
+    SearchRequest,
     GraphRequest,
     *(op.request for op in OPS.values()),
 ]
 _VALIDATES = "The same body, with values optional. Touches no device."
 # A node's plan, forward and backward, in the server and the worker.
 _NODE_BYTES = 2**17
+_SEARCH = {
+    "source": EXAMPLES["one past the end"]["source"],
+    "vary": {"n": {"min": 1, "max": 64}},
+    "global_size": ["round_up(n, 8)"],
+    "local_size": [8],
+    "args": [
+        {"name": "x", "role": "input", "shape": ["n"], "fill": {"kind": "random"}},
+        {"name": "y", "role": "output", "shape": ["n"]},
+        {"name": "n", "value": "n"},
+    ],
+}
 
 _Examples = dict[str, dict[str, Any]]
 # Its last argument is when the request came.
@@ -95,6 +110,14 @@ def router(service: Service, admission: Admission) -> APIRouter:
     def describe(request: Request, body: Body, _: float) -> Response:
         return _as_json(service.describe(_parse(request, body, SignatureRequest, limits)))
 
+    async def search(request: Request) -> Response:
+        def work(body: Body, on_progress: OnProgress | None = None) -> SearchReply:
+            return service.search(_parse(request, body, SearchRequest, limits), on_progress)
+
+        if NDJSON in request.headers.get("accept", "").lower():
+            return ProgressResponse(partial(admission.with_body, request), work)
+        return await admission.with_body(request, lambda body: _as_json(work(body)))
+
     for name, op in OPS.items():
         add_run(f"/ops/{name}", name, op.request, {name: op.example}, partial(service.run_op, op))
         add_validate(f"/ops/{name}", name, op.request, {name: op.example}, partial(service.validate_op, op))
@@ -102,6 +125,15 @@ def router(service: Service, admission: Admission) -> APIRouter:
     add_validate("/kernels", "kernel", KernelOutline, EXAMPLES, service.validate_kernel)
     source = _documented(SignatureRequest, {"scale": {"source": EXAMPLES["fixed"]["source"]}})
     add("/kernels/signature", "kernel_signature", describe, {"model": Signatures}, SignatureRequest.__doc__, source)
+    routes.post(
+        "/kernels/search",
+        name="search_kernel",
+        operation_id="search_kernel",
+        tags=["kernels"],
+        description=SearchRequest.__doc__,
+        responses={200: {"model": SearchReply, "content": {NDJSON: {}}}, **openapi.ERRORS},
+        openapi_extra=_documented(SearchRequest, {"a range that is rounded up": _SEARCH}),
+    )(search)
     graphs = {"a convolution and its gradients": EXAMPLE}
     add_run("/graphs/run", "graph", GraphRequest, graphs, service.run_graph)
     add_validate("/graphs", "graph", GraphRequest, graphs, service.validate_graph)
@@ -112,7 +144,7 @@ def _documented(model: type[Strict], examples: _Examples) -> dict[str, Any]:
     body = openapi.request_body(model, examples, or_form=True)
     if model is GraphRequest:
         return body | auth.documented("send kernels", "if a node is a kernel")
-    return body | auth.documented("send kernels") if issubclass(model, KernelSource) else body
+    return body | auth.documented("send kernels") if issubclass(model, KernelSource | SearchRequest) else body
 
 
 def _parse(request: Request, body: Body, model: type[Model], limits: Limits) -> Model:
