@@ -93,7 +93,7 @@ class Evidence:
         total, count = len(fails), int(fails.sum())
         bits = (math.lgamma(total + 1) - math.lgamma(count + 1) - math.lgamma(total - count + 1)) / math.log(2)
         rules = [
-            Rule(clauses, is_negated)
+            Rule(tuple(sorted(clauses, key=self._order)), is_negated)
             for is_negated in (False, True)
             for clauses in _covers(
                 self._candidates(fails ^ is_negated, is_negated), count if is_negated else total - count
@@ -101,6 +101,10 @@ class Evidence:
             if len(clauses) == 1 or _BITS_FOR_A_CLAUSE * sum(each.left not in self._names for each in clauses) <= bits
         ]
         return min(rules, key=lambda rule: sum(each.cost for each in rule.clauses), default=None)
+
+    def _order(self, clause: Clause) -> tuple[int, bool, bool]:
+        """That of the names, with a lower bound before an upper, and both before a remainder."""
+        return list(self._terms).index(clause.left.partition(" %")[0]), "%" in clause.left, clause.symbol != ">="
 
     def _candidates(self, inside: NDArray[Any], is_negated: bool) -> dict[int, Clause]:
         """The cheapest clauses that hold `inside`, by the bit mask of the other points that each excludes."""

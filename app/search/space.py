@@ -70,11 +70,14 @@ class Space:
         self._step_work = _STEP_WORK + sum(each.size for each in used)
         self.lowest, self.highest = tuple(axis[0] for axis in self.axes), tuple(axis[-1] for axis in self.axes)
 
-        self._listed: list[Point] | None = None
+        # With conditions: the smallest points, and whether they are all.
+        self._listed, self._is_listed = list[Point](), False
         if self.conditions:
             with contextlib.suppress(_TooFar):
-                self._listed = list(self._walk(self.lowest, 0, 1, _LISTING_WORK))
-        if self._listed == []:
+                for point in self._walk(self.lowest, 0, 1, _LISTING_WORK):
+                    self._listed.append(point)
+                self._is_listed = True
+        if self._is_listed and not self._listed:
             conditions = " and ".join(repr(each.text) for each in self.conditions)
             raise Refusal.of("invalid_request", f"where: no point of vary meets {conditions}", ("where",))
 
@@ -82,7 +85,7 @@ class Space:
     def size(self) -> int | None:
         """None if the points are too many to count, or for JSON to hold."""
         if self.conditions:
-            return None if self._listed is None else len(self._listed)
+            return len(self._listed) if self._is_listed else None
         size = math.prod(map(len, self.axes))
         return size if size <= 2**53 else None
 
@@ -110,18 +113,14 @@ class Space:
 
     def ascending(self) -> Iterator[Point]:
         """From the smallest. Where the points could not be counted, it may stop short."""
-        if self._listed is not None:
-            yield from self._listed
-            return
-        with contextlib.suppress(_TooFar):
-            yield from self._walk(self.lowest, 0, 1, _LISTING_WORK if self.conditions else None)
+        return iter(self._listed) if self.conditions else self._walk(self.lowest, 0, 1, None)
 
     def near(self, point: Point, fixed: int = 0, direction: int = 1) -> Point | None:
         """The point itself, or else the next in this direction or the other, with the same first `fixed` values."""
         if self.admits(point):
             return point
         for way in (direction, -direction) if fixed < len(point) else ():
-            if self._listed is not None:
+            if self._is_listed or (self._listed and point < self._listed[-1]):
                 position = bisect.bisect(self._listed, point) - (way < 0)
                 if 0 <= position < len(self._listed) and self._listed[position][:fixed] == point[:fixed]:
                     return self._listed[position]

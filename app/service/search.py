@@ -9,7 +9,7 @@ from app import budget, request_context
 from app.search.constants import constants_of
 from app.search.engine import OnProgress, Search
 from app.search.space import Point, Space
-from app.search.template import Template
+from app.search.template import Body, Template
 from app.service.kernels import KernelWorkload
 from app.service.workload import Outcome
 from app.settings import Limits
@@ -65,17 +65,26 @@ def search(
     return reply
 
 
-def _foresee(request: SearchRequest, limits: Limits, space: Space, template: Template) -> KernelRequest:
-    """Refuses at once what needs no device to be seen as wrong. Gives the request of one point."""
-    points = list(itertools.islice(space.ascending(), max(_FORESEEN // (1 + len(template.expressions) // 100), 1)))
-    for point in points:
-        template.at(point)
-    ends = [*points[:1], *filter(None, [space.near(space.highest, direction=-1)])]
+def first_body(request: SearchRequest) -> Body:
+    """The request of one point, the smallest where that can be found."""
+    space = Space(request)
+    return Template(request.launch, space).at(_ends(space)[0])
+
+
+def _ends(space: Space) -> list[Point]:
+    ends = [point for point in (next(space.ascending(), None), space.near(space.highest, direction=-1)) if point]
     if not ends:
         message = "where: so few points meet it that none was found; give a range a step, or derive a name in let"
         raise Refusal.of("invalid_request", message, ("where",))
+    return ends
+
+
+def _foresee(request: SearchRequest, limits: Limits, space: Space, template: Template) -> KernelRequest:
+    """Refuses at once what needs no device to be seen as wrong. Gives the request of one point."""
+    for point in itertools.islice(space.ascending(), _FORESEEN // (1 + len(template.expressions) // 100)):
+        template.at(point)
     parsed = []
-    for point in ends:
+    for point in _ends(space):
         with _workload(request, template, limits, point) as workload:
             parsed.append(workload.options)
     return parsed[0]

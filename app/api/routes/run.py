@@ -19,12 +19,13 @@ from app.search.engine import OnProgress
 from app.service import replies
 from app.service.limits import limit_nodes
 from app.service.runs import Service
+from app.service.search import first_body
 from app.service.workload import Outcome
 from app.settings import Limits
 from kernels.caller import EXAMPLES
 from kernels.registry import OPS
 from schemas.base import Model, Strict, parse
-from schemas.errors import UnusableTensor, as_validation_result
+from schemas.errors import Refusal, UnusableTensor, as_validation_result
 from schemas.kernel import KernelOutline, KernelRequest, KernelSource
 from schemas.options import RunOptions
 from schemas.reply import Reply, Validation
@@ -157,6 +158,11 @@ def _parse(request: Request, body: Body, model: type[Model], limits: Limits) -> 
         with as_validation_result():
             limit_nodes(limits, len(nodes))
         budget.hold(_NODE_BYTES * len(nodes), "planning the graph", ("nodes",))
+    if model is SignatureRequest and isinstance(decoded, dict) and "vary" in decoded:
+        # A search's options may hold expressions.
+        decoded = first_body(parse(SearchRequest, decoded))
+    if model in (KernelRequest, KernelOutline) and isinstance(decoded, dict) and "vary" in decoded:
+        raise Refusal.of("invalid_request", "vary: this request is a search; post it to /v1/kernels/search", ("vary",))
     return parse(model, decoded, files)
 
 

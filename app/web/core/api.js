@@ -62,12 +62,33 @@ export async function send(method, path, body, signal) {
 
 export const get = (path) => send("GET", path);
 
-export function post(path, request, files = new Map(), signal) {
-  if (!files.size) return send("POST", path, JSON.stringify(request), signal);
+function bodyOf(request, files) {
+  if (!files.size) return JSON.stringify(request);
   const form = new FormData();
   form.append("request", JSON.stringify(request));
   for (const [name, file] of files) form.append(name, file, name);
-  return send("POST", path, form, signal);
+  return form;
+}
+
+export const post = (path, request, files = new Map(), signal) => send("POST", path, bodyOf(request, files), signal);
+
+/** Like `post`, for a route that tells of its progress in lines of JSON. */
+export async function postWatching(path, request, files, signal, onProgress) {
+  const lost = (error) => Promise.reject(signal.aborted ? error : unreachable());
+  const headers = { ...credentials(), Accept: "application/x-ndjson" };
+  const options = { method: "POST", body: bodyOf(request, files), signal, headers };
+  const response = await fetch(address(path), options).catch(lost);
+  if (!response.ok) return settle(response.status, await response.text().catch(lost));
+  const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  let last = {};
+  for (let rest = "", piece; !(piece = await reader.read().catch(lost)).done; ) {
+    const lines = piece.value.split("\n");
+    lines[0] = rest + lines[0];
+    rest = lines.pop();
+    for (const line of lines) if ((last = parseOr(line, {})).progress) onProgress(last.progress);
+  }
+  if (last.reply) return last.reply;
+  throw last.error ? new Refusal(last.error.errors) : unreachable();
 }
 
 /** `fetch` cannot tell how much it has sent. */

@@ -92,7 +92,7 @@ function bufferFields(argument, parameter, at, request) {
       field(alias ? "buffer" : "role", select(roles, role, choose), [...at, alias ? "buffer" : "role"]),
       alias && textField(argument, "same_as", at, { codec: "text", blank: "", placeholder: "a name" }),
       alias && choiceField(argument, "role", at, [[undefined, "the same"], ...ROLES]),
-      ROLES.includes(role) && tensorFields(argument, at, { values }),
+      ROLES.includes(role) && tensorFields(argument, at, { values, codec: "sizes" }),
       argument.image &&
         ["order", "type"].map((key) => textField(argument.image, key, [...at, "image"], { codec: "text" })),
       strayFields(argument, BUFFER_KEYS, at),
@@ -128,7 +128,7 @@ function controls(argument, parameter, at, request) {
     case "unsupported":
       return h("p.muted", "No request can give a parameter of this type.");
     default:
-      return only("value", { codec: "numbers", size: "medium" });
+      return only("value", { codec: "terms", size: "medium" });
   }
 }
 

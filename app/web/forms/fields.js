@@ -9,6 +9,21 @@ const bare = (value) => (Array.isArray(value) && value.length ? inline(value).sl
 const itemsOf = (text) => text.split(/(?<=\d)\s*[x×]\s*(?=\d)|[\s,]+/).filter(Boolean);
 const readList = (text) => parseOr(text.startsWith("[") ? text : `[${itemsOf(text)}]`, text);
 
+/** At the commas outside parentheses, as numbers where they are numbers and else as expressions. */
+function readTerms(text) {
+  const terms = [""];
+  let depth = 0;
+  for (const sign of text.replace(/^\[(.*)\]$/, "$1")) {
+    depth += (sign === "(") - (sign === ")");
+    if (sign === "," && !depth) terms.push("");
+    else terms[terms.length - 1] += sign;
+  }
+  return terms.filter((term) => term.trim()).map((term) => parseOr(term, term.trim()));
+}
+
+const isFlat = (value) => Array.isArray(value) && value.length && !value.some(Array.isArray);
+const showTerms = (value) => (isFlat(value) ? value.map(show).join(", ") : bare(value));
+
 /** A `check` for a field whose only strings are the numbers that JSON lacks. */
 export const isJson = (value) =>
   typeof value === "string" && !/^[+-]?(nan|inf|infinity)$/i.test(value) && "is not valid JSON";
@@ -19,6 +34,15 @@ export const CODECS = {
   json: { show, read: (text) => parseOr(text, parseOr(`[${text}]`, text)) },
   list: { show: bare, read: readList },
   numbers: { show: bare, read: (text) => parseOr(text, readList(text)) },
+  // These two are `list` and `numbers` with the expressions of a search.
+  sizes: { show: showTerms, read: (text) => (typeof readList(text) === "string" ? readTerms : readList)(text) },
+  terms: {
+    show: showTerms,
+    read(text) {
+      const read = CODECS.numbers.read(text);
+      return typeof read === "string" && readTerms(text).length > 1 && !text.startsWith("{") ? readTerms(text) : read;
+    },
+  },
   words: {
     show: (value) =>
       [value]
@@ -28,7 +52,7 @@ export const CODECS = {
     read: (text) =>
       text
         .replace(/(^|\s)(-[DU])\s+/g, "$1$2")
-        .match(/'[^']*'|\S+/g)
+        .match(/'[^']*'|(?:\{[^{}]*\}|\S)+/g)
         .map((word) => word.replace(/^'(.*)'$/, "$1")),
   },
 };
@@ -45,10 +69,11 @@ export function field(label, control, loc, { size = "small", about } = {}) {
 
 /**
  * `at` is the loc of `owner`. An empty field leaves its key out, unless there is a `blank` to put there.
+ * `codec` is a key of `CODECS`, or a `{show, read}` of its own.
  * `check(value)` says what is wrong, where the server could not say it as plainly.
  */
 export function textField(owner, key, at, { label = key, codec = "json", placeholder, blank, check, ...rest } = {}) {
-  const { show, read } = CODECS[codec];
+  const { show, read } = CODECS[codec] ?? codec;
   const input = h("input", {
     type: "text",
     placeholder,

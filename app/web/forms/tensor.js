@@ -10,7 +10,7 @@ const SOURCES = ["random", "arange", "constant", ["data", "list"], ["file", ".np
 function valueFields(tensor, at, element) {
   const inFill = (key, placeholder, check) =>
     textField(tensor.fill, key, [...at, "fill"], { placeholder, size: "tiny", check });
-  const ordered = (low) => low > tensor.fill.high && "must not be above high";
+  const ordered = (low) => typeof low === "number" && low > tensor.fill.high && "must not be above high";
   switch (sourceOf(tensor)) {
     case "random":
       return h("div.fields", inFill("seed", "0"), inFill("low", null, ordered), inFill("high"));
@@ -33,8 +33,8 @@ function valueFields(tensor, at, element) {
   }
 }
 
-/** `values` is "needed", "optional" or "none". */
-export function tensorFields(tensor, at, { dtype = "float32", values = "needed" } = {}) {
+/** `values` is "needed", "optional" or "none". `codec` is the shape's. */
+export function tensorFields(tensor, at, { dtype = "float32", values = "needed", codec = "list" } = {}) {
   const element = takesTensor(h("div.contents.tensor"), (entry) => useFile(shownWork(), tensor, entry));
   return region(element, (refresh) => {
     const file = fileNamed(tensor.file);
@@ -46,7 +46,7 @@ export function tensorFields(tensor, at, { dtype = "float32", values = "needed" 
     const sources = values === "optional" ? [["none", "zeros"], ...SOURCES] : SOURCES;
     return [
       choiceField(tensor, "dtype", at, DTYPES, { fallback: file?.dtype ?? dtype }),
-      textField(tensor, "shape", at, { codec: "list", placeholder: implied, size: "medium" }),
+      textField(tensor, "shape", at, { codec, placeholder: implied, size: "medium" }),
       values !== "none" && field("values", select(sources, sourceOf(tensor), choose), [...at, "fill"]),
       valueFields(tensor, at, element),
     ];

@@ -1,5 +1,5 @@
 // What the kernel, op, graph and model views share: saved work and its history, a toolbar, and a run's states.
-import { Refusal, post, problemsOf } from "../core/api.js";
+import { Refusal, post, postWatching, problemsOf } from "../core/api.js";
 import { button, debounced, fill, h, state } from "../core/dom.js";
 import { allSteps, historyOf } from "../core/history.js";
 import { clone } from "../core/json.js";
@@ -28,7 +28,8 @@ const TRAVELS = { undo: ["Undo", "Control+Z"], redo: ["Redo", "Control+Shift+Z"]
 /**
  * A view has `draw()`, which shows `content`; `check()`, which judges it without a run; `call()`, which gives the
  * `{path, request}` to post; and `present(reply, request, stale)`, where `stale` says that the work was edited
- * during the run. One that opens requests has `contentFor(request, path)`.
+ * during the run. One that opens requests has `contentFor(request, path)`, and one that keeps a result for when
+ * its work returns has `recall()`.
  *
  * Whatever changes the work calls `edited` or `replace`, and so can be undone.
  */
@@ -129,8 +130,8 @@ export class Bench {
     this.replace(this.contentFor(request, path), { origin });
   }
 
-  post(path, request, signal) {
-    return post(path, request, filesOf(request, this.work), signal);
+  post(path, request, signal, onProgress) {
+    return (onProgress ? postWatching : post)(path, request, filesOf(request, this.work), signal, onProgress);
   }
 
   runExample(example, variant) {
@@ -166,6 +167,15 @@ export class Bench {
     fill(this.#results, state("empty", "Nothing has run yet", this.invitation));
   }
 
+  /** What stands in place of the results: `element` in a run, `stopped()` after `stop`, and maybe `onProgress`. */
+  waiting(stop) {
+    const why = "The first run of a kernel also builds it, which can take some seconds.";
+    return {
+      element: state("waiting", "Running…", why, h("br"), button("Stop waiting", stop)),
+      stopped: () => state("empty", "Stopped waiting", "The server may still finish the run."),
+    };
+  }
+
   showProblems(problems) {
     showProblems(this.form, problems);
   }
@@ -178,31 +188,19 @@ export class Bench {
     if (this.runButton.disabled) return;
     this.#running?.abort();
     const running = (this.#running = new AbortController());
-    const stop = button("Stop waiting", () => running.abort());
+    const waiting = this.waiting(() => running.abort());
     this.#results.setAttribute("aria-busy", "true");
     this.#spoken.textContent = "";
-    fill(
-      this.#results,
-      state(
-        "waiting",
-        "Running…",
-        "The first run of a kernel also builds it, which can take some seconds.",
-        h("br"),
-        stop,
-      ),
-    );
+    fill(this.#results, waiting.element);
     let show;
     try {
       await this.checkSoon.now();
       this.#stale = false;
       const { path, request } = clone(this.#checkedCall());
-      const reply = await this.post(path, request, running.signal);
+      const reply = await this.post(path, request, running.signal, waiting.onProgress);
       show = () => this.present(reply, request, this.#stale);
     } catch (error) {
-      show = () =>
-        running.signal.aborted
-          ? state("empty", "Stopped waiting", "The server may still finish the run.")
-          : this.#refused(error);
+      show = () => (running.signal.aborted ? waiting.stopped() : this.#refused(error));
     }
     if (running !== this.#running) return;
     fill(this.#results, show());
@@ -282,6 +280,8 @@ export class Bench {
     fill(this.live);
     this.forget?.();
     this.start();
+    const kept = !same && this.recall?.();
+    if (kept) fill(this.#results, kept);
   }
 
   /** Another tab may have changed the work, or given it files, since it was listed. */

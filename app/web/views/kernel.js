@@ -18,8 +18,10 @@ import {
   resetLaunch,
   switchKernel,
 } from "../forms/launch.js";
+import { SEARCH_KEYS, SEARCH_PATH, searchFields, searchOf } from "../forms/search.js";
 import { problemList } from "../results/findings.js";
 import { report } from "../results/report.js";
+import { pointText, searchProgress, searchReport } from "../results/search.js";
 import { addTexts } from "../shell/opening.js";
 import { Bench } from "./bench.js";
 
@@ -68,6 +70,8 @@ export class KernelView extends Bench {
   #failed = false;
   // Of a source that was opened over a launch, until it compiles: that launch, and whether it was the user's own.
   #opened;
+  // The last search, with its request, for when the user comes back from one of its launches.
+  #searched;
 
   constructor(app) {
     super(
@@ -128,30 +132,51 @@ export class KernelView extends Bench {
     this.#editor.setFiles([{ id: "source", label: "source", text: source }, ...tabs]);
     this.#drawLaunch();
     this.#drawArguments();
+    this.#nameRun();
+  }
+
+  edited(label, options) {
+    super.edited(label, options);
+    this.#nameRun();
   }
 
   check() {
     const { source, headers, options, device } = this.content;
-    const asked = JSON.stringify([source, headers, options, device]);
+    const body = { source, headers, options, device, ...(String(options).includes("{") && searchOf(this.content)) };
+    const asked = JSON.stringify(body);
     if (asked !== this.#asked || this.#failed) {
       this.#asked = asked;
-      this.#checking = this.#takeSignatures(post("/v1/kernels/signature", { source, headers, options, device }));
+      this.#checking = this.#takeSignatures(post("/v1/kernels/signature", body));
     }
     return this.#checking;
   }
 
   call() {
+    if (this.#searches) return { path: SEARCH_PATH, request: this.content };
     return {
       path: PATH,
       request: sparing(
-        this.content,
+        Object.fromEntries(Object.entries(this.content).filter(([key]) => !SEARCH_KEYS.includes(key))),
         this.content.args.filter(({ role }) => role && role !== "input"),
       ),
     };
   }
 
+  waiting(stop) {
+    if (!this.#searches) return super.waiting(stop);
+    const request = clone(this.content);
+    const present = (sofar) => this.present(sofar, request, JSON.stringify(request) !== JSON.stringify(this.content));
+    return searchProgress(stop, this.#searchActions, present);
+  }
+
+  recall() {
+    const { reply, request } = this.#searched ?? {};
+    return JSON.stringify(request) === JSON.stringify(this.content) && this.present(reply, request, false);
+  }
+
   present(reply, request, stale) {
     this.showProblems([]);
+    if (request.vary != null) return this.#presentSearch(reply, request, stale);
     const first = reply.diagnostics.findings.find(({ line }) => line);
     this.#editor.showRun(marksOf(reply.diagnostics, idOf), first && { ...first, id: idOf(first) }, stale);
     const produced = request.args.filter(({ role }) => role === "output" || role === "scratch").map(({ name }) => name);
@@ -165,6 +190,33 @@ export class KernelView extends Bench {
 
   wayTo(place) {
     return this.#editor.wayTo({ ...place, id: idOf(place) }) ?? super.wayTo(place);
+  }
+
+  get #searches() {
+    return this.content.vary != null;
+  }
+
+  get #searchActions() {
+    const files = { ...this.work.files };
+    const open = ({ request, values }) => {
+      this.replace(this.contentFor(clone(request)), { origin: `the launch at ${pointText(values)}`, files });
+      this.runButton.focus();
+      return this.run();
+    };
+    return { open, wayTo: (place) => this.wayTo(place) };
+  }
+
+  #nameRun() {
+    this.runButton.firstChild.textContent = this.#searches ? "Search" : "Run";
+  }
+
+  #presentSearch(reply, request, stale) {
+    this.#searched = { reply, request };
+    const findings = [...reply.failures, ...reply.warnings].map(({ finding }) => finding);
+    const first = findings.find(({ line }) => line);
+    const marks = marksOf({ findings, not_checked: reply.not_checked }, idOf);
+    this.#editor.showRun(marks, first && { ...first, id: idOf(first) }, stale);
+    return searchReport(reply, this.#searchActions);
   }
 
   #takeSignatures = newest((reply, problems) => {
@@ -249,7 +301,7 @@ export class KernelView extends Bench {
     const request = this.content;
     const schema = this.app.schemas.requestOf(PATH);
     const options = Object.keys(schema.properties).filter((key) => !OWN_FIELDS.includes(key));
-    const size = (key, placeholder) => textField(request, key, [], { codec: "list", placeholder });
+    const size = (key, placeholder) => textField(request, key, [], { codec: "sizes", placeholder, size: this.#searches ? "wide" : "small" });
     refill(this.#launch, [
       this.#choices &&
         field(
@@ -267,7 +319,8 @@ export class KernelView extends Bench {
       }),
       this.app.schemas.fields(schema, request, [], ["checks"]),
       textField(request, "options", [], { codec: "words", placeholder: "-DTILE=16", size: "wide" }),
-      strayFields(request, Object.keys(schema.properties), []),
+      strayFields(request, [...Object.keys(schema.properties), ...SEARCH_KEYS], []),
+      searchFields(request, this.app.schemas),
       more(
         "Run options",
         options.some((key) => key in request),
