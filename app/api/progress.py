@@ -9,7 +9,6 @@ from fastapi.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from app.api.body import Body
-from app.api.errors import ERROR_CODE
 from app.search.engine import OnProgress
 from schemas.errors import Refusal
 from schemas.search import NDJSON, Failure, SearchEvent, SearchProgress, SearchReply
@@ -55,7 +54,6 @@ class ProgressResponse(Response):
             except Refusal as refusal:
                 if not self._has_started:
                     raise
-                scope[ERROR_CODE] = refusal.code
                 write(SearchEvent(error=refusal.body()))
 
         await self._admit(work)

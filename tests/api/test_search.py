@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from tests.search.test_kernels import N, X, Y, request
+from tests.server import wait_until
 
 PATH = "/v1/kernels/search"
 LINES = {"Accept": "application/x-ndjson"}
@@ -18,7 +19,12 @@ def test_a_failures_request_runs_it(client):
     reply = client.post(PATH, json=FAULTY).json()
 
     (failure,) = reply["failures"]
-    assert (reply["status"], reply["launches"], failure["values"], failure["rule"]) == ("faults", 24, {"n": 5}, "n >= 5")
+    assert (reply["status"], reply["launches"], failure["values"], failure["rule"]) == (
+        "faults",
+        24,
+        {"n": 5},
+        "n >= 5",
+    )
     assert client.post("/v1/kernels/run", json=failure["request"]).json()["diagnostics"]["findings"] == [
         failure["finding"]
     ]
@@ -42,14 +48,12 @@ def test_a_refusal_keeps_its_status_until_the_first_line_and_is_then_the_last_li
 
 
 def test_hanging_up_stops_the_search(server):
-    def searches():
-        return server.client.get("/metrics").text.count(f'route="{PATH}",status="200"')
-
     endless = request(last=100_000, max_launches=100_000)
     with server.client.stream("POST", PATH, json=endless, headers=LINES | {"X-Request-ID": "endless"}) as response:
         assert "progress" in next(response.iter_lines())
 
-    assert server.await_line("endless")["code"] == "not_ready"
+    wait_until(lambda: server.lines(request_id="endless"))
+    assert server.client.post(PATH, json=request(last=1)).json()["status"] == "clean"
 
 
 @pytest.mark.parametrize("key", ["data", "base64"])

@@ -60,7 +60,7 @@ def test_a_bad_expression_is_named_with_its_cause(text, cause):
     with pytest.raises(Refusal) as raised:
         value(text, width=1)
 
-    assert str(raised.value).startswith(f"where[0]: '{text[:3]}") or "len" in text
+    assert str(raised.value).startswith(f"where[0]: {text!r}"[:14])
     assert cause in str(raised.value)
 
 

@@ -116,7 +116,11 @@ def test_proofs_cover_more_points_than_there_are_launches(search):
     [
         ("y[i] = x[i] + 100 / (n - 9);", {"checks": "bounds"}, "undefined_operation"),
         ("y[i] = x[i]; if (n == 9) barrier(CLK_LOCAL_MEM_FENCE);", {"checks": "bounds"}, "barrier_divergence"),
-        ("y[i] = n == 9;", {"checks": "bounds", "args": [X, Y | {"expect": {"fill": {"kind": "constant", "value": 0}}}, N]}, "reference_mismatch"),
+        (
+            "y[i] = n == 9;",
+            {"checks": "bounds", "args": [X, Y | {"expect": {"fill": {"kind": "constant", "value": 0}}}, N]},
+            "reference_mismatch",
+        ),
         ("y[i] = x[i]; if (n == 9) y[0] = i;", {}, "data_race"),
     ],
 )

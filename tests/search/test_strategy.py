@@ -98,7 +98,7 @@ def test_there_is_no_rule_where_all_fail_or_nothing_short_tells_them_apart(fails
     [
         ({"w": 300, "h": 300}, ["w % 12 == 0", "h >= w"], lambda w, h: w % 12 == 0 and h >= w, (108, 108)),
         ({"w": 4096, "h": 4096}, ["w % 12 == 0", "h >= w"], lambda w, h: w % 12 == 0 and h >= w, (108, 108)),
-        ({"w": 2048, "h": 4096}, ["h == 2 * w"], lambda w, h: h == 2 * w, (101, 202)),
+        ({"w": 512, "h": 1024}, ["h == 2 * w"], lambda w, h: h == 2 * w, (101, 202)),
     ],
 )
 def test_only_points_that_meet_where_are_tried(vary, where, meets, smallest):

@@ -7,6 +7,8 @@ SOURCE = """kernel void shift(global const float *x, global float *y) {
 
 
 def set_up(bench, vary):
+    # The source does not compile until it has its option.
+    bench.expect_failed_loads("422")
     bench.open("kernel")
     bench.write(SOURCE)
     bench.page.get_by_text("Search sizes").click()
@@ -26,12 +28,12 @@ def test_a_typed_search_gives_its_rule_and_a_click_opens_the_failing_launch(benc
     bench.button("Search").click()
 
     bench.expect_verdict("Faults")
-    expect(bench.results.locator(".point")).to_contain_text("Smallest: n = 5, step = 2Fails where n % 4 != 0")
+    expect(bench.results.locator(".point").first).to_contain_text("Smallest: n = 5, step = 2Fails where n % 4 != 0")
     expect(bench.verdict).to_contain_text("16 of 16 points")
     search = bench.exported()
     assert (search["vary"], search["global_size"]) == ({"n": {"min": 1, "max": 20}, "step": [2]}, ["min(items, 9999)"])
 
-    bench.button("Open this launch").click()
+    bench.button("Open this launch").first.click()
 
     expect(bench.map("x")).to_be_visible()
     expect(bench.results).to_contain_text("1 read past the end of x (5 floats): element 7")
@@ -39,7 +41,7 @@ def test_a_typed_search_gives_its_rule_and_a_click_opens_the_failing_launch(benc
 
     bench.button("Undo").click()
 
-    expect(bench.button("Open this launch")).to_be_visible()
+    expect(bench.button("Open this launch").first).to_be_visible()
     expect(bench.field("vary")).to_have_value("n = 1..20; step = 2")
 
 
@@ -53,11 +55,10 @@ def test_a_search_shows_its_progress_and_keeps_its_failures_when_stopped(bench):
     bench.button("Stop").click()
 
     bench.expect_verdict("Stopped")
-    expect(bench.results.locator(".point")).to_contain_text("n = 5, step = 2")
+    expect(bench.results.locator(".point").first).to_contain_text("n = 5, step = 2")
 
 
 def test_a_bad_expression_is_shown_at_its_field(bench):
-    bench.expect_failed_loads("422")
     set_up(bench, "n = 1..20; step = 2")
     bench.field("shape", "y").fill("m + 1")
 

@@ -24,7 +24,7 @@ const coverage = ({ covered, points }) =>
 function failureEntry(failure, covered, { open, wayTo }) {
   const { finding, values, rule, points, smallest } = failure;
   const entry = findingsPanel({ findings: [finding], not_checked: [] }, wayTo).querySelector(".finding");
-  const tally = points === covered ? "At every point that was tried." : `At ${plural(points, "point")} so far.`;
+  const tally = points === covered ? "At every point that was tried." : `Seen at ${plural(points, "point")}.`;
   const point = h(
     "div.point",
     h("p", smallest ? "Smallest: " : "Smallest found: ", h("code", pointText(values))),
