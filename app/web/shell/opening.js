@@ -134,8 +134,11 @@ export async function openFiles(app, files, target) {
   const withEnding = (...endings) => files.filter((file) => endings.includes(extensionOf(file)));
   const [sources, requests, tensors] = [".cl", ".json", ".npy"].map((ending) => withEnding(ending));
   try {
-    const stranger = files.find((file) => !ACCEPTED.split(",").includes(extensionOf(file)));
-    if (stranger) throw new Error(`${stranger.name} is not a .cl, .h, .json, .npy or .onnx file.`);
+    // Beside a model, a file of any other name may be its external data.
+    const strangers = files.filter((file) => !ACCEPTED.split(",").includes(extensionOf(file)));
+    const models = withEnding(".onnx");
+    if (strangers.length && !models.length)
+      throw new Error(`${strangers[0].name} is not a .cl, .h, .json, .npy or .onnx file.`);
     if (requests.length > 1 || sources.length > 1) throw new Error("Open one request, and one .cl file, at a time.");
     const names = [...withEnding(".h").map(({ name }) => name), ...tensors.map(({ name }) => plainName(name))];
     const repeated = names.find((name, i) => names.indexOf(name) < i);
@@ -172,7 +175,7 @@ export async function openFiles(app, files, target) {
     if (homeless.length)
       refusals.push(`No tensor here is named like ${homeless.join(" or ")}. Drop it on the tensor that it is for.`);
     if (refusals.length) notify(refusals.join(" "));
-    for (const file of withEnding(".onnx")) await app.show("model").upload(file);
+    if (models.length) await app.show("model").upload([...models, ...strangers]);
   } catch (error) {
     notify(error.message);
   }

@@ -59,7 +59,8 @@ export class Bench {
       "aria-keyshortcuts": "Control+Enter",
     });
     this.exportButton = button("Export…", () => this.#export());
-    const opener = button("Open…", () => pickFiles(ACCEPTED, (files) => openFiles(app, files), true), {
+    const accepted = `${ACCEPTED},.data,.onnx_data`;
+    const opener = button("Open…", () => pickFiles(accepted, (files) => openFiles(app, files), true), {
       title: "Or drop files on the page",
     });
     const toolbar = h(
