@@ -66,6 +66,9 @@ class SearchRequest(Strict):
     let: dict[str, str | Integer] = Field({}, max_length=256, description="More names, each made from earlier ones.")
     where: list[str] = Field([], max_length=256, description="Conditions that a point must meet.")
     max_launches: int = Field(500, ge=1, le=MOST_LAUNCHES, description="For finding faults and for shrinking them.")
+    max_proofs: int = Field(
+        16_000, ge=0, le=10 * MOST_LAUNCHES, description="The points that proofs may settle, under `bounds`."
+    )
     search_timeout_s: float | None = Field(
         None, gt=0, description="For the whole search. By default the server's `max_timeout_s`."
     )

@@ -10,7 +10,7 @@ from app.search.rules import Evidence
 from app.search.shrinking import shrink, untried_below
 from app.search.space import Point, Space
 from app.search.template import Template
-from app.search.trials import PROOFS_PER_LAUNCH, OutOfBudget, Runner, Site, Trials
+from app.search.trials import Budget, OutOfBudget, Runner, Site, Trials
 from schemas.diagnostics import Checks, NotChecked
 from schemas.reply import DeviceLabel
 from schemas.search import Failure, InvalidPoint, SearchProgress, SearchReply, SearchStatus
@@ -31,13 +31,12 @@ class Search:
         template: Template,
         constants: Sequence[int],
         runner: Runner,
-        max_launches: int,
-        timeout_s: float,
+        budget: Budget,
         on_progress: OnProgress,
     ) -> None:
         self._space, self._template, self._constants, self._on_progress = space, template, constants, on_progress
         self._edges = [sampling.edges_of(space, axis, constants) for axis in range(len(space.axes))]
-        self._trials, self._timeout_s = Trials(runner, max_launches, timeout_s, self._announce), timeout_s
+        self._trials, self._budget = Trials(runner, budget, self._announce), budget
         self._stage: Literal["searching", "shrinking", "explaining"] = "searching"
         # By site, its smallest point when it was last shrunk.
         self._shrunk: dict[Site, Point] = {}
@@ -45,18 +44,18 @@ class Search:
 
     def run(self) -> None:
         """Raises a Refusal at a point that cannot run, unless a failure has been found by then."""
-        space, trials = self._space, self._trials
+        space, trials, budget = self._space, self._trials, self._budget
         with contextlib.suppress(OutOfBudget):
-            if space.size is not None and space.size <= trials.max_launches:
+            if space.size is not None and space.size <= budget.launches:
                 for point in space.ascending():
                     trials.attempt(point)
                 return
-            is_provable = space.size is not None and space.size <= PROOFS_PER_LAUNCH * trials.max_launches
-            most = None if is_provable else _SAMPLED_PER_LAUNCH * trials.max_launches
+            is_provable = space.size is not None and space.size <= budget.launches + budget.proofs
+            most = None if is_provable else _SAMPLED_PER_LAUNCH * budget.launches
             for point in itertools.islice(sampling.sample(space, self._edges), most):
                 trials.attempt(point)
                 # A third of the budget comes first, since it often shows a smaller failure, or another.
-                if 3 * trials.launches >= trials.max_launches:
+                if 3 * trials.launches >= budget.launches:
                     self._refine()
             self._refine()
 
@@ -69,7 +68,7 @@ class Search:
                 self._shrunk[site] = site.smallest
             for site in sorted(sites, key=lambda site: site.smallest):
                 # A smallest point that is certain is worth most of what is left.
-                affordable = (trials.max_launches - trials.launches) * 3 // 4
+                affordable = (self._budget.launches - trials.launches) * 3 // 4
                 any(
                     trials.fails(point, site) for point in untried_below(space, trials, site.smallest, affordable) or ()
                 )
@@ -93,8 +92,8 @@ class Search:
         trials = self._trials
         notes = list(trials.not_checked)
         if trials.timed_out:
-            reason = f"the search was stopped after {self._timeout_s:g} s (search_timeout_s), with launches left"
-            notes.append(NotChecked(reason=reason))
+            reason = f"the search was stopped after {self._budget.seconds:g} s (search_timeout_s)"
+            notes.append(NotChecked(reason=f"{reason}; give it longer, or lower max_launches or max_proofs"))
         evidence = Evidence(self._space, trials.covered, self._constants) if trials.revision else None
         failures = self._failures("error", evidence)
         status: SearchStatus = "no_fault_found"
@@ -152,7 +151,7 @@ class Search:
             SearchProgress(
                 **self._counts(),
                 stage=self._stage,
-                max_launches=trials.max_launches,
+                max_launches=self._budget.launches,
                 values=self._space.values(point),
                 found=len(trials.having("error")),
                 failures=self._failures("error") if has_changed else None,

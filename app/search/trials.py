@@ -9,8 +9,6 @@ from app.search.space import Point
 from schemas.diagnostics import Diagnostics, Finding, NotChecked
 from schemas.errors import Problem, Refusal
 
-# A proof takes about as long as a small launch, but can settle a space that launches could not.
-PROOFS_PER_LAUNCH = 32
 _MOST_INVALID = 16
 
 
@@ -21,6 +19,15 @@ class Runner(Protocol):
 
     def settles(self, point: Point) -> bool:
         """Whether it is proved that a launch would find nothing new."""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most that a search may spend."""
+
+    launches: int
+    proofs: int
+    seconds: float
 
 
 class OutOfBudget(Exception):
@@ -39,9 +46,9 @@ class Site:
 class Trials:
     """Tries each point once, by proof if it can. `announce` is called before each, and may raise to cancel."""
 
-    def __init__(self, runner: Runner, max_launches: int, timeout_s: float, announce: Callable[[Point], None]) -> None:
-        self._runner, self._announce, self._deadline = runner, announce, time.monotonic() + timeout_s
-        self.max_launches = max_launches
+    def __init__(self, runner: Runner, budget: Budget, announce: Callable[[Point], None]) -> None:
+        self._runner, self._announce, self._deadline = runner, announce, time.monotonic() + budget.seconds
+        self.budget = budget
         self.launches = self.proved = 0
         self.covered: set[Point] = set()
         self.invalid: dict[Point, list[Problem]] = {}
@@ -65,16 +72,16 @@ class Trials:
         """Raises OutOfBudget. A point that cannot run raises its Refusal, unless that would lose a failure."""
         if self.is_tried(point):
             return
-        if self.proved >= PROOFS_PER_LAUNCH * self.max_launches or len(self.invalid) >= _MOST_INVALID:
+        if len(self.invalid) >= _MOST_INVALID:
             raise OutOfBudget
         if self.covered and time.monotonic() > self._deadline:
             self.timed_out = True
             raise OutOfBudget
         self._announce(point)
         try:
-            if self._runner.settles(point):
+            if self.proved < self.budget.proofs and self._runner.settles(point):
                 self.proved += 1
-            elif self.launches < self.max_launches:
+            elif self.launches < self.budget.launches:
                 self.launches += 1
                 self._record(point, self._runner.launch(point))
             else:

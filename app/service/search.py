@@ -10,6 +10,7 @@ from app.search.constants import constants_of
 from app.search.engine import OnProgress, Search
 from app.search.space import Point, Space
 from app.search.template import Body, Template
+from app.search.trials import Budget
 from app.service.kernels import KernelWorkload
 from app.service.workload import Outcome
 from app.settings import Limits
@@ -56,7 +57,8 @@ def search(
 
     constants = constants_of(first, space, template.expressions)
     runner = _Runner(request, template, limits, device, run)
-    engine = Search(space, template, constants, runner, request.max_launches, timeout_s, announce)
+    allowed = Budget(request.max_launches, request.max_proofs, timeout_s)
+    engine = Search(space, template, constants, runner, allowed, announce)
     engine.run()
     reply = engine.reply(first.checks, DeviceLabel(name=device.info.name, type=device.info.type))
     hold_failures(len(found := [*reply.failures, *reply.warnings, *reply.ignored]))

@@ -106,6 +106,7 @@ def test_proofs_cover_more_points_than_there_are_launches(search):
     faulty = search(request("y[i] = x[i + (n * n % 199 == 5)];", 200, checks="bounds", max_launches=10))
 
     assert (safe.status, safe.launches, safe.proved) == ("clean", 1, 199)
+    assert search(request(last=200, checks="bounds", max_launches=10, max_proofs=5)).covered == 15
     (failure,) = faulty.failures
     assert failure.values == {"n": next(n for n in range(1, 200) if n * n % 199 == 5)}
     assert (failure.smallest, faulty.covered) == (True, 200)

@@ -7,6 +7,7 @@ import pytest
 from app.search.engine import Search
 from app.search.space import Space
 from app.search.template import Template
+from app.search.trials import Budget
 from schemas.base import parse
 from schemas.diagnostics import Diagnostics, Finding
 from schemas.reply import DeviceLabel
@@ -35,7 +36,7 @@ class Predicates:
 def search(vary, *predicates, constants=(), max_launches=500, **rest):
     vary = {name: {"min": 1, "max": each} if isinstance(each, int) else each for name, each in vary.items()}
     space, runner = Space(parse(SearchRequest, {"vary": vary, **rest})), Predicates(predicates)
-    engine = Search(space, Template({}, space), constants, runner, max_launches, 600, lambda _: None)
+    engine = Search(space, Template({}, space), constants, runner, Budget(max_launches, 0, 600), lambda _: None)
     engine.run()
     assert len(set(runner.launched)) == len(runner.launched) <= max_launches
     return engine.reply("full", DeviceLabel(name="none", type="other")), runner.launched

@@ -3,7 +3,7 @@ import { inline, isObject, parseOr } from "../core/json.js";
 import { more, textField } from "./fields.js";
 
 export const SEARCH_PATH = "/v1/kernels/search";
-export const SEARCH_KEYS = ["vary", "let", "where", "max_launches", "search_timeout_s"];
+export const SEARCH_KEYS = ["vary", "let", "where", "max_launches", "max_proofs", "search_timeout_s"];
 
 const RANGE = /^(-?\d+)\s*\.\.\s*(-?\d+)(?:\s+step\s+(\d+))?$/;
 
@@ -59,6 +59,6 @@ export function searchFields(request, schemas) {
     line("vary", named(showChoices, readChoices), "n = 1..4096; tile = 8, 16"),
     line("let", named(plain, String), "padded = round_up(n, tile)"),
     line("where", CONDITIONS, "n >= tile; n % 2 == 0"),
-    schemas.fields(schema, request, [], ["max_launches", "search_timeout_s"]),
+    schemas.fields(schema, request, [], ["max_launches", "max_proofs", "search_timeout_s"]),
   );
 }
