@@ -65,7 +65,7 @@ def test_the_arguments_follow_the_signature_and_errors_stand_where_they_belong(b
     shape = bench.field("shape", "x")
     expect(shape).to_have_value("4, q")
     expect(shape).to_have_attribute("aria-invalid", "true")
-    assert "'4, q'" in bench.group("x").locator(".problem").inner_text()
+    assert "shape[1]: should be a valid integer, not 'q'" in bench.group("x").locator(".problem").inner_text()
     bench.button("Go to the field").click()
     expect(shape).to_be_focused()
     shape.fill("4")

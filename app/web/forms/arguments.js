@@ -114,7 +114,7 @@ function controls(argument, parameter, at, request) {
     case "local":
       return only("local_bytes");
     case "struct":
-      return only("base64", { codec: "text", size: "wide" });
+      return "value" in argument ? only("value", { size: "wide" }) : only("base64", { codec: "text", size: "wide" });
     case "sampler":
       argument.sampler ??= {};
       return [

@@ -45,10 +45,7 @@ export const CODECS = {
   },
   words: {
     show: (value) =>
-      [value]
-        .flat()
-        .map((word) => (/\s/.test(word) ? `'${word}'` : word))
-        .join(" "),
+      Array.isArray(value) ? value.map((word) => (/\s/.test(word) ? `'${word}'` : word)).join(" ") : show(value),
     read: (text) =>
       text
         .replace(/(^|\s)(-[DU])\s+/g, "$1$2")

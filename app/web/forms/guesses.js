@@ -36,7 +36,8 @@ export function guessArgument(parameter, globalSize) {
     }
     case "image": {
       const dtype = parameter.dtype ?? "float32";
-      const shape = [...Array(parameter.type?.includes("3d") ? 3 : 2).fill(side), 4];
+      const [, axes = 2, layers] = parameter.type?.match(/image(\d)d(_array)?/) ?? [];
+      const shape = [...Array(Number(axes) + Boolean(layers)).fill(side), 4];
       const role = parameter.access === "read_only" ? "input" : "inout";
       return {
         role,

@@ -2,13 +2,11 @@
 import { button, fill, h, panel, state } from "../core/dom.js";
 import { count, exactNumber, plural } from "../core/format.js";
 import { findingsPanel, problemList } from "./findings.js";
-import { verdict } from "./report.js";
+import { STATUSES as RUN_STATUSES, verdict } from "./report.js";
 
 const STATUSES = {
+  ...RUN_STATUSES,
   clean: ["ok", "✓ Clean", "Every point was covered."],
-  no_fault_found: ["plain", "○ No fault found", "That is no promise for the points that were left out or waived."],
-  faults: ["error", "✕ Faults", ""],
-  incomplete: ["warning", "! Incomplete", "Some of it could not be checked."],
   stopped: ["warning", "! Stopped", "The search did not finish."],
 };
 const STAGES = { searching: "Searching…", shrinking: "Shrinking a failure…", explaining: "Testing a rule…" };

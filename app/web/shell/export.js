@@ -23,7 +23,7 @@ async function copy(text, box) {
 
 export function showExport({ path, request }, files) {
   const call = { url: address(path), request, files: [...files.keys()], keyed: hasKey() };
-  const checkable = path.startsWith("/v1/kernels/");
+  const checkable = path.startsWith("/v1/");
   const key = call.keyed ? " It reads your key from FENCEPOST_API_KEY." : "";
   const formats = {
     curl: { file: "request.sh", write: () => asCurl(call), about: `For a POSIX shell.${key}` },
