@@ -130,7 +130,7 @@ class Search:
         for site in sorted(trials.having(severity), key=lambda site: site.smallest):
             # One cause often fails several sites at the same points.
             if evidence and (points := frozenset(site.points)) not in rules:
-                rules[points] = (rule := evidence.rule(points)) and str(rule)
+                rules[points] = str(rule) if (rule := evidence.rule(points)) else None
             is_smallest = untried_below(space, trials, site.smallest, 0) is not None
             failures.append(
                 Failure(

@@ -24,6 +24,8 @@ _OPPOSITE = {"==": "!=", "!=": "==", "<": ">=", "<=": ">", ">": "<=", ">=": "<"}
 _MODULI = (*range(2, 17), 32, 64, 128, 256, 512, 1024)
 # Names are combined only among the first of these.
 _MOST_COMBINED = 6
+# Of the names in `let`, only the first are tried.
+_MOST_DERIVED = 8
 _MOST_CLAUSES, _MOST_OPENINGS = 200, 4
 # With enough remainders, any few points can be singled out. So each has to explain this many bits of the evidence.
 _BITS_FOR_A_CLAUSE = 6
@@ -64,10 +66,9 @@ class Evidence:
 
     def __init__(self, space: Space, points: Collection[Point], constants: Sequence[int]) -> None:
         self._points = sorted(points)
+        known = space.known[: len(space.names) + _MOST_DERIVED]
         scopes = [space.scope(point) for point in self._points]
-        columns = {
-            name: [scope[name] for scope in scopes] for name in space.known if all(name in each for each in scopes)
-        }
+        columns = {name: [scope[name] for scope in scopes] for name in known if all(name in each for each in scopes)}
         columns = {name: column for name, column in columns.items() if len(set(column)) > 1}
         self._names = [name for name in space.names if name in columns]
         costs = {name: 0.0 if name in self._names else 0.4 for name in columns}

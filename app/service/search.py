@@ -27,6 +27,8 @@ from schemas.search import SearchProgress, SearchReply, SearchRequest
 _FORESEEN = 1000
 # A failure's request is held as objects, as JSON, and on its way out.
 _COPIES = 4
+# For each value of a point that is kept, and for listing the points that meet `where`.
+_VALUE_BYTES, _LISTING_BYTES = 128, 2**25
 
 
 def search(
@@ -38,6 +40,8 @@ def search(
 ) -> SearchReply:
     timeout_s = request.search_timeout_s or limits.max_timeout_s
     enforce_limit("max_timeout_s", limits.max_timeout_s, timeout_s, "search_timeout_s", ("search_timeout_s",))
+    points_bytes = _VALUE_BYTES * len(request.vary) * (request.max_launches + request.max_proofs)
+    budget.hold(points_bytes + _LISTING_BYTES * bool(request.where), "the search's points")
     space = Space(request)
     template = Template(request.launch, space)
     first = _foresee(request, limits, space, template)
