@@ -36,9 +36,13 @@ def deferred(
     return DeferredOp(fused.planner(name, launch, start), {"result": result}, {}, shape)
 
 
+def dequantising(codes: Buffer, by: Quantisation, dtype: DType, name: str = QUANTISED) -> DeferredOp:
+    return deferred(partial(conversions.dequantise, x=codes, by=by), steps(codes.shape, dtype), name=name)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Weights(DeferredOp):
-    """A constant's DequantizeLinear. It is planned only if a node that is no product reads it."""
+    """A constant's DequantizeLinear. It is planned only for a reader that cannot take its codes."""
 
     codes: Buffer
     by: Quantisation
@@ -52,14 +56,14 @@ class Weights(DeferredOp):
         return dst
 
 
-def _weights(call: Call, position: int) -> Weights | None:
+def weights_at(call: Call, position: int) -> Weights | None:
     found = call.operand(position).deferred
     return found if isinstance(found, Weights) else None
 
 
 def floats(call: Call, position: int) -> Buffer:
     """An operand of a product, of which no float copy is kept if it is quantised."""
-    weights = _weights(call, position)
+    weights = weights_at(call, position)
     return weights.dequantised(call, call.spec(position).dtype) if weights else call[position]
 
 
@@ -69,7 +73,7 @@ Product = Callable[[Buffer, Buffer], DeferredOp]
 
 def matrix_product(call: Call, product: Product) -> DeferredOp:
     """A Gemm or a MatMul."""
-    a, weights = floats(call, 0), _weights(call, 1)
+    a, weights = floats(call, 0), weights_at(call, 1)
     k_axis = int(bool(call.attribute("transB")))
     if not (
         weights
@@ -99,7 +103,7 @@ def matrix_product(call: Call, product: Product) -> DeferredOp:
 
 def convolution(call: Call, product: Product) -> DeferredOp:
     """A Conv. A scale for each filter multiplies its sums, so the kernel fetches only codes."""
-    x, weights = floats(call, 0), _weights(call, 1)
+    x, weights = floats(call, 0), weights_at(call, 1)
     if not (weights and weights.bits <= 8 and weights.by.axis in (None, 0) and not weights.by.block):
         return product(x, floats(call, 1))
     plain = product(x, weights.codes.but(dtype=call.spec(1).dtype))

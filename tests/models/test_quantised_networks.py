@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.models import quantised
-from tests.models.building import in_runtime
+from tests.models.building import in_runtime, node
 
 
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
@@ -18,3 +18,17 @@ def test_a_statically_quantised_network_matches_onnx_runtime(load, infer, tmp_pa
     # A sum that rounds the other way moves a code by one step.
     steps = np.abs(outcome.outputs["y"] - expected) / np.diff(np.unique(expected)).min()
     assert len(np.unique(expected)) > 12 and steps.max() < 1.5 and steps.mean() < 0.1
+
+
+def test_only_a_dynamic_scale_keeps_a_model_from_batching(load, tmp_path):
+    rng = np.random.default_rng(0)
+    samples = [{"x": rng.normal(size=(4, 3, 8, 8)).astype(np.float32)}]
+    for form in ("QDQ", "QOperator"):
+        assert load(quantised.statically(quantised.residual_network(rng), samples, form, tmp_path)).mixing() is None
+    constants = {"w": quantised.codes(rng, "int8", 4, 3), "s": np.float32(1)}
+    for nodes in (
+        [quantised.contrib("DynamicQuantizeMatMul", "x w s")],
+        [node("DynamicQuantizeLinear", "x", "q scale zero"), node("DequantizeLinear", "q scale zero", "y")],
+    ):
+        proto = quantised.with_contrib(nodes, {"x": ("float32", ["batch", 4])}, constants=constants)
+        assert "DynamicQuantize" in load(proto).mixing()

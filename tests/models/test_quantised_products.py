@@ -8,6 +8,7 @@ from onnx.reference import ReferenceEvaluator
 
 from kernels.common import tuning
 from kernels.quantised import packed
+from schemas.errors import Refusal
 from tests.kernels.cases import TILINGS
 from tests.models.building import in_runtime, model, node
 from tests.models.quantised import codes, contrib, n_bits, scales, with_contrib
@@ -199,3 +200,39 @@ def test_weights_that_the_graph_quantises_are_kept_as_codes(load):
     nodes = [node("QuantizeLinear", "real s", "q"), node("DequantizeLinear", "q s", "w"), node("MatMul", "x w", "y")]
     proto = model(nodes, inputs := {"x": normal(1, 256)}, constants={"real": normal(256, 256), "s": np.float32(0.1)})
     assert resident_bytes(load, proto, inputs) < 1.1 * 256 * 256
+
+
+def test_a_quantised_table_is_gathered_as_codes_and_its_indices_are_checked(load, infer, matches_runtime):
+    constants = {"q": codes(np.random.default_rng(0), "uint8", 999, 4), "s": np.float32(0.1), "z": np.uint8(7)}
+    nodes = [node("DequantizeLinear", "q s z", "table"), node("Gather", "table ids", "y")]
+    proto = model(nodes, inputs := {"ids": np.array([5, -1, 998])}, constants=constants)
+    matches_runtime(proto, inputs)
+    assert resident_bytes(load, proto, inputs) < 1.1 * 999 * 4
+    (finding,) = infer(load(proto), {"ids": np.array([5, 999, 0])}).diagnostics.findings
+    assert (finding.kind, finding.node) == ("index_out_of_range", "y")
+
+
+@pytest.mark.parametrize("sizes", cases([(0, 35, 75)], [(0, 35, 75), (2, 0, 75), (2, 35, 0), (9, 35, 0)]), ids=str)
+def test_n_bits_with_an_empty_axis(close_to, sizes):
+    (m, n, k), rng = sizes, np.random.default_rng(0)
+    blocks, inputs = -(-k // 32), {"a": normal(m, k)}
+    constants = {"b": codes(rng, "uint8", n, blocks, 16), "s": scales(rng, n, blocks), "bias": normal(n)}
+    nodes = [contrib("MatMulNBits", "a b s - - bias", K=k, N=n, block_size=32)]
+    close_to(np.broadcast_to(constants["bias"], (m, n)), with_contrib(nodes, inputs, constants=constants), inputs)
+
+
+@pytest.mark.parametrize(
+    ("changed", "message"),
+    [
+        ({"K": 64}, r"its A has the shape \[1,2,75\], but its K is 64"),
+        ({"N": 2**40}, "its input 1, weights, is uint8"),
+        ({"block_size": 24}, "power of 2"),
+        ({"bits": 3}, "not supported: com.microsoft.MatMulNBits with bits = 3"),
+    ],
+)
+def test_n_bits_that_contradicts_its_tensors_is_refused(load, changed, message):
+    proto, inputs, _ = n_bits(np.random.default_rng(0), 2, 35, 75)
+    for attribute in proto.graph.node[0].attribute:
+        attribute.i = changed.get(attribute.name, attribute.i)
+    with pytest.raises(Refusal, match=message):
+        planned(load, proto, inputs)

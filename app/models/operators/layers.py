@@ -103,9 +103,13 @@ def matrix_product(call: Call, a: Buffer, b: Buffer) -> DeferredOp:
 
 @operator("Gather", attributes={"axis": ANY}, folds=True)
 def gather(call: Call) -> DeferredOp:
-    return DeferredOp(
-        GATHER, {"axis": call.attribute("axis"), "out_of_range": "wrap"}, {"x": call[0], "indices": call[1]}
-    )
+    """From a quantised table with one scale, it gathers the codes, and dequantises only those."""
+    fields, table = {"axis": call.attribute("axis"), "out_of_range": "wrap"}, quantisation.weights_at(call, 0)
+    if not table or table.by.axis is not None:
+        return DeferredOp(GATHER, fields, {"x": call[0], "indices": call[1]})
+    of_codes = DeferredOp(GATHER, fields, {"x": table.codes, "indices": call[1]})
+    call.read_findings = partial(GATHER.findings, checked(call.node, of_codes)[0])
+    return quantisation.dequantising(planned_now(call, of_codes)["dst"], table.by, call.spec(0).dtype)
 
 
 @operator(

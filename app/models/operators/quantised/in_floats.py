@@ -5,8 +5,10 @@ from dataclasses import replace
 from functools import partial
 
 from app.models.call import Call, DeferredOp, Value
+from app.models.network import OnnxNode
 from app.models.operators import layers
 from app.models.operators.elementwise import broadcast
+from app.models.operators.operands import first_axis
 from app.models.operators.quantised.linear import BYTES, single, typed
 from app.models.operators.table import ANY, FINITE, OPERATORS, operator
 from app.models.quantisation import deferred, steps
@@ -75,14 +77,19 @@ def _in_floats(call: Call, positions: Sequence[int], to: int, version: int = _OP
     return deferred(launch, steps(result.shape, dtype))
 
 
+def _softmax_rows(node: OnnxNode, position: int, rank: int) -> int | None:
+    return 0 if node.attributes["axis"] % rank else None
+
+
 @operator(f"{_PREFIX}GlobalAveragePool", dtypes=BYTES, ranks=range(3, MAX_RANK + 1))
 @operator(
     f"{_PREFIX}AveragePool",
     attributes={**layers.WINDOW, "ceil_mode": (0, 1), "count_include_pad": ANY},
     dtypes=BYTES,
     ranks=(3, 4, 5),
+    row_axis=first_axis,
 )
-@operator(f"{_PREFIX}Softmax", attributes=dict.fromkeys(("axis", "opset"), ANY), dtypes=BYTES)
+@operator(f"{_PREFIX}Softmax", attributes=dict.fromkeys(("axis", "opset"), ANY), dtypes=BYTES, row_axis=_softmax_rows)
 def of_one_tensor(call: Call) -> DeferredOp:
     return _in_floats(call, [0], 3, call.attribute("opset", _OPSET))
 

@@ -11,7 +11,7 @@ from app.models import narrow
 from app.models.call import Call, DeferredOp, Result
 from app.models.importer.files import DTYPES
 from app.models.operators.table import ANY, operator
-from app.models.quantisation import OF_CONSTANT, QUANTISED, Weights, deferred, steps
+from app.models.quantisation import OF_CONSTANT, QUANTISED, Weights, deferred, dequantising, steps
 from kernels.common.epilogue import Epilogue
 from kernels.quantised import conversions
 from kernels.quantised.conversions import Quantisation
@@ -109,13 +109,12 @@ def dequantise(call: Call) -> DeferredOp:
     known, maker = call.constant(0), call.operand(0).deferred
     codes = call[0]
     by = _quantisation(call, codes.dtype)
-    launch, start = partial(conversions.dequantise, x=codes, by=by), steps(codes.shape, _floats(call))
     if known is None and not (maker and maker.op.name == OF_CONSTANT):
-        return deferred(launch, start)
+        return dequantising(codes, by, _floats(call))
     bits = 8 * codes.itemsize if known is None else narrow.bits(known)
     if call.has(2) and bits < 8 and ((zeros := call.constant(2)) is None or narrow.bits(zeros) != bits):
         raise call.refusal(f"its codes have {bits} bits, but its zero point has not", "invalid_request")
-    alone = deferred(launch, start, name=OF_CONSTANT)
+    alone = dequantising(codes, by, _floats(call), OF_CONSTANT)
     return Weights(alone.op, alone.fields, alone.tensors, codes=codes, by=by, bits=bits)
 
 

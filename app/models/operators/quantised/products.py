@@ -10,6 +10,7 @@ from app.models.call import Call, DeferredOp, checked
 from app.models.network import OnnxNode
 from app.models.operators import layers
 from app.models.operators.elementwise import broadcast, broadcasting_to
+from app.models.operators.operands import first_axis
 from app.models.operators.quantised.linear import BYTES, dynamically, has_zeros, single, typed
 from app.models.operators.table import ANY, FINITE, operator
 from app.models.quantisation import deferred, spread, steps
@@ -24,7 +25,7 @@ from schemas.plan import Buffer
 from schemas.tensor import ceil_div, spell_shape
 from schemas.values import DType
 
-_CONVOLUTION = {"attributes": {**layers.WINDOW, "group": ANY}, "dtypes": BYTES, "ranks": (3, 4)}
+_CONVOLUTION = {"attributes": {**layers.WINDOW, "group": ANY}, "dtypes": BYTES, "ranks": (3, 4), "row_axis": first_axis}
 
 
 @dataclass(frozen=True)
@@ -142,8 +143,9 @@ def integer_matmul_to_float(call: Call) -> DeferredOp:
     return both.sums(4, 5).scaled(scales, bias=both.addend(6, scales[0].dtype))
 
 
-@operator("com.microsoft.DynamicQuantizeMatMul", dtypes=("float32",))
+@operator("com.microsoft.DynamicQuantizeMatMul", dtypes=("float32",), row_axis=lambda node, position, rank: None)
 def dynamic_matmul(call: Call) -> DeferredOp:
+    """Its scale comes from the whole input, so rows mix along every axis."""
     codes, scale, zero = dynamically(call, call[0])
     both = _Matrices(call, codes, 1)
     return both.sums(zero, 3).scaled((scale, both.scales(2, False)), bias=both.addend(4, "float32"))
