@@ -93,6 +93,7 @@ class Loaded:
         return len(shape) > 1 and not isinstance(shape[0], int)
 
     def infer(self, call: Call) -> Answer:
+        self.interface.check_options(call.options)
         inputs, outputs = self.interface.to_model(call.inputs, call.outputs)
         with self._in_use():
             if self._batcher:

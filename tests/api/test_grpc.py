@@ -126,6 +126,14 @@ def test_an_inference_has_its_outputs_diagnostics_and_line_in_the_log(server, cl
     assert server.metric("requests_total", method="gRPC", route=INFER, status="200") > 0
 
 
+def test_an_inference_can_be_inspected_by_node(client):
+    parameters = {"statistics": True, "verify": True}
+    reply = client.infer("embed", inputs(ids=IDS), headers=USER, parameters=parameters).get_response().parameters
+    (row,) = json.loads(reply["statistics"].string_param)
+    assert (row["node"], row["min"], row["max"]) == ("embed", TABLE[IDS].min(), TABLE[IDS].max())
+    assert json.loads(reply["verify"].string_param)["passed"]
+
+
 def test_every_datatype_comes_back_whether_it_was_sent_raw_or_typed(client, send):
     def extremes(dtype):
         info = np.iinfo(dtype) if "int" in dtype else np.finfo(dtype) if "float" in dtype else None

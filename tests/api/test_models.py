@@ -32,7 +32,7 @@ from tests.audit import journal
 from tests.server import children, fencepost, is_running, refusal, serving, wait_until
 
 UNSUPPORTED = onnx_file(
-    [helper.make_node("Det", ["x"], ["d"]), helper.make_node("RandomUniformLike", ["d"], ["y"])],
+    [helper.make_node("Det", ["x"], ["d"]), helper.make_node("DFT", ["d"], ["y"])],
     [port("x", [2, 2])],
     [port("y", [])],
 )
@@ -114,7 +114,7 @@ def test_a_slip_in_the_query_deletes_nothing(client, query):
         (b"", "invalid_request", ["not an ONNX"]),
         (b"<html>Not found</html>", "invalid_request", ["not an ONNX"]),
         (scaler(3)[:-20], "invalid_request", ["cut short"]),
-        (UNSUPPORTED, "unsupported_operator", ["Det", "RandomUniformLike"]),
+        (UNSUPPORTED, "unsupported_operator", ["Det", "DFT"]),
         (external_scaler("../../../m/1/model.onnx"), "invalid_request", ["outside"]),
         (external_scaler("weights.bin"), "invalid_request", ["weights.bin"]),
     ],

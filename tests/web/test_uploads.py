@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
+from tests.api.samples import external_scaler, factor_of
 from tests.models.building import model, node
 from tests.server import stopped_workers, wait_until
 
@@ -127,3 +128,13 @@ def test_a_deletion_that_is_refused_leaves_the_version_chosen(bench, client, ser
     client.delete("/v1/models/held?version=1").raise_for_status()
     bench.page.reload()
     expect(bench.notice).to_contain_text("no longer has version 1 of held. This is version 2 of held.")
+
+
+def test_models_are_dropped_with_their_external_data(bench, client, served, status):
+    bench.open("model")
+    bench.drop({"a.onnx": external_scaler("weights"), "b.onnx": scaler(2), "weights": b""})
+    expect(status).to_contain_text("Nothing was uploaded: choose weights together with")
+    files = {f"{name}.onnx": external_scaler(f"{name}.onnx.data") for name in ("net", "net2")}
+    bench.drop(files | {"net.onnx.data": np.float32(5).tobytes(), "net2.onnx.data": np.float32(7).tobytes()})
+    expect(status).to_contain_text("added net2")
+    assert [factor_of(client, name) for name in served()] == [5, 7]

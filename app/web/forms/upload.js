@@ -143,7 +143,7 @@ export function uploader(limits, onAdded) {
   function send(files) {
     const report = (error) => fail(...problemsOf(error).map(({ message }) => message));
     const addAll = async () => {
-      for (const [file, data] of withData([files].flat())) await add([file, ...data]).catch(report);
+      for (const [file, data] of withData(files)) await add([file, ...data]).catch(report);
     };
     queue = queue.then(async () => {
       chooser.disabled = true;
