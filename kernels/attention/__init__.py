@@ -56,9 +56,9 @@ class Mask:
             given[f"{name}_strides"] = Window.on(tensors[name]).broadcast(scores).strides
             varies = [so_far or own != 1 for so_far, own in zip(varies, aligned(tensors[name].shape, 4), strict=True)]
         dst = layer.scratch("bias", [extent if each else 1 for extent, each in zip(scores, varies, strict=True)])
-        macros = {"EXCLUDED": "-INFINITY" if self.filter is None else "filter", "ALIGNS": self.offset is None}
+        macros = value_macros("float32", **tensors)
+        macros |= {"EXCLUDED": "-INFINITY" if self.filter is None else "filter", "ALIGNS": self.offset is None}
         divisors = dict(zip(("heads", "queries", "keys"), dst.shape[1:], strict=True))
-        macros |= value_macros("float32", **tensors)
         return each_element(layer, "attention/bias.cl", "attention_bias", dst, divisors, given | tensors, **macros)
 
 

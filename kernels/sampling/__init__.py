@@ -15,8 +15,8 @@ PADDINGS = ("zeros", "border", "reflection")
 
 def sample_grid(layer: Layer, dst: Buffer, x: Buffer, grid: Buffer, mode: str, padding: str, aligned: bool) -> Buffer:
     given: dict[str, Given] = {"extents": (*x.shape[:1:-1], 1, 1, 1)[:4], "aligned": int(aligned), "x": x, "grid": grid}
-    macros = {"RANK": len(x.shape) - 2, "TAPS": TAPS[mode], padding.upper(): True}
-    macros |= value_macros(x.dtype, x=x, grid=grid)
+    macros = value_macros(x.dtype, x=x, grid=grid)
+    macros |= {"RANK": len(x.shape) - 2, "TAPS": TAPS[mode], padding.upper(): True}
     divisors = {"channels": x.shape[1], "points": math.prod(dst.shape[2:])}
     return each_element(layer, "sampling/grid.cl", "grid_sample", dst, divisors, given, **macros)
 

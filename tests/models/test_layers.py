@@ -360,3 +360,30 @@ def test_a_table_of_positions_may_be_made_in_float64(gives):
     a, b = normal(3, 4, dtype="float64"), normal(4, 2, dtype="float64", seed=1)
     gives(np.outer(a[0], b[0]), "Einsum", a[0], b[0], equation="m,d->md")
     gives(np.einsum("ik,kj->j", a, b), "Einsum", a, b, equation="ik,kj->j")
+
+
+SMOOTH = [
+    ("LSTM", LSTM, {"hidden_size": 11, "outputs": 3}, ["float16"]),
+    ("Attention", [X, WEIGHTS, BIAS, KEPT], {"num_heads": 2, **MICROSOFT}, ["float16"]),
+    ("SkipLayerNormalization", [X, X**2, GAMMA, BETA, BETA], MICROSOFT, ["float16", "float64"]),
+    ("EmbedLayerNormalization", [IDS, SEGMENTS, *TABLES, GAMMA, BETA], MICROSOFT, ["float16"]),
+    ("STFT", [normal(1, 40, 1), np.array(4), normal(16)], {}, ["float16"]),
+    ("GridSample", [normal(2, 3, 4, 5), normal(2, 3, 3, 2)], {"mode": "cubic"}, ["float16", "float64"]),
+    ("GridSample", [normal(2, 3, 4), normal(2, 3, 1)], {"padding_mode": "reflection"}, ["float64"]),
+    ("RoiAlign", [normal(2, 3, 6, 7), REGIONS, np.zeros(5, "int64")], {}, ["float16", "float64"]),
+    ("RotaryEmbedding", [X[None], normal(1, 5, 4), normal(1, 5, 4, seed=1)], {"opset": 23}, ["float16", "float64"]),
+]
+
+
+@pytest.mark.parametrize(("op", "arrays", "attributes", "dtypes"), cases(SMOOTH[:1], SMOOTH))
+def test_other_floats_give_what_float32_does(run, op, arrays, attributes, dtypes):
+    def result(dtype):
+        rounded = [each.astype("float16").astype(dtype) if each.dtype.kind == "f" else each for each in arrays]
+        outcome = run(op, *rounded, **attributes | {"outputs": [dtype] * attributes.get("outputs", 1)})
+        assert outcome.diagnostics.status == "clean"
+        return outcome.outputs["y0"]
+
+    expected = result("float32")
+    for dtype in dtypes:
+        tolerance = 3e-3 if dtype == "float16" else 1e-5
+        np.testing.assert_allclose(result(dtype), expected, atol=tolerance * abs(expected).max())

@@ -85,7 +85,7 @@ def _typed(proto: onnx.TypeProto | None) -> Typed:
 def _infer(context: InferenceContext, infer: Inference, names: Sequence[str], defaults: Mapping[str, Any]) -> None:
     inputs = [
         _typed(context.get_input_type(at)) if context.has_input(at) else None if name.endswith("?") else Typed()
-        for at, name in enumerate([*names, *names[-1:] * (context.get_num_inputs() - len(names))])
+        for at, name in enumerate([*names, *[names[-1]] * (context.get_num_inputs() - len(names))])
     ]
     given = {key: context.get_attribute(key) for key in defaults}
     attributes = {key: onnx.helper.get_attribute_value(each) if each else defaults[key] for key, each in given.items()}
