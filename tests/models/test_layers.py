@@ -108,19 +108,19 @@ X, WEIGHTS, BIAS = normal(2, 5, 8), normal(8, 24, seed=1) / 2, normal(24, seed=2
 KEPT = np.array([[1, 1, 0, 1, 0], [0, 0, 0, 0, 0]], "int32")
 
 
-@pytest.mark.parametrize(
-    ("others", "attributes"),
-    [
-        ([np.array([5, 2], "int32")], {}),
-        ([np.array([4, 5, 1, 2], "int32")], {"scale": 0.3}),
-        ([KEPT], {"mask_filter_value": -3.0}),
-        ([(normal(2, 5, 5) > 0).astype("int32")], {}),
-        ([None, None, normal(1, 2, 5, 5)], {"qkv_hidden_sizes": [6, 6, 12]}),
-        ([np.ones((2, 8), "int32"), normal(2, 2, 2, 3, 4)], {"unidirectional": 1, "outputs": 2}),
-    ],
-    ids=["lengths", "ends and starts", "keys", "queries and keys", "bias", "past"],
-)
-def test_onnx_runtimes_attention_takes_each_kind_of_mask(load, infer, others, attributes):
+MASKS = {
+    "lengths": ([np.array([5, 2], "int32")], {}),
+    "ends and starts": ([np.array([4, 5, 1, 2], "int32")], {"scale": 0.3}),
+    "keys": ([KEPT], {"mask_filter_value": -3.0}),
+    "queries and keys": ([(normal(2, 5, 5) > 0).astype("int32")], {}),
+    "bias": ([None, None, normal(1, 2, 5, 5)], {"qkv_hidden_sizes": [6, 6, 12]}),
+    "past": ([np.ones((2, 8), "int32"), normal(2, 2, 2, 3, 4)], {"unidirectional": 1, "outputs": 2}),
+}
+
+
+@pytest.mark.parametrize("mask", cases(["lengths", "keys", "past"], MASKS))
+def test_onnx_runtimes_attention_takes_each_kind_of_mask(load, infer, mask):
+    others, attributes = MASKS[mask][0], dict(MASKS[mask][1])
     proto, inputs = single(
         "Attention",
         [X, WEIGHTS, BIAS, *others],
@@ -152,7 +152,6 @@ EMBEDDED = {"outputs": ["float32", "int32", "float32"]}
         ("EmbedLayerNormalization", [IDS, SEGMENTS, *TABLES, GAMMA, BETA, 1 - SEGMENTS], EMBEDDED),
         ("SkipLayerNormalization", [X, X[:1] ** 2, GAMMA, BETA, -BETA], {"epsilon": 0.1}),
         ("BiasGelu", [X, BETA], {}),
-        ("FastGelu", [X, BETA], {}),
         ("FusedMatMul", [X, normal(5, 2, 3)], {"alpha": 0.5, "transA": 1, "transBatchB": 1}),
         *cases(
             [],
@@ -162,6 +161,7 @@ EMBEDDED = {"outputs": ["float32", "int32", "float32"]}
                 ("SkipLayerNormalization", [X[0], X[1], GAMMA, BETA], {}),
                 ("Gelu", [X], {}),
                 ("FastGelu", [X], {}),
+                ("FastGelu", [X, BETA], {}),
                 ("QuickGelu", [X], {}),
                 ("FusedMatMul", [X, X], {"transB": 1}),
                 ("FusedMatMul", [X, BETA], {"transB": 1}),
@@ -186,7 +186,7 @@ def test_a_skip_layer_norm_gives_its_sum_to_the_next_and_may_meet_an_early_layer
 @pytest.mark.parametrize(
     ("mode", "padding"),
     cases(
-        [("linear", "zeros"), ("cubic", "reflection"), ("nearest", "border")],
+        [("linear", "zeros"), ("cubic", "reflection")],
         product(("linear", "cubic", "nearest"), ("zeros", "border", "reflection")),
     ),
 )
@@ -253,7 +253,7 @@ def test_kernels_with_64_bit_indices_give_the_same(agrees, monkeypatch):
         agrees(op, *arrays, **attributes)
 
 
-@pytest.mark.parametrize("opset", [7, 8])
+@pytest.mark.parametrize("opset", cases([7], [7, 8]))
 def test_a_model_of_an_old_opset_matches_onnx_runtime(matches_runtime, opset):
     nodes = [
         node("Conv", "x w", "a", pads=[1] * 4),
@@ -387,3 +387,18 @@ def test_other_floats_give_what_float32_does(run, op, arrays, attributes, dtypes
     for dtype in dtypes:
         tolerance = 3e-3 if dtype == "float16" else 1e-5
         np.testing.assert_allclose(result(dtype), expected, atol=tolerance * abs(expected).max())
+
+
+@pytest.mark.parametrize(
+    ("op", "arrays", "attributes", "skipped"),
+    [
+        ("LSTM", LSTM[:4], {"hidden_size": 11}, 0),
+        ("LSTM", LSTM, {"hidden_size": 11}, 1),
+        ("AveragePool", [X[..., :7]], {"kernel_shape": [2], "strides": [2], "ceil_mode": 1, "count_include_pad": 1}, 1),
+        ("RoiAlign", [normal(2, 3, 6, 7), REGIONS, np.zeros(5, "int64")], {"opset": 10}, 1),
+    ],
+)
+def test_verify_blames_no_node_for_what_onnxs_reference_ignores(load, infer, op, arrays, attributes, skipped):
+    proto, inputs = single(op, arrays, ["float32"], **attributes)
+    verification = infer(load(proto), inputs, verify=True).node_verification
+    assert (verification.passed, verification.not_compared) == (True, skipped)

@@ -29,6 +29,15 @@ def _unknown_activation(node: OnnxNode, dtype: str) -> str | None:
     return f"{node.op} with the activation {', '.join(unknown)}" if unknown else None
 
 
+def _unlike_reference(node: OnnxNode) -> str | None:
+    features = {
+        "sequence_lens": any(node.inputs[_LENGTHS : _LENGTHS + 1]),
+        "activations of its own": _names(node) not in ([], _USUAL[node.op], _USUAL[node.op] * 2),
+        **{name: node.attributes.get(name) for name in ("clip", "input_forget")},
+    }
+    return next((name for name, present in features.items() if present), None)
+
+
 def _row_axis(node: OnnxNode, position: int, rank: int) -> int | None:
     if position == _LENGTHS:
         return 0
@@ -53,6 +62,7 @@ def _activations(call: Call, directions: int) -> list[tuple[str, list[float]]]:
     ranks=(3,),
     also_unsupported=_unknown_activation,
     row_axis=_row_axis,
+    unlike_reference=_unlike_reference,
 )
 def recurrent(call: Call) -> list[Buffer | None]:
     common_dtype(call, (position for position in range(len(call.operands)) if position != _LENGTHS))

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from app.models.call import Call
+from app.models.network import OnnxNode
 from app.models.operators.layers import WINDOW, window
 from app.models.operators.table import ANY, operator
 from kernels.math import NUMBERS, REALS, Fold
@@ -117,8 +118,19 @@ def _axes(call: Call, extents: tuple[int, ...]) -> Iterator[PoolAxis]:
         yield axis
 
 
+def _may_count_past_padding(node: OnnxNode) -> str | None:
+    both = node.attributes.get("ceil_mode") and node.attributes.get("count_include_pad")
+    return "ceil_mode and count_include_pad" if both else None
+
+
 @operator("MaxPool", attributes={**_WINDOW, "storage_order": (0, 1)}, dtypes=NUMBERS, ranks=_RANKS)
-@operator("AveragePool", attributes={**_WINDOW, "count_include_pad": ANY}, dtypes=REALS, ranks=_RANKS)
+@operator(
+    "AveragePool",
+    attributes={**_WINDOW, "count_include_pad": ANY},
+    dtypes=REALS,
+    ranks=_RANKS,
+    unlike_reference=_may_count_past_padding,
+)
 @operator("LpPool", attributes={**_WINDOW, "p": ANY}, dtypes=REALS, ranks=_RANKS)
 def pool(call: Call) -> list[Buffer | None]:
     x = call[0]

@@ -1,6 +1,7 @@
 """GridSample and RoiAlign, which sample an image at coordinates that are themselves a tensor."""
 
 from app.models.call import Call
+from app.models.network import OnnxNode
 from app.models.operators.operands import at_least, below, first_axis, shaped, unsuited
 from app.models.operators.table import ANY, FINITE, operator
 from kernels.math import REALS
@@ -16,12 +17,18 @@ def _result(call: Call, shape: tuple[int, ...]) -> Buffer:
     return dst
 
 
+def _cubic_at_border(node: OnnxNode) -> str | None:
+    is_cubic = node.attributes["mode"].endswith("cubic")
+    return "cubic and border" if is_cubic and node.attributes["padding_mode"] == "border" else None
+
+
 @operator(
     "GridSample",
     attributes={"mode": TAPS, "padding_mode": PADDINGS, "align_corners": (0, 1)},
     dtypes=REALS,
     ranks=(3, 4, 5),
     row_axis=first_axis,
+    unlike_reference=_cubic_at_border,
 )
 def grid_sample(call: Call) -> Buffer:
     x, rank = call[0], len(call.spec(0).shape) - 2
@@ -44,6 +51,7 @@ def grid_sample(call: Call) -> Buffer:
     dtypes=REALS,
     ranks=(4,),
     row_axis=lambda node, position, rank: 0 if position else None,
+    unlike_reference=lambda node: "the coordinates of opset 10" if node.version < 16 else None,
 )
 def roi_align(call: Call) -> Buffer:
     call.require_one_dtype(0, 1)
