@@ -27,9 +27,9 @@ _TOLERANCE = 1e-3
 _LEVELS: tuple[Checks, ...] = ("off", "bounds")
 
 
-def error(who: str, result: Array, expected: Array) -> float:
-    if not (found := float(np.abs(result - expected).max() / np.abs(expected).max())) <= _TOLERANCE:
-        sys.exit(f"{who} is wrong: its error is {found} of the output's scale, and {_TOLERANCE} is allowed")
+def error(who: str, result: Array, expected: Array, tolerance: float = _TOLERANCE) -> float:
+    if not (found := float(np.abs(result - expected).max() / np.abs(expected).max())) <= tolerance:
+        sys.exit(f"{who} is wrong: its error is {found} of the output's scale, and {tolerance} is allowed")
     return found
 
 

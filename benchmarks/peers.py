@@ -1,11 +1,12 @@
 """The peers. Each gives its result and its median time in ms, or raises `Absent` with the reason."""
 
+import copy
 import ctypes
 import os
 import statistics
 import time
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -87,8 +88,8 @@ def clblast_gemm(device: DeviceInfo, a: Array, b: Array, repeat: int) -> Measure
     return dst, elapsed
 
 
-def with_torch(device: DeviceInfo, operation: Callable[..., Any], inputs: list[Array], repeat: int) -> Measured:
-    """`operation(torch, *tensors)` on the same GPU, timed by CUDA events, with TF32 off and cuDNN's search on."""
+def _torch_on(device: DeviceInfo, tf32: bool = False) -> Any:
+    """The module, with cuDNN's search on."""
     if "NVIDIA" not in device.platform:
         raise Absent("the device is not an NVIDIA GPU")
     try:
@@ -97,19 +98,63 @@ def with_torch(device: DeviceInfo, operation: Callable[..., Any], inputs: list[A
         raise Absent("torch is not installed") from None
     if not torch.cuda.is_available():
         raise Absent("torch does not see the GPU")
-    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = tf32
     torch.backends.cudnn.benchmark = True
-    tensors = [torch.from_numpy(array).cuda() for array in inputs]
+    return torch
 
+
+def _by_events(torch: Any, call: Callable[[], object], repeat: int) -> float:
     def once() -> float:
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         # The first call keeps the GPU busy, so that the host's time to launch the second is not counted.
-        operation(torch, *tensors)
+        call()
         start.record()
-        operation(torch, *tensors)
+        call()
         end.record()
         end.synchronize()
         return float(start.elapsed_time(end))
 
+    return _median(once, repeat)
+
+
+def with_torch(device: DeviceInfo, operation: Callable[..., Any], inputs: list[Array], repeat: int) -> Measured:
+    """`operation(torch, *tensors)` on the same GPU, timed by CUDA events, with TF32 off."""
+    torch = _torch_on(device)
+    call = partial(operation, torch, *(torch.from_numpy(array).cuda() for array in inputs))
     with torch.inference_mode():
-        return operation(torch, *tensors).cpu().numpy(), _median(once, repeat)
+        return call().cpu().numpy(), _by_events(torch, call, repeat)
+
+
+def copy_bytes_per_ms(device: DeviceInfo, repeat: int) -> float:
+    """Of a copy of 1 GiB on the GPU, counting the bytes read and the bytes written."""
+    torch = _torch_on(device)
+    source, target = (torch.ones(2**28, device="cuda") for _ in range(2))
+    return 2**31 / _by_events(torch, lambda: target.copy_(source), repeat)
+
+
+def in_float32(module: Any, inputs: list[Array]) -> Array:
+    """The result of a float32 torch module, with TF32 off."""
+    import torch
+
+    torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.benchmark = False
+    place = "cuda" if torch.cuda.is_available() else "cpu"
+    tensors = (torch.from_numpy(each).to(place, torch.float32 if each.dtype.kind == "f" else None) for each in inputs)
+    return np.asarray(module.to(place)(*tensors).cpu())
+
+
+def as_graph(
+    device: DeviceInfo, module: Any, inputs: list[Array], dtype: str, tf32: bool, channels_last: bool, repeat: int
+) -> Measured:
+    """A copy of a torch module, replayed as a CUDA graph. With `channels_last`, its inputs already are so."""
+    torch = _torch_on(device, tf32)
+    layout = torch.channels_last if channels_last else torch.contiguous_format
+    module = copy.deepcopy(module).to("cuda", getattr(torch, dtype), memory_format=layout)
+    tensors = [torch.from_numpy(array).to("cuda", memory_format=layout) for array in inputs]
+    graph = torch.cuda.CUDAGraph()
+    with torch.inference_mode():
+        for _ in range(_WARM_UPS):
+            module(*tensors)
+        with torch.cuda.graph(graph):
+            result = module(*tensors)
+        elapsed = _by_events(torch, graph.replay, repeat)
+        return result.cpu().numpy(), elapsed
