@@ -144,6 +144,8 @@ class BufferArgument:
     restrictions: tuple[Restriction, ...] = ()
     # The parameter is an image of this format over the buffer, and shares its shadow.
     image: Image | None = None
+    # How many bytes into the buffer the parameter points, as only one into SVM can.
+    offset: int = 0
 
     @property
     def read_only(self) -> bool:
@@ -262,6 +264,10 @@ class Launch(BaseModel, frozen=True):
     @property
     def read_only(self) -> frozenset[str]:
         return frozenset(name for name, each in self.buffers.items() if each.read_only)
+
+    @property
+    def inner_pointers(self) -> frozenset[str]:
+        return frozenset(name for name, each in self.buffers.items() if each.offset)
 
     @property
     def restrictions(self) -> frozenset[tuple[str, Restriction]]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from app.capture.memory import Box, MemoryObject
+from app.capture.contents import Box
+from app.capture.memory import MemoryObject
 from app.capture.opencl import MemoryFlag, error_name
 from app.checker.report.words import plural
 from schemas.diagnostics import Finding

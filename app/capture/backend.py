@@ -14,7 +14,7 @@ from app.capture.memory import MemoryObject
 from app.capture.opencl import DeviceInfo
 from app.capture.wire import WORD_BYTES, Argument, Connection, DriverError, Output, signed, words
 from app.checker import quirks
-from app.checker.launch.backend import LIBRARY_PREFIX, BuildError, DeviceDescription, LaunchError
+from app.checker.launch.backend import LIBRARY_PREFIX, BuildError, DeviceDescription, InnerPointer, LaunchError
 from schemas.image import Sampler
 from schemas.plan import DeviceTraits, NDRange
 from schemas.reply import DeviceType
@@ -199,10 +199,25 @@ class RemoteBackend:
         elif isinstance(target, MemoryObject) and target.extent:
             self._transfer("clEnqueueCopyBufferToImage", source.handle, target.handle, 0, origin, words(*target.extent))
         else:
-            self._transfer("clEnqueueCopyBuffer", source.handle, target.handle, 0, 0, nbytes)
+            with self._as_buffer(source) as read, self._as_buffer(target) as written:
+                self._transfer("clEnqueueCopyBuffer", read, written, 0, 0, nbytes)
         if isinstance(target, MemoryObject):
             self._connection.defer("clFinish", self.queue)
             self._connection.has_run = False
+
+    @contextlib.contextmanager
+    def _as_buffer(self, memory: OwnBuffer | MemoryObject) -> Iterator[int]:
+        """A buffer that has an SVM allocation as its host memory is that same memory."""
+        if not (isinstance(memory, MemoryObject) and memory.is_svm):
+            yield memory.handle
+            return
+        flags = memory.flags | opencl.MemoryFlag.USE_HOST_PTR
+        handle = self._connection.create("clCreateBuffer", self._context, flags, memory.size, memory.handle)
+        try:
+            yield handle
+        finally:
+            self._connection.defer("clFinish", self.queue)
+            self._connection.defer("clReleaseMemObject", handle)
 
     def write(self, handle: OwnBuffer, array: Array, offset: int = 0) -> None:
         if array.nbytes:
@@ -219,7 +234,11 @@ class RemoteBackend:
         connection = self._connection
         self.finish()
         for position, argument in enumerate(arguments):
-            connection.defer("clSetKernelArg", kernel.handle, position, *self._value(argument))
+            memory, inside = (argument.buffer, argument.offset) if isinstance(argument, InnerPointer) else (argument, 0)
+            if isinstance(memory, MemoryObject) and memory.is_svm:
+                connection.defer("clSetKernelArgSVMPointer", kernel.handle, position, memory.handle + inside)
+            else:
+                connection.defer("clSetKernelArg", kernel.handle, position, *self._value(argument))
         whole, local, offset = (words(*each) if each else 0 for each in size)
         launch = (self._launch_queue or self.queue, kernel.handle, len(size.global_size), offset, whole, local)
         try:

@@ -36,6 +36,8 @@ class Kernel:
     unit: Unit
     # The pointer parameters through which it may write.
     written: frozenset[str]
+    # Whether the host could give it pointers other than as arguments: in a struct, or in shared memory.
+    shares_pointers: bool
 
 
 class Device:
@@ -84,4 +86,11 @@ class Device:
         for variable in (node.variable for node in nodes if node.variable and node.variable.type.space == "global"):
             raise Unchecked(f"it uses the program-scope variable {variable.name}, which a checked copy would not share")
         written = {each for node in nodes for each in pointers.written(node)}
-        return Kernel(source, unit, frozenset(each.name for each in unit.kernel.parameters if each in written))
+        parameters = unit.kernel.parameters
+        in_memory = any(
+            node.type.holds_pointer and node.type.space in ("global", "generic", "constant") for node in nodes
+        )
+        in_structs = any(each.type.form == "record" and each.type.holds_pointer for each in parameters)
+        return Kernel(
+            source, unit, frozenset(each.name for each in parameters if each in written), in_memory or in_structs
+        )

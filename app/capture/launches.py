@@ -93,7 +93,7 @@ class Launcher:
         if patterns and not any(fnmatch.fnmatchcase(call.kernel, pattern) for pattern in patterns):
             raise Unchecked("it does not match --kernel")
         if LaunchFlag.USES_SVM in call.flags:
-            raise Unchecked("it was given memory through clSetKernelExecInfo, and SVM is not checked")
+            raise Unchecked("it was given memory through clSetKernelExecInfo, which only a pointer in memory reaches")
 
     def _check(self, call: LaunchCall, raw: Sequence[int], device: Device, kernel: Kernel) -> list[Field]:
         uses_template = self._options.checks == "bounds" and self._saver is None

@@ -1,76 +1,22 @@
-"""The program's buffers and images: which of their bytes are initialised, and which are mapped."""
+"""The program's buffers, images and SVM allocations: which of their bytes are initialised, and which are mapped."""
 
+import bisect
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
 
-import numpy as np
 from cachetools import LRUCache
 
 from app.capture import opencl
+from app.capture.contents import Box, Contents, PixelsInBuffer
 from app.capture.opencl import MapFlag, MemoryFlag, MemoryType
 from app.capture.stacks import Stack
 from schemas.image import ChannelType, Image, Order
 from schemas.plan import Restriction
-from schemas.values import Array
 
 # A launch's findings may arrive after its buffers have been released.
 _RELEASED_KEPT = 1024
-
-
-class Box(NamedTuple):
-    """Some bytes of a buffer, or pixels of an image: the first, and the length and stride of each axis."""
-
-    start: int
-    lengths: tuple[int, ...]
-    strides: tuple[int, ...] = (1,)
-
-    @classmethod
-    def of_rows(cls, origin: Sequence[int], region: Sequence[int], row_pitch: int, slice_pitch: int) -> "Box":
-        """From OpenCL's terms, in which x comes first and a pitch of 0 means no padding."""
-        row_pitch = row_pitch or region[0]
-        strides = (slice_pitch or row_pitch * region[1], row_pitch, 1)
-        return cls(sum(map(math.prod, zip(origin[::-1], strides, strict=True))), tuple(region[::-1]), strides)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.lengths)
-
-    @property
-    def end(self) -> int:
-        return self.start + 1 + sum((length - 1) * step for length, step in zip(*self[1:], strict=True))
-
-
-class Contents:
-    """What is initialised in one allocation, which a buffer shares with its sub-buffers."""
-
-    def __init__(self, units: int, is_set: bool) -> None:
-        self._units = units
-        self._mask: bool | Array = is_set
-
-    def _view(self, box: Box) -> Array:
-        assert not isinstance(self._mask, bool)
-        return np.ndarray(box.lengths, bool, self._mask, box.start, box.strides)
-
-    def get(self, box: Box) -> bool | Array:
-        """An array only where the units differ."""
-        if isinstance(self._mask, bool):
-            return self._mask
-        view = self._view(box)
-        if (count := np.count_nonzero(view)) == self._units:
-            self._mask = True
-        return view.copy() if 0 < count < view.size else bool(count)
-
-    def set(self, box: Box, mask: bool | Array = True) -> None:
-        if mask is self._mask:
-            return
-        if isinstance(mask, bool) and box.size == self._units:
-            self._mask = mask
-            return
-        if isinstance(self._mask, bool):
-            self._mask = np.ones(self._units, bool) if self._mask else np.zeros(self._units, bool)
-        self._view(box)[...] = mask
 
 
 class Mapping(NamedTuple):
@@ -79,11 +25,12 @@ class Mapping(NamedTuple):
     memory: "MemoryObject"
     pointer: int
     flags: MapFlag
+    is_whole: bool
 
 
 @dataclass(eq=False)
 class MemoryObject:
-    """One `cl_mem`."""
+    """One `cl_mem`, or an SVM allocation, whose handle is its address."""
 
     handle: int
     serial: int
@@ -92,14 +39,25 @@ class MemoryObject:
     flags: MemoryFlag
     size: int
     parent: "MemoryObject | None"
-    # Where a sub-buffer starts in its parent.
+    # Where a sub-buffer starts in its allocation.
     offset: int
-    # Of an image: its width, height and depth, each at least 1; and its format, if a checked kernel can take that.
+    # Of an image: the region that is all of it, as in a transfer; and its format, if a checked kernel can take that.
     extent: tuple[int, int, int] | None
     image: Image | None
     contents: Contents
     # Shared with its parent and its sub-buffers.
     mappings: list[Mapping] = field(default_factory=list)
+
+    @property
+    def is_svm(self) -> bool:
+        return self.type == MemoryType.SVM
+
+    @property
+    def storage(self) -> tuple[Contents, Box]:
+        """Its allocation, and its place there. For an image over a buffer, those are the buffer's."""
+        if isinstance(self.contents, PixelsInBuffer):
+            return self.contents.buffer, self.contents.place
+        return self.contents, self.whole
 
     @property
     def whole(self) -> Box:
@@ -119,42 +77,69 @@ def _image_format(packed: int) -> Image | None:
     return Image.model_validate({"order": order, "type": kind}) if is_known else None
 
 
+def _region(kind: int, width: int, height: int, depth: int, layers: int) -> tuple[int, int, int]:
+    """An array's layers come after the axes that it has."""
+    height = layers if kind == MemoryType.IMAGE1D_ARRAY else height
+    depth = layers if kind == MemoryType.IMAGE2D_ARRAY else depth
+    return max(width, 1), max(height, 1), max(depth, 1)
+
+
 class Memories:
     """One process's memory objects."""
 
     def __init__(self, follows_contents: bool) -> None:
         self._follows_contents = follows_contents
         self.live: dict[int, MemoryObject] = {}
+        self._by_serial: dict[int, MemoryObject] = {}
+        # In ascending order.
+        self._svm_addresses: list[int] = []
         self._released: LRUCache[int, MemoryObject] = LRUCache(_RELEASED_KEPT)
 
     def add(self, handle: int, traits: Sequence[int], serial: int, stack: Stack) -> None:
-        kind, bits, size, parent_handle, offset, packed_format, *lengths = traits
+        kind, bits, size, parent_handle, offset, packed_format, pixel_bytes, row_pitch, *lengths = traits
         flags, parent = MemoryFlag(bits), self.live.get(parent_handle)
-        is_set = bool(flags & (MemoryFlag.USE_HOST_PTR | MemoryFlag.COPY_HOST_PTR)) or not self._follows_contents
-        if kind == MemoryType.BUFFER:
+        # What the host writes to these is not seen.
+        given = MemoryFlag.USE_HOST_PTR | MemoryFlag.COPY_HOST_PTR | MemoryFlag.SVM_FINE_GRAIN_BUFFER
+        is_set = bool(flags & given or parent_handle) or not self._follows_contents
+        if kind in (MemoryType.BUFFER, MemoryType.SVM):
             extent, image, offset = None, None, offset if parent else 0
-            contents = parent.contents if parent else Contents(size, is_set or bool(parent_handle))
+            contents = parent.contents if parent else Contents(size, is_set)
         else:
-            width, height, depth = (max(length, 1) for length in lengths)
-            is_plain = kind in (MemoryType.IMAGE2D, MemoryType.IMAGE3D)
-            extent, image, offset = (width, height, depth), _image_format(packed_format) if is_plain else None, 0
-            # What is written through an image of a buffer is not followed.
-            contents = Contents(math.prod(extent), is_set or bool(parent_handle) or not is_plain)
-            if parent:
-                parent.contents.set(parent.whole)
+            width, height, depth = _region(kind, *lengths)
+            extent, image = (width, height, depth), _image_format(packed_format)
+            # An image of an image has the same pixels, in another order of channels.
+            contents = parent.contents if parent else Contents(math.prod(extent), is_set)
+            if parent and not parent.extent:
+                pixels = Box(offset, (height, width, pixel_bytes), (row_pitch or width * pixel_bytes, pixel_bytes, 1))
+                contents = PixelsInBuffer(parent.contents, pixels)
+            offset = 0
         memory = MemoryObject(handle, serial, stack, kind, flags, size, parent, offset, extent, image, contents)
         memory.mappings = parent.mappings if parent else []
-        self.live[handle] = memory
+        self.live[handle] = self._by_serial[serial] = memory
+        if memory.is_svm:
+            bisect.insort(self._svm_addresses, handle)
 
     def release(self, handle: int) -> None:
         if memory := self.live.pop(handle, None):
             memory.contents = Contents(0, is_set=True)
-            self._released[memory.serial] = memory
+            self._released[memory.serial] = self._by_serial.pop(memory.serial)
+            if memory.is_svm:
+                del self._svm_addresses[bisect.bisect_left(self._svm_addresses, handle)]
 
-    def find(self, handle: int, serial: int) -> MemoryObject | None:
+    def find(self, serial: int) -> MemoryObject | None:
         """The object that a launch was given, though its handle may since have gone to another."""
-        memory = self.live.get(handle)
-        return memory if memory and memory.serial == serial else self._released.get(serial)
+        return self._by_serial.get(serial) or self._released.get(serial)
+
+    def svm_at(self, address: int) -> MemoryObject | None:
+        """The SVM allocation that has this address."""
+        position = bisect.bisect_right(self._svm_addresses, address)
+        memory = self.live[self._svm_addresses[position - 1]] if position else None
+        return memory if memory and address < memory.handle + memory.size else None
+
+    def set_svm(self) -> None:
+        """For after a kernel that may have followed pointers to any SVM allocation."""
+        for memory in map(self.live.__getitem__, self._svm_addresses):
+            memory.contents.set(memory.whole)
 
     def set_all(self) -> None:
         """For after a command that may have written anything."""

@@ -54,11 +54,17 @@ class DeviceInfo(IntEnum):
 
 
 class MemoryType(IntEnum):
-    """The types of `cl_mem` that a checked kernel can be given."""
+    """The types of memory that a checked kernel can be given. An image's is the name of its type in OpenCL C."""
 
+    # The library's own number.
+    SVM = 1
     BUFFER = 0x10F0
     IMAGE2D = 0x10F1
     IMAGE3D = 0x10F2
+    IMAGE2D_ARRAY = 0x10F3
+    IMAGE1D = 0x10F4
+    IMAGE1D_ARRAY = 0x10F5
+    IMAGE1D_BUFFER = 0x10F6
 
 
 class MemoryFlag(IntFlag):
@@ -72,6 +78,7 @@ class MemoryFlag(IntFlag):
     HOST_WRITE_ONLY = 128
     HOST_READ_ONLY = 256
     HOST_NO_ACCESS = 512
+    SVM_FINE_GRAIN_BUFFER = 1024
 
 
 class MapFlag(IntFlag):

@@ -8,15 +8,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from app.capture import svm
+from app.capture.contents import Box, Contents, PixelsInBuffer
 from app.capture.devices import Kernel
 from app.capture.launch_call import LaunchCall
-from app.capture.memory import Box, Contents, Memories, MemoryObject
-from app.capture.opencl import MemoryFlag
+from app.capture.memory import Memories, MemoryObject
+from app.capture.opencl import MemoryFlag, MemoryType
 from app.capture.programs import Unchecked
 from app.capture.wire import Field
 from app.checker.ast import Type, Variable
 from schemas.capture import LaunchArgument
-from schemas.image import Sampler
+from schemas.image import IMAGE_AXES, Sampler
 from schemas.plan import (
     Argument,
     Buffer,
@@ -78,8 +80,8 @@ def _takes_memory(kind: Type) -> bool:
 
 def given_memories(call: LaunchCall, kernel: Kernel, memories: Memories) -> dict[str, MemoryObject]:
     """By parameter."""
-    given = zip(kernel.unit.kernel.parameters, call.arguments, call.serials, strict=False)
-    found = {each.name: memories.find(field.word, serial) for each, field, serial in given if _takes_memory(each.type)}
+    given = zip(kernel.unit.kernel.parameters, call.serials, strict=False)
+    found = {each.name: memories.find(serial) for each, serial in given if _takes_memory(each.type)}
     return {name: memory for name, memory in found.items() if memory}
 
 
@@ -101,8 +103,8 @@ def _plain_argument(parameter: Variable, field: Field, samplers: Mapping[int, Sa
     kind, name = parameter.type, parameter.name
     if field.tag == "u":
         raise InvalidLaunch(f"its argument {name} has not been set")
-    if field.tag == "s":
-        raise Unchecked(f"its argument {name} is an SVM pointer, and SVM is not checked")
+    if field.tag == "s" and field.word:
+        raise Unchecked(f"its argument {name} points to memory that is not from clSVMAlloc, or has been freed")
     if kind.form == "pointer" and kind.target.space == "local":
         return LocalArgument(nbytes=field.word)
     if kind.form == "pointer" and (field.tag == "n" or not field.word):
@@ -133,15 +135,30 @@ def _buffer(name: str, memory: MemoryObject, parameters: Sequence[Variable], wri
         dtype = dtypes.pop() if len(dtypes) == 1 else None
         dtype = dtype if dtype and dtype != "bool" and not memory.size % np.dtype(dtype).itemsize else "uint8"
         return Buffer.model_validate(fields | {"dtype": dtype, "shape": (memory.size // np.dtype(dtype).itemsize,)})
-    if memory.image is None:
-        raise Unchecked(f"its argument {name} is not a 2D or 3D image, or has a format that the checker lacks")
-    shape = (*memory.extent[: 3 if parameters[0].type.name.endswith("3d_t") else 2][::-1], memory.image.channels)
+    kind = next((f"{each.name.lower()}_t" for each in MemoryType if each == memory.type), "")
+    if memory.image is None or kind not in IMAGE_AXES:
+        raise Unchecked(f"its argument {name} is an image of a type or a format that the checker lacks")
+    for other in (each for each in parameters if each.type.image_type != kind):
+        raise Unchecked(f"its parameter {other.name} is of type {other.type.image_type}, but was given an {kind}")
+    shape = (*memory.extent[: len(IMAGE_AXES[kind])][::-1], memory.image.channels)
     return Buffer.model_validate(fields | {"dtype": memory.image.dtype, "shape": shape, "image": memory.image})
 
 
+def _unfollowed_pixels(memories: Mapping[str, MemoryObject], written: Collection[str]) -> Iterator[tuple[str, str]]:
+    """Each argument that shares written memory with an image, and why that is listed. It then counts as set."""
+    for one, other in itertools.permutations(memories, 2):
+        (allocation, here), (same, there) = memories[one].storage, memories[other].storage
+        meet = allocation is same and here.start < there.end and there.start < here.end
+        if meet and (memories[one].extent or memories[other].extent) and (one in written or other in written):
+            names = " and ".join(sorted((one, other)))
+            yield one, f"{names} share memory, and what one does to the other through an image is not checked"
+
+
 def _overlapping(memories: Mapping[str, MemoryObject]) -> Iterator[list[str]]:
-    """The names, in groups that share bytes."""
-    ordered = sorted(memories, key=lambda name: (id(memories[name].contents), memories[name].offset))
+    """The names, in groups that share bytes. An image is always alone."""
+    yield from ([name] for name, memory in memories.items() if memory.extent)
+    buffers = (name for name, memory in memories.items() if not memory.extent)
+    ordered = sorted(buffers, key=lambda name: (id(memories[name].contents), memories[name].offset))
     for _, names in itertools.groupby(ordered, lambda name: id(memories[name].contents)):
         group, end = list[str](), 0
         for name in names:
@@ -189,6 +206,7 @@ def plan_launch(
             buffer=users[memory][0].name,
             role="inout" if _may_write(parameter, memory, kernel) else "input",
             restrictions=memory.restrictions(),
+            offset=svm.offset_of(parameter, field.word, memory, kernel) if memory.is_svm else 0,
         )
     named = {own[0].name: memory for memory, own in users.items()}
     buffers, places, reasons = [], {}, []
@@ -203,6 +221,12 @@ def plan_launch(
         has_restrict = any(each.is_restrict for name in names for each in users[named[name]])
         if len(names) > 1 and members[0].writable and has_restrict:
             reasons.append(f"{members[0].name} are buffers that overlap, and restrict is not checked between those")
+    for name, reason in _unfollowed_pixels(named, [each.name for each in buffers if each.writable]):
+        named[name].contents.set(named[name].whole)
+        reasons += [reason] * (reason not in reasons)
+    for name, memory in named.items():
+        if isinstance(memory.contents, PixelsInBuffer) and memory.contents.has_split_pixels:
+            reasons.append(f"some pixels of {name} are initialised only in part, and count as wholly so")
     launch = Launch(
         program=kernel.source.program,
         kernel=call.kernel,

@@ -27,13 +27,24 @@ Json = dict[str, Any]
 _MOST_RUNS = 4096
 
 
-def _contents(backend: RemoteBackend, memory: MemoryObject | OwnBuffer, nbytes: int) -> str:
+def _contents(backend: RemoteBackend, memory: MemoryObject | OwnBuffer, nbytes: int) -> Array:
     """By way of a copy, since the host may have no access to the program's buffer."""
     copy, data = backend.allocate(nbytes), np.empty(nbytes, np.uint8)
     backend.copy(copy, memory, nbytes)
     backend.read(data, copy)
     backend.release(copy)
-    return base64.b64encode(data.data).decode()
+    return data
+
+
+def _encoded(data: bytes | memoryview) -> str:
+    return base64.b64encode(data).decode()
+
+
+def _from(buffer: Buffer, offset: int) -> Buffer:
+    """Without so many bytes at its start."""
+    if offset % buffer.itemsize:
+        return buffer.but(dtype="uint8", shape=(buffer.nbytes - offset,))
+    return buffer.shaped(buffer.size - offset // buffer.itemsize) if offset else buffer
 
 
 def _exactly_typed(buffer: Buffer, mask: bool | Array) -> Buffer:
@@ -59,7 +70,7 @@ def _plain(argument: Argument, kind: Type, raw: bytes) -> Json:
         return {"local_bytes": argument.nbytes}
     if isinstance(argument, SamplerArgument):
         return {"sampler": argument.sampler.model_dump()}
-    return {"base64": base64.b64encode(raw).decode()} if kind.dtype is None else {"value": value_of(kind, raw)}
+    return {"base64": _encoded(raw)} if kind.dtype is None else {"value": value_of(kind, raw)}
 
 
 class Saver:
@@ -79,23 +90,25 @@ class Saver:
     ) -> str:
         """`before` has what each buffer held before the launch. Gives the file's path."""
         assert seen.kernel is not None
-        launch, arguments = planned.launch, []
+        launch, arguments, owners = planned.launch, [], dict[tuple[str, int], str]()
         for parameter, field in zip(seen.kernel.unit.kernel.parameters, seen.call.arguments, strict=True):
             name, argument = parameter.name, launch.arguments[parameter.name]
             if not isinstance(argument, BufferArgument):
                 arguments.append({"name": name, **_plain(argument, parameter.type, field.data)})
-            elif argument.buffer != name:
-                arguments.append({"name": name, "role": argument.role, "same_as": argument.buffer})
+            elif (owner := owners.setdefault((argument.buffer, argument.offset), name)) != name:
+                arguments.append({"name": name, "role": argument.role, "same_as": owner})
             else:
-                buffer = planned.plan.named[name]
-                root, offset = buffer.parent or (name, 0)
-                mask = initialised[root]
+                # A request's pointer is to the start of its buffer, so what lies before an SVM pointer is left out.
+                whole = planned.plan.named[argument.buffer]
+                data = _contents(backend, before[whole.name], whole.nbytes)[argument.offset :]
+                buffer = _from(whole, argument.offset)
+                root, offset = whole.parent or (whole.name, 0)
+                mask, offset = initialised[root], offset + argument.offset
                 mask = mask if isinstance(mask, bool) or buffer.image else mask[offset : offset + buffer.nbytes]
                 buffer = _exactly_typed(buffer, mask)
                 fields = buffer.model_dump(include={"dtype", "shape", "image"}, exclude_none=True)
                 fields |= {"unwritten": runs} if (runs := _unwritten(buffer, mask)) else {}
-                data = _contents(backend, before[name], buffer.nbytes)
-                arguments.append({"name": name, "role": argument.role, **fields, "base64": data})
+                arguments.append({"name": name, "role": argument.role, **fields, "base64": _encoded(data.data)})
         sizes = launch.model_dump(include={"global_size", "local_size", "global_offset"}, exclude_none=True)
         program = launch.program
         texts = {"options": program.options, "source": program.source, "headers": dict(program.headers)}

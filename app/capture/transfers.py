@@ -6,7 +6,8 @@ import numpy as np
 
 from app.capture import api_errors
 from app.capture.collector import Collector
-from app.capture.memory import Box, Mapping, Memories, MemoryObject
+from app.capture.contents import Box
+from app.capture.memory import Mapping, Memories, MemoryObject
 from app.capture.opencl import MapFlag
 from app.capture.stacks import Stack
 from app.capture.wire import Reader, signed
@@ -14,7 +15,10 @@ from app.checker.report.words import plural, span
 from schemas.diagnostics import Finding
 from schemas.values import Array
 
-_MAPS = ("clEnqueueMapBuffer", "clEnqueueMapImage")
+# The positions of each one's flags, and of the pointer that is mapped.
+_MAPS = {"clEnqueueMapBuffer": (3, 9), "clEnqueueMapImage": (3, 11), "clEnqueueSVMMap": (2, 3)}
+# The position of the host's pointer. If that is in an SVM allocation, all of it then counts as set.
+_SHAPED_READS = {"clEnqueueReadBufferRect": 10, "clEnqueueReadImage": 7}
 # They run kernels that are not launched one by one.
 _UNFOLLOWED = {"clEnqueueNativeKernel": "a native kernel", "clEnqueueCommandBufferKHR": "a command buffer"}
 
@@ -71,6 +75,10 @@ def _sides(call: HostCall, memories: Memories) -> tuple[Part | None, Part | None
     def run(position: int, start: int, nbytes: int) -> Part | None:
         return part(position, Box(start, (nbytes,)))
 
+    def svm(position: int, nbytes: int) -> Part | None:
+        memory = memories.svm_at(given[position])
+        return Part(memory, Box(given[position] - memory.handle, (nbytes,))) if memory else None
+
     def pixels(position: int, origin: list[int]) -> Part | None:
         memory = memories.live.get(given[position])
         width, height, _ = (memory and memory.extent) or (1, 1, 1)
@@ -86,9 +94,15 @@ def _sides(call: HostCall, memories: Memories) -> tuple[Part | None, Part | None
 
     match call.function.removeprefix("clEnqueue"):
         case "ReadBuffer":
-            return run(1, given[3], given[4]), None
+            return run(1, given[3], given[4]), svm(5, given[4])
         case "WriteBuffer":
-            return None, run(1, given[3], given[4])
+            return svm(5, given[4]), run(1, given[3], given[4])
+        case "SVMMemcpy":
+            return svm(3, given[4]), svm(2, given[4])
+        case "SVMMemFill":
+            return None, svm(1, given[4])
+        case "SVMMap":
+            return svm(3, given[4]), None
         case "FillBuffer":
             return None, run(1, given[4], given[5])
         case "MapBuffer":
@@ -126,20 +140,25 @@ def follow(call: HostCall, memories: Memories, collector: Collector) -> None:
         collector.add_gap(f"{_UNFOLLOWED[call.function]} ran as it is, unchecked", call.stack)
     elif call.function == "clEnqueueUnmapMemObject":
         _unmap(memories.live.get(call.arguments[1]), call.arguments[2])
+    elif call.function == "clEnqueueSVMUnmap":
+        _unmap(memories.svm_at(call.arguments[1]), call.arguments[1])
     elif target:
         mask = source.initialised() if source else True
         # Between pixels and bytes, only what is wholly unset stays so.
         fits = source and bool(source.memory.extent) == bool(target.memory.extent)
         target.initialise(mask if fits or mask is False else True)
     elif source and call.function in _MAPS:
-        flags, pointer = MapFlag(call.arguments[3]), call.arguments[11 if source.memory.extent else 9]
-        source.memory.mappings.append(Mapping(source.memory, pointer, flags))
+        bits, pointer = (call.arguments[position] for position in _MAPS[call.function])
+        flags, is_whole = MapFlag(bits), source.box.size == source.memory.whole.size
+        source.memory.mappings.append(Mapping(source.memory, pointer, flags, is_whole))
         if flags == MapFlag.READ:
             _check_read(call, source, collector)
         else:
             source.initialise()
     elif source:
         _check_read(call, source, collector)
+    if (position := _SHAPED_READS.get(call.function)) and (memory := memories.svm_at(call.arguments[position])):
+        memory.contents.set(memory.whole)
 
 
 def _unmap(memory: MemoryObject | None, pointer: int) -> None:

@@ -6,7 +6,7 @@ from app.capture import api_errors
 from app.capture.backend import event_times
 from app.capture.collector import Collector, SeenLaunch
 from app.capture.devices import Kernel
-from app.capture.launch_call import LaunchCall
+from app.capture.launch_call import LaunchCall, LaunchFlag
 from app.capture.memory import Memories
 from app.capture.planning import InvalidLaunch
 from app.capture.programs import Unchecked
@@ -49,9 +49,10 @@ class UncheckedLaunches:
             finding = api_errors.refusal(f"the launch of {call.kernel or 'a kernel'}", code, cause, call.kernel or None)
             self._collector.add_refused(seen, finding)
         elif all(call.range.global_size):
-            for field, serial in zip(call.arguments, call.serials, strict=True):
-                if memory := self._memories.find(field.word, serial):
-                    memory.contents.set(memory.whole)
+            for memory in filter(None, map(self._memories.find, call.serials)):
+                memory.contents.set(memory.whole)
+            if LaunchFlag.USES_SVM in call.flags or any(field.tag == "s" for field in call.arguments):
+                self._memories.set_svm()
             self._collector.add_unchecked(seen, f"ran as it is, unchecked: {reason}", nanoseconds)
         else:
             self._collector.add_empty()

@@ -22,6 +22,7 @@ _ATTRIBUTES = {
     *("pure", "warn_unused_result", "nothrow", "hot", "cold", "maybe_unused", "vec_type_hint", "opencl_unroll_hint"),
     *("reqd_work_group_size", "work_group_size_hint", "intel_reqd_sub_group_size", "qcom_reqd_sub_group_size"),
     *("amdgpu_num_vgpr", "amdgpu_num_sgpr", "amdgpu_flat_work_group_size", "amdgpu_waves_per_eu"),
+    *("qcom_wave_pair_mode", "qcom_max_concurrent_subgroups"),
     # AMD's promise about a constant buffer's size, which clFFT makes. An access is bounded by the buffer itself.
     "max_constant_size",
 }

@@ -29,6 +29,8 @@ class CheckOptions:
     spills: bool = False
     # By parameter. An access that one forbids is reported, and goes ahead.
     restrictions: frozenset[tuple[str, Restriction]] = frozenset()
+    # The parameters that point past the start of their buffers.
+    inner_pointers: frozenset[str] = frozenset()
 
     @property
     def full(self) -> bool:

@@ -63,7 +63,7 @@ def test_tasks_queues_and_contexts_are_checked(run, scenario, values):
     [
         ("user_event", 9, "while a user event was pending"),
         ("callback", 6, "in a callback"),
-        ("svm", 4, "SVM is not checked"),
+        ("svm", 4, "fine-grained SVM"),
         ("command_buffer", 9, "a command buffer ran as it is"),
         ("native_kernel", 2, "a native kernel ran as it is"),
     ],

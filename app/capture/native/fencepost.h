@@ -127,7 +127,10 @@ struct argument {
     char kind;
     size_t size, at;
 };
-enum { TYPE, FLAGS, SIZE, PARENT, OFFSET, FORMAT, WIDTH, HEIGHT, DEPTH, TRAIT_COUNT };
+// OFFSET counts from the start of the allocation, through every parent.
+enum { TYPE, FLAGS, SIZE, PARENT, OFFSET, FORMAT, PIXEL_BYTES, ROW_PITCH, WIDTH, HEIGHT, DEPTH, LAYERS, TRAIT_COUNT };
+// The TYPE of an SVM allocation, which is memory whose handle is its address.
+#define SVM 1
 struct object {
     enum { MEMORY, SAMPLER, KERNEL, PROGRAM, QUEUE, CONTEXT } kind;
     long references;
@@ -142,6 +145,8 @@ struct object {
     // Of a program or a kernel: the number of its latest build. Of memory: a number that, unlike its handle, is never
     // used again.
     word build, serial;
+    // Of memory: the serial number of its first ancestor, or its own, which outlasts that object.
+    word allocation;
     // Of a kernel. Its name, and then its arguments' values, follow `arguments`.
     bool uses_svm;
     size_t bytes, argument_count;
@@ -159,6 +164,9 @@ word set_argument(struct call *), set_svm_argument(struct call *), use_svm(struc
 word retain(struct call *), release(struct call *), retain_context(struct call *), release_context(struct call *);
 word queue_info(struct call *), profiling_info(struct call *);
 word create_user_event(struct call *), set_user_event(struct call *), set_callback(struct call *);
+void add_svm(word address, word flags, word size);
+// Drops a reference, and tells the session if it was the last.
+void release_memory(word handle);
 void count_map(word memory, long change);
 // Of its latest build, or 0.
 word build_of(word program);
@@ -173,6 +181,12 @@ word build(struct call *), link_programs(struct call *), program_info(struct cal
 void report_call(const struct call *call, word result);
 word transfer(struct call *), read_back(struct call *), map(struct call *), unmap(struct call *);
 word unfollowed(struct call *), synchronise(struct call *);
+
+// svm.c
+// With the objects' lock held: the start of the allocation that has this address, or 0.
+word svm_start(word address);
+word allocate_svm(struct call *), free_svm(struct call *), enqueue_svm_free(struct call *);
+word copy_svm(struct call *), map_svm(struct call *);
 
 // launches.c
 word launch(struct call *), launch_task(struct call *);

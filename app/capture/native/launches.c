@@ -14,7 +14,7 @@
 #define MARKS 16384
 #define MARK_WORDS 8
 #define MOST_VARYING 64
-enum { EVENT_STATUS = 0x11D3, PROFILING_START = 0x1282, PROFILING_END, ACCESS_FLAGS = 7 };
+enum { EVENT_STATUS = 0x11D3, PROFILING_START = 0x1282, PROFILING_END, ACCESS_FLAGS = 7, FINE_GRAINED = 1 << 10 };
 enum { WAS_REFUSED = 1, USES_SVM = 2, IS_MAPPED = 4, HAS_LOCAL_SIZE = 8 };
 
 // In a file that every process maps, so that the session has them even if a process is killed.
@@ -196,11 +196,11 @@ static void add_memory_to_key(struct launch *launch, struct object *memory, stru
 {
     word traits[TRAIT_COUNT];
     memcpy(traits, memory->traits, sizeof traits);
-    traits[FLAGS] &= ACCESS_FLAGS;
+    traits[FLAGS] &= ACCESS_FLAGS | FINE_GRAINED;
     traits[PARENT] = traits[OFFSET] = 0;
     // Where it lies matters only beside an earlier argument in the same memory.
     for (size_t i = 0; i < position && !traits[PARENT]; i++) {
-        if (given[i] && root_of(given[i]) == root_of(memory)) {
+        if (given[i] && given[i]->allocation == memory->allocation) {
             traits[PARENT] = 2 * (i + 1) + (given[i] == memory);
             traits[OFFSET] = memory->traits[OFFSET] - given[i]->traits[OFFSET];
         }
@@ -220,11 +220,16 @@ static void add_arguments(struct launch *launch, const struct object *kernel, wo
         const char *value = has_value ? (const char *)kernel + argument->at : (const char *)&argument->size;
         const size_t size = has_value ? argument->size : sizeof argument->size;
         word handle = 0;
-        if (argument->kind == 'v' && size == sizeof handle)
+        if (has_value && size == sizeof handle)
             memcpy(&handle, value, size);
+        const word start = argument->kind == 's' ? svm_start(handle) : 0;
         given[i] = NULL;
         put(&launch->description, argument->kind ? argument->kind : 'u', value, size);
-        if (handle && (object = object_of(handle, MEMORY)))
+        if (start)
+            put(&launch->key, 's', (const word[]){handle - start, start % 128}, 2 * sizeof(word));
+        object = handle ? object_of(start ? start : handle, MEMORY) : NULL;
+        // A number may well be an allocation's address.
+        if (object && (object->traits[TYPE] == SVM) == (argument->kind == 's'))
             add_memory_to_key(launch, object, given, i);
         else if (handle && (object = object_of(handle, SAMPLER)))
             put(&launch->key, 'p', object->traits, sizeof object->traits);
@@ -279,7 +284,9 @@ static bool set_arguments(const struct launch *launch, const struct template *te
     size_t position = launch->arguments;
     for (struct field own; (own = take(&launch->description, &position)).tag != 'e'; index++) {
         const word size = own.tag == 'v' ? own.size : *(word *)own.data, value = own.tag == 'v' ? (word)own.data : 0;
-        refused |= failed(CL(ring->vendor, clSetKernelArg, template->head.kernel, index, size, value));
+        const word kernel = template->head.kernel;
+        refused |= failed(own.tag == 's' ? CL(ring->vendor, clSetKernelArgSVMPointer, kernel, index, *(word *)own.data)
+                                         : CL(ring->vendor, clSetKernelArg, kernel, index, size, value));
     }
     position = 0;
     for (struct field field; (field = take(&hidden, &position)).tag; index++) {

@@ -1,8 +1,9 @@
 // The program's memory, samplers, queues, kernels and events, as far as a launch depends on them.
 #include "fencepost.h"
 
-enum { MEM_TYPE = 0x1100, MEM_FLAGS, MEM_SIZE, MEM_ASSOCIATED = 0x1107, MEM_OFFSET, BUFFER = 0x10F0 };
-enum { IMAGE_FORMAT = 0x1110, IMAGE_WIDTH = 0x1114, SAMPLER_NORMALIZED = 0x1152 };
+enum { MEM_TYPE = 0x1100, MEM_FLAGS, MEM_SIZE, MEM_HOST_POINTER, MEM_ASSOCIATED = 0x1107, MEM_OFFSET, BUFFER = 0x10F0 };
+enum { IMAGE_FORMAT = 0x1110, IMAGE_ELEMENT_SIZE, IMAGE_ROW_PITCH, IMAGE_WIDTH = 0x1114, IMAGE_HEIGHT, IMAGE_DEPTH };
+enum { IMAGE_ARRAY_SIZE = 0x1117, SAMPLER_NORMALIZED = 0x1152 };
 enum { QUEUE_PROPERTIES = 0x1093, QUEUE_PROPERTIES_ARRAY = 0x1098, PROFILING = 2, ON_DEVICE = 4, EVENT_QUEUE = 0x11D0 };
 enum { KERNEL_NAME = 0x1190, KERNEL_ARGUMENTS, KERNEL_CONTEXT = 0x1193, KERNEL_PROGRAM };
 enum { PROFILING_NOT_AVAILABLE = -7, INVALID_VALUE = -30, USE_HOST_POINTER = 8 };
@@ -59,10 +60,28 @@ static void announce(const char *kind, word handle, struct object *object)
     if (object->kind == MEMORY) {
         static atomic_uintptr_t latest;
         put_word(&message, object->serial = ++latest);
+        object->allocation = object->allocation ? object->allocation : object->serial;
         put_stack(&message);
     }
     remember(handle, object);
     notify(message);
+}
+
+// A buffer that uses an SVM allocation as its host memory is a part of that.
+static void join_parent(struct object *memory, word host_pointer)
+{
+    pthread_mutex_lock(&objects_lock);
+    const word start = memory->traits[PARENT] || memory->traits[TYPE] != BUFFER ? 0 : svm_start(host_pointer);
+    if (start) {
+        memory->traits[PARENT] = start;
+        memory->traits[OFFSET] = host_pointer - start;
+    }
+    const struct object *parent = object_of(memory->traits[PARENT], MEMORY);
+    if (parent) {
+        memory->traits[OFFSET] += parent->traits[OFFSET];
+        memory->allocation = parent->allocation;
+    }
+    pthread_mutex_unlock(&objects_lock);
 }
 
 word create_memory(struct call *call)
@@ -73,9 +92,12 @@ word create_memory(struct call *call)
     struct object *memory = new_object(MEMORY, 0);
     for (int i = TYPE; i < FORMAT; i++)
         memory->traits[i] = property(call->vendor, clGetMemObjectInfo_, handle, names[i]);
-    const word of_images[] = {IMAGE_FORMAT, IMAGE_WIDTH, IMAGE_WIDTH + 1, IMAGE_WIDTH + 2};
+    const word of_images[] = {IMAGE_FORMAT, IMAGE_ELEMENT_SIZE, IMAGE_ROW_PITCH, IMAGE_WIDTH,
+                              IMAGE_HEIGHT, IMAGE_DEPTH,        IMAGE_ARRAY_SIZE};
     for (int i = FORMAT; memory->traits[TYPE] != BUFFER && i < TRAIT_COUNT; i++)
         memory->traits[i] = property(call->vendor, clGetImageInfo_, handle, of_images[i - FORMAT]);
+    const bool uses_host = memory->traits[FLAGS] & USE_HOST_POINTER;
+    join_parent(memory, uses_host ? property(call->vendor, clGetMemObjectInfo_, handle, MEM_HOST_POINTER) : 0);
     // Memory with properties may have been imported from another API, which initialises it as a host pointer does.
     const bool has_properties = call->function == clCreateBufferWithProperties_ ||
                                 call->function == clCreateImageWithProperties_;
@@ -83,6 +105,15 @@ word create_memory(struct call *call)
         memory->traits[FLAGS] |= USE_HOST_POINTER;
     announce("memory", handle, memory);
     return handle;
+}
+
+void add_svm(word address, word flags, word size)
+{
+    struct object *memory = new_object(MEMORY, 0);
+    memory->traits[TYPE] = SVM;
+    memory->traits[FLAGS] = flags;
+    memory->traits[SIZE] = size;
+    announce("memory", address, memory);
 }
 
 word create_sampler(struct call *call)
@@ -326,14 +357,21 @@ word retain(struct call *call)
 }
 
 // The session hears of it before the driver can give the handle to another object.
-word release(struct call *call)
+void release_memory(word handle)
 {
-    const int kind = call->function == clReleaseKernel_ ? KERNEL : MEMORY;
-    if (count_reference(call->a[0], -1, kind) && kind == MEMORY) {
+    if (count_reference(handle, -1, MEMORY)) {
         struct message message = begin("released");
-        put_word(&message, call->a[0]);
+        put_word(&message, handle);
         notify(message);
     }
+}
+
+word release(struct call *call)
+{
+    if (call->function == clReleaseKernel_)
+        count_reference(call->a[0], -1, KERNEL);
+    else
+        release_memory(call->a[0]);
     return forward(call);
 }
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from app.checker.abi.records import MARK_WORDS
 from app.checker.ast import Function
+from app.checker.options import CheckOptions
 from schemas.diagnostics import Checks
 
 # The least level of checks that has each, and its declaration.
@@ -28,9 +29,14 @@ def size_name(position: int) -> str:
     return f"__fp_size{position}"
 
 
-def declarations(kernel: Function, checks: Checks) -> list[str]:
-    sized = [position for position, each in enumerate(kernel.parameters) if each.type.has_origin and checks != "off"]
-    return [*(text for _, text in _PARAMETERS[: _COUNTS[checks]]), *(f"const ulong {size_name(at)}" for at in sized)]
+def declarations(kernel: Function, options: CheckOptions) -> list[str]:
+    """For a pointer past the start of its buffer, the size has a second lane: how far past."""
+    sizes = (
+        f"const ulong{'2' * (each.name in options.inner_pointers)} {size_name(position)}"
+        for position, each in enumerate(kernel.parameters)
+        if each.type.has_origin and options.checks != "off"
+    )
+    return [*(text for _, text in _PARAMETERS[: _COUNTS[options.checks]]), *sizes]
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,8 @@ class Hidden:
     # Those of the screening build, which come last.
     screen: Sequence[object] = ()
 
-    def arguments(self, checks: Checks, sizes: Sequence[int]) -> list[object]:
+    def arguments(self, checks: Checks, sizes: Sequence[tuple[int, ...]]) -> list[object]:
         slot, zero = struct.pack("I", self.slot * MARK_WORDS), bytes(4)
         given = [self.marks, slot, self.records, zero, self.layouts, self.cells, self.rows][: _COUNTS[checks]]
-        return given if checks == "off" else [*given, *(struct.pack("Q", size) for size in sizes), *self.screen]
+        packed = (struct.pack(f"{len(lanes)}Q", *lanes) for lanes in sizes)
+        return given if checks == "off" else [*given, *packed, *self.screen]

@@ -63,11 +63,12 @@ def of_kernel(scope: Scope) -> list[str]:
             statements.append(_receive(scope, kernel, parameter, f"__fp_describe(0, {size}, 0, {object_id}, 128)"))
         if kind.form != "pointer":
             continue
-        target, origin = kind.target, scope.name("f")
+        target, origin, base = kind.target, scope.name("f"), scope.address(name, kind.target.space)
+        if name in scope.options.inner_pointers:
+            size, base = f"{size}.x", f"{base} - {size}.y"
         writable = "0" if name in scope.options.read_only else size
         # A buffer starts on a 128-byte boundary; local memory only as its type demands.
         alignment = "128" if target.space != "local" else f"__alignof__(*{name})" if target.size else "1"
-        base = scope.address(name, target.space)
         statements += [
             f"const __fp_object {origin} = __fp_describe({base}, {size}, {writable}, {object_id}, {alignment});",
             f"__fp_register(__fp_c, {origin});",

@@ -63,7 +63,7 @@ class Instrumented:
 def plain(unit: Unit, dialect: Dialect, options: CheckOptions) -> str:
     """Each of the caller's lines starts with a comment for `locate`, since not every driver heeds #line."""
     text = Text(unit)
-    _extend_kernel(unit, text, arguments.declarations(unit.kernel, "off"))
+    _extend_kernel(unit, text, arguments.declarations(unit.kernel, CheckOptions("off")))
     assert unit.kernel.braces is not None
     text.append(
         unit.kernel.braces[0], f"__fp_mark(__fp_marks + __fp_slot);{entry.volatile_store(unit, dialect, options)}"
@@ -120,7 +120,7 @@ def instrument(
     places = itertools.count(1)
     inline = not is_exact and not (Quirk.MISCOMPILES_BARRIERS in dialect.quirks and unit.synchronises)
     _drop_attributes(unit, text, range(len(unit.tokens)), ("const", "pure"))
-    hidden = arguments.declarations(unit.kernel, options.checks)
+    hidden = arguments.declarations(unit.kernel, options)
     _extend_kernel(unit, text, [*hidden, *screen.declarations(unit)] if options.screens else hidden)
     for function in unit.reached:
         _keep_calls_well_formed(text, function)

@@ -53,6 +53,14 @@ class GivenImage:
     is_written: bool
 
 
+@dataclass(frozen=True)
+class InnerPointer:
+    """The argument for a parameter that points so many bytes into a buffer."""
+
+    buffer: Handle
+    offset: int
+
+
 class Backend(Protocol):
     """One device and an in-order queue. `read` and `write` block, and the other commands need not."""
 
@@ -80,7 +88,10 @@ class Backend(Protocol):
     def read(self, array: Array, handle: Handle, offset: int = 0) -> None: ...
 
     def enqueue(self, kernel: Kernel, arguments: Sequence[object], size: NDRange) -> Event:
-        """An argument is a handle, None, bytes, a `Sampler`, or an int for local memory. Raises LaunchError."""
+        """An argument is a handle, None, bytes, a `Sampler`, an `InnerPointer`, or an int for local memory.
+
+        Raises LaunchError.
+        """
 
     def flush(self) -> None: ...
 

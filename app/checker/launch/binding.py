@@ -4,8 +4,6 @@ import base64
 import math
 from collections.abc import Mapping, Sequence
 
-import numpy as np
-
 from app.checker.analysis.ranges.launch import LaunchFacts, MemoryArgument
 from app.checker.ast import Function, Type, Unit, Variable
 from app.checker.launch import by_value
@@ -80,14 +78,13 @@ def facts(
     kernel: Function, launch: Launch, bound: Sequence[Bound], device: DeviceTraits, sub_group_size: int | None = None
 ) -> LaunchFacts:
     """What proofs may rely on."""
-    unwritten = launch.read_only
+    unwritten, buffers = launch.read_only, launch.buffers
 
     def known(parameter: Variable, given: Bound) -> MemoryArgument | bytes | None:
         if isinstance(given, Buffer):
             read_only = parameter.name in unwritten
-            return MemoryArgument(
-                given.nbytes, not read_only, np.dtype(given.dtype).itemsize, given.entries * read_only
-            )
+            offset = buffers[parameter.name].offset
+            return MemoryArgument(given.nbytes, not read_only, given.itemsize, given.entries * read_only, offset)
         if isinstance(given, bytes):
             varies = isinstance(argument := launch.arguments[parameter.name], StructArgument) and argument.varies
             return given if parameter.type.holds_integers and not varies else None

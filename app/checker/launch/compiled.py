@@ -18,7 +18,7 @@ from app.checker.analysis.ranges.launch import LaunchFacts
 from app.checker.ast import Node
 from app.checker.compile import PreparedKernel, Variant
 from app.checker.launch import binding, sub_groups
-from app.checker.launch.backend import RUNNING, BuildError, Event, GivenImage, Handle, Kernel, LaunchError
+from app.checker.launch.backend import RUNNING, BuildError, Event, GivenImage, Handle, InnerPointer, Kernel, LaunchError
 from app.checker.launch.compiler import allows_quick_build
 from app.checker.launch.programs import CachedKernel, ProgramCache
 from app.checker.options import CheckOptions
@@ -65,7 +65,8 @@ def options_for(launch: Launch, checks: Checks, policy: BuildPolicy = BuildPolic
         return CheckOptions(checks, launch.program.origin)
     is_quick = checks == "full" and policy is not BuildPolicy.PLAIN and allows_quick_build(launch)
     roles = launch.read_only, launch.shared_buffers
-    return CheckOptions(checks, launch.program.origin, *roles, quick_build=is_quick, restrictions=launch.restrictions)
+    options = CheckOptions(checks, launch.program.origin, *roles, quick_build=is_quick)
+    return replace(options, restrictions=launch.restrictions, inner_pointers=launch.inner_pointers)
 
 
 def _screening(
@@ -251,14 +252,26 @@ class CompiledLaunch:
             if isinstance(each, Buffer) and each.image
         ]
 
+    @cached_property
+    def _offsets(self) -> dict[int, int]:
+        """By position, of the parameters that point past the start of their buffers."""
+        inner, parameters = self.launch.inner_pointers, enumerate(self.prepared.unit.kernel.parameters)
+        return {position: self.launch.buffers[each.name].offset for position, each in parameters if each.name in inner}
+
     def hidden_arguments(self, hidden: Hidden) -> list[object]:
-        sizes = [_size(bound) for bound in self._bound if not isinstance(bound, bytes)]
+        sizes = [
+            (_size(bound), self._offsets[position]) if position in self._offsets else (_size(bound),)
+            for position, bound in enumerate(self._bound)
+            if not isinstance(bound, bytes)
+        ]
         return hidden.arguments(self.prepared.options.checks, sizes)
 
     def arguments(self, handles: Mapping[str, Handle], hidden: Hidden) -> list[object]:
         arguments: list[object] = [*self._bound, *self.hidden_arguments(hidden)]
         for position, name in self.buffer_positions:
             arguments[position] = handles[name]
+        for position, offset in self._offsets.items():
+            arguments[position] = InnerPointer(arguments[position], offset)
         return arguments
 
     def enqueue(self, variant: Variant, handles: Mapping[str, Handle], hidden: Hidden, size: NDRange) -> Event:

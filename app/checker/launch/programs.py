@@ -73,6 +73,7 @@ class ProgramCache:
                     (options.quick_build, options.screens, options.spills),
                     sorted(options.read_only),
                     sorted(options.restrictions),
+                    sorted(options.inner_pointers),
                     sorted(map(sorted, options.shared)),
                 )
                 key = repr((program, name, roles, dialect, self.compiler.device.identity))

@@ -158,7 +158,7 @@ static void callback(void)
 
 static void svm(void)
 {
-    int *x = clSVMAlloc(context, CL_MEM_READ_WRITE, sizeof *x, 0), value;
+    int *x = clSVMAlloc(context, CL_MEM_READ_WRITE | CL_MEM_SVM_FINE_GRAIN_BUFFER, sizeof *x, 0), value;
     if (!x)
         return;
     cl_kernel kernel = clCreateKernel(program, "on_svm", NULL);

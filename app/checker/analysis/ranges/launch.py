@@ -21,6 +21,8 @@ class MemoryArgument:
     writable: bool
     element_bytes: int = 0
     entries: tuple[int, ...] = ()
+    # The byte of it to which its parameter points.
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,8 @@ def argument(parameter: Variable, given: MemoryArgument | bytes | None) -> Value
             return NULL
         alignment = kind.target.alignment if kind.target.space == "local" else BUFFER_ALIGNMENT
         element = given.element_bytes or kind.target.innermost.size or 1
-        return Pointer(Region(parameter.name, given.nbytes, alignment, given.writable, element, entries=given.entries))
+        region = Region(parameter.name, given.nbytes, alignment, given.writable, element, entries=given.entries)
+        return Pointer(region, number(given.offset))
     return _decoded(kind, given) if isinstance(given, bytes) and is_small(kind) else None
 
 
