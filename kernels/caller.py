@@ -25,7 +25,9 @@ EXAMPLES = {"one past the end": _scale("i <= n"), "fixed": _scale("i < n")}
 def _argument(argument: Argument) -> plan.Argument:
     if argument.role is not None:
         buffer, image = argument.same_as or argument.name, argument.image if argument.is_over_buffer else None
-        return plan.BufferArgument(buffer=buffer, role=argument.role, view=argument.view, image=image)
+        return plan.BufferArgument(
+            buffer=buffer, role=argument.role, view=argument.view, image=image, sub_buffer=argument.sub_buffer
+        )
     if argument.null:
         return plan.NullArgument()
     if argument.sampler is not None:

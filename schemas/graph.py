@@ -117,7 +117,7 @@ class NodeArgument(Argument):
         if self.tensor is None:
             super()._read(files)
             return
-        layout = "view" if self.image is None else "image"
+        layout = self._layout
         self._allow("a tensor of the graph", "tensor", "role", "dtype", "shape", layout, "expect", "rtol", "atol")
         if self.role is None:
             raise reject(f"{self.name} needs a role: input, output, inout or scratch")

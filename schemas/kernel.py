@@ -17,7 +17,7 @@ from schemas.image import Image, Sampler
 from schemas.options import RunOptions
 from schemas.tensor import VALUE_SOURCES, Tensor, TensorSpec, spell_shape
 from schemas.values import nested_shape
-from schemas.view import View
+from schemas.view import SubBuffer, View
 
 Role = Literal["input", "output", "inout", "scratch"]
 MAIN_FILE = "source"
@@ -53,6 +53,7 @@ class Argument(Tensor):
     sampler: Sampler | None = None
     image: Image | None = Field(None, description="Passes the buffer as an image.")
     view: View | None = Field(None, description="The real tensor inside a padded buffer.")
+    sub_buffer: SubBuffer | None = Field(None, description="Passes only this part of the buffer.")
     unwritten: Many[list[Annotated[list[int], Field(min_length=2, max_length=2)]]] | None = Field(
         None, description="Of an `input` or `inout`: runs of elements, first and last, that count as never written."
     )
@@ -85,6 +86,11 @@ class Argument(Tensor):
         return [key for key, value in self if value is not None and key in self.model_fields_set and key != "name"]
 
     @property
+    def _layout(self) -> str:
+        """The key that says how the parameter sees its buffer. It may have only one."""
+        return "image" if self.image else "sub_buffer" if self.sub_buffer else "view"
+
+    @property
     def is_over_buffer(self) -> bool:
         """Of an image: whether its pixels are in a buffer that is described elsewhere."""
         return self.same_as is not None
@@ -92,14 +98,13 @@ class Argument(Tensor):
     def _read(self, files: Mapping[str, Content]) -> None:
         given = self._keys
         if self.same_as is not None:
-            self._allow("another argument's buffer", "same_as", "role", "view", "image", "expect", "rtol", "atol")
+            self._allow("another argument's buffer", "same_as", "role", self._layout, "expect", "rtol", "atol")
         elif self.null:
             self._allow("a null pointer", "null")
         elif self.sampler is not None:
             self._allow("a sampler", "sampler")
         elif self.role is not None:
-            layout = "view" if self.image is None else "image"
-            kind = "a buffer" if self.image is None else "an image"
+            kind, layout = "a buffer" if self.image is None else "an image", self._layout
             self._allow(kind, "role", "dtype", "shape", *VALUE_SOURCES, layout, "unwritten", "expect", "rtol", "atol")
             super()._read(files)
             self._check_role([key for key in given if key in VALUE_SOURCES])
@@ -127,9 +132,10 @@ class Argument(Tensor):
             )
 
     def share(self, owner: "Argument") -> None:
-        self.role, self.view = self.role or owner.role, self.view or owner.view
-        if owner.image is not None and self.view is not None:
-            raise reject(f"{self.name} is the same as the image {owner.name}, and an image has no view")
+        self.role = self.role or owner.role
+        self.view = self.view or (owner.view if self._layout == "view" else None)
+        if owner.image is not None and (self.view or self.sub_buffer):
+            raise reject(f"{self.name} is the same as the image {owner.name}, and an image has no {self._layout}")
         if owner.image is not None and self.image not in (None, owner.image):
             raise reject(f"{self.name} is the same as the image {owner.name}, and cannot have another format")
         if owner.image is not None:
@@ -163,8 +169,8 @@ class Argument(Tensor):
     def _check_layout(self) -> None:
         if self.image is not None:
             self.image.check(self.name, self.spec, self.is_over_buffer)
-        if self.image is not None and self.view is not None:
-            raise reject(f"{self.name} is an image, and an image has no view")
+        if self.sub_buffer is not None:
+            self.sub_buffer.check(self.name, self.spec.size)
         if self.view is not None:
             self.view.check(self.name, self.spec.size)
 

@@ -27,7 +27,7 @@ from schemas.kernel import MAIN_FILE, Role
 from schemas.reply import DeviceType
 from schemas.tensor import Tensor, TensorSpec, ceil_div
 from schemas.values import DType
-from schemas.view import View
+from schemas.view import SubBuffer, View
 
 # Where a program came from: our own kernels, a request, or a host program under `fencepost run`.
 Origin = Literal["builtin", "request", "host"]
@@ -49,6 +49,8 @@ class DeviceTraits(BaseModel, frozen=True):
     address_bits: int
     # How many floats one of its vector registers holds.
     vector_floats: int = 1
+    # A sub-buffer starts at a multiple of so many bytes.
+    sub_buffer_alignment: int = 128
     # Whether the last group along an axis may be smaller than the others.
     non_uniform_groups: bool = False
     # Whether it builds the instructions of `common/warps.cl`.
@@ -144,8 +146,14 @@ class BufferArgument:
     restrictions: tuple[Restriction, ...] = ()
     # The parameter is an image of this format over the buffer, and shares its shadow.
     image: Image | None = None
+    sub_buffer: SubBuffer | None = None
     # How many bytes into the buffer the parameter points, as only one into SVM can.
     offset: int = 0
+
+    @property
+    def part(self) -> View | None:
+        """The elements of the buffer that are meant, unless all are."""
+        return self.sub_buffer.as_view if self.sub_buffer else self.view
 
     @property
     def read_only(self) -> bool:
@@ -276,9 +284,9 @@ class Launch(BaseModel, frozen=True):
     @property
     def shared_buffers(self) -> frozenset[frozenset[str]]:
         """The parameters of each buffer that is given to several, and that at least one of them may write."""
-        names: dict[str, list[str]] = {}
+        names: dict[tuple[str, SubBuffer | None], list[str]] = {}
         for name, each in self.buffers.items():
-            names.setdefault(each.buffer, []).append(name)
+            names.setdefault((each.buffer, each.sub_buffer), []).append(name)
         shared = (frozenset(given) for given in names.values() if len(given) > 1)
         return frozenset(given for given in shared if not given <= self.read_only)
 

@@ -1,4 +1,4 @@
-"""The real tensor inside a padded buffer or an arena."""
+"""Parts of a buffer: the real tensor inside a padded buffer or an arena, and a sub-buffer."""
 
 import math
 
@@ -49,3 +49,23 @@ class View(Strict):
         shape = [extent if step or broadcast else 1 for extent, step in zip(self.shape, self.steps, strict=True)]
         strides = [step * buffer.itemsize if extent > 1 else 0 for extent, step in zip(shape, self.steps, strict=True)]
         return np.lib.stride_tricks.as_strided(buffer.reshape(-1)[self.offset :], shape, strides)
+
+
+class SubBuffer(Strict, frozen=True):
+    """In elements of the buffer's dtype. The parameter points to its first, and may reach no others."""
+
+    offset: int = Field(0, ge=0)
+    size: int = Field(ge=1)
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+    @property
+    def as_view(self) -> View:
+        return View(offset=self.offset, shape=[self.size])
+
+    def check(self, name: str, elements: int) -> None:
+        if self.end > elements:
+            message = f"{name}'s sub_buffer has elements {self.offset} to {self.end - 1}, but the buffer has {elements}"
+            raise reject(message, "shape_mismatch")

@@ -14,7 +14,7 @@ from app.capture.memory import MemoryObject
 from app.capture.opencl import DeviceInfo
 from app.capture.wire import WORD_BYTES, Argument, Connection, DriverError, Output, signed, words
 from app.checker import quirks
-from app.checker.launch.backend import LIBRARY_PREFIX, BuildError, DeviceDescription, InnerPointer, LaunchError
+from app.checker.launch.backend import LIBRARY_PREFIX, BufferPart, BuildError, DeviceDescription, LaunchError
 from schemas.image import Sampler
 from schemas.plan import DeviceTraits, NDRange
 from schemas.reply import DeviceType
@@ -234,7 +234,7 @@ class RemoteBackend:
         connection = self._connection
         self.finish()
         for position, argument in enumerate(arguments):
-            memory, inside = (argument.buffer, argument.offset) if isinstance(argument, InnerPointer) else (argument, 0)
+            memory, inside = (argument.buffer, argument.offset) if isinstance(argument, BufferPart) else (argument, 0)
             if isinstance(memory, MemoryObject) and memory.is_svm:
                 connection.defer("clSetKernelArgSVMPointer", kernel.handle, position, memory.handle + inside)
             else:

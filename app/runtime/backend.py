@@ -12,7 +12,8 @@ from typing import cast
 import pyopencl as cl
 
 from app.checker import quirks
-from app.checker.launch.backend import BuildError, DeviceDescription, LaunchError
+from app.checker.builtins import BUFFER_ALIGNMENT
+from app.checker.launch.backend import BufferPart, BuildError, DeviceDescription, LaunchError
 from app.runtime import images
 from app.runtime.allocator import BufferPool, Transfers, works_in_host_memory
 from schemas.image import Sampler
@@ -64,6 +65,7 @@ def _describe(device: cl.Device) -> DeviceDescription:
         max_constant_bytes=device.max_constant_buffer_size,
         address_bits=device.address_bits,
         vector_floats=device.native_vector_width_float,
+        sub_buffer_alignment=max(device.mem_base_addr_align // 8, BUFFER_ALIGNMENT),
         non_uniform_groups=_has_non_uniform_groups(device),
     )
     return DeviceDescription(
@@ -161,6 +163,11 @@ class OpenCLBackend:
 
     def enqueue(self, kernel: cl.Kernel, arguments: Sequence[object], size: NDRange) -> cl.Event:
         try:
+            # A kernel does not retain its arguments, so this list holds the sub-buffers until it is enqueued.
+            arguments = [
+                each.buffer.get_sub_region(each.offset, each.nbytes) if isinstance(each, BufferPart) else each
+                for each in arguments
+            ]
             self.set_arguments(kernel, arguments)
             return cl.enqueue_nd_range_kernel(self.queue, kernel, *size)
         except cl.MemoryError:

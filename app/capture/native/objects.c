@@ -1,7 +1,7 @@
 // The program's memory, samplers, queues, kernels and events, as far as a launch depends on them.
 #include "fencepost.h"
 
-enum { MEM_TYPE = 0x1100, MEM_FLAGS, MEM_SIZE, MEM_HOST_POINTER, MEM_ASSOCIATED = 0x1107, MEM_OFFSET, BUFFER = 0x10F0 };
+enum { MEM_TYPE = 0x1100, MEM_FLAGS, MEM_SIZE, MEM_ASSOCIATED = 0x1107, MEM_OFFSET, BUFFER = 0x10F0 };
 enum { IMAGE_FORMAT = 0x1110, IMAGE_ELEMENT_SIZE, IMAGE_ROW_PITCH, IMAGE_WIDTH = 0x1114, IMAGE_HEIGHT, IMAGE_DEPTH };
 enum { IMAGE_ARRAY_SIZE = 0x1117, SAMPLER_NORMALIZED = 0x1152 };
 enum { QUEUE_PROPERTIES = 0x1093, QUEUE_PROPERTIES_ARRAY = 0x1098, PROFILING = 2, ON_DEVICE = 4, EVENT_QUEUE = 0x11D0 };
@@ -71,7 +71,7 @@ static void announce(const char *kind, word handle, struct object *object)
 static void join_parent(struct object *memory, word host_pointer)
 {
     pthread_mutex_lock(&objects_lock);
-    const word start = memory->traits[PARENT] || memory->traits[TYPE] != BUFFER ? 0 : svm_start(host_pointer);
+    const word start = svm_start(host_pointer);
     if (start) {
         memory->traits[PARENT] = start;
         memory->traits[OFFSET] = host_pointer - start;
@@ -96,8 +96,10 @@ word create_memory(struct call *call)
                               IMAGE_HEIGHT, IMAGE_DEPTH,        IMAGE_ARRAY_SIZE};
     for (int i = FORMAT; memory->traits[TYPE] != BUFFER && i < TRAIT_COUNT; i++)
         memory->traits[i] = property(call->vendor, clGetImageInfo_, handle, of_images[i - FORMAT]);
-    const bool uses_host = memory->traits[FLAGS] & USE_HOST_POINTER;
-    join_parent(memory, uses_host ? property(call->vendor, clGetMemObjectInfo_, handle, MEM_HOST_POINTER) : 0);
+    // For a buffer over SVM, Intel's runtime answers the queries as for a sub-buffer of an object of its own.
+    const bool is_buffer = call->function == clCreateBuffer_ || call->function == clCreateBufferWithProperties_;
+    const word *given = call->a + (call->function == clCreateBufferWithProperties_);
+    join_parent(memory, is_buffer && given[1] & USE_HOST_POINTER ? given[3] : 0);
     // Memory with properties may have been imported from another API, which initialises it as a host pointer does.
     const bool has_properties = call->function == clCreateBufferWithProperties_ ||
                                 call->function == clCreateImageWithProperties_;

@@ -184,7 +184,11 @@ class ShadowPlan:
 
     def _root(self, argument: BufferArgument) -> tuple[str, int]:
         """The buffer whose shadow an argument uses, and the byte of it at which the argument starts."""
-        return self._buffers[argument.buffer].parent or (argument.buffer, 0)
+        buffer = self._buffers[argument.buffer]
+        return buffer.parent or (
+            buffer.name,
+            argument.sub_buffer.offset * buffer.itemsize if argument.sub_buffer else 0,
+        )
 
     def layout(self, position: int) -> ShadowLayout:
         table = self.launches[position].table

@@ -54,11 +54,12 @@ class GivenImage:
 
 
 @dataclass(frozen=True)
-class InnerPointer:
-    """The argument for a parameter that points so many bytes into a buffer."""
+class BufferPart:
+    """An argument that starts `offset` bytes into a buffer: a sub-buffer, or a pointer into SVM."""
 
     buffer: Handle
     offset: int
+    nbytes: int
 
 
 class Backend(Protocol):
@@ -88,7 +89,7 @@ class Backend(Protocol):
     def read(self, array: Array, handle: Handle, offset: int = 0) -> None: ...
 
     def enqueue(self, kernel: Kernel, arguments: Sequence[object], size: NDRange) -> Event:
-        """An argument is a handle, None, bytes, a `Sampler`, an `InnerPointer`, or an int for local memory.
+        """An argument is a handle, None, bytes, a `Sampler`, a `BufferPart`, or an int for local memory.
 
         Raises LaunchError.
         """

@@ -1,8 +1,9 @@
 """Matches a launch's arguments and sizes against the kernel's signature and the device."""
 
 import base64
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from app.checker.analysis.ranges.launch import LaunchFacts, MemoryArgument
 from app.checker.ast import Function, Type, Unit, Variable
@@ -54,6 +55,7 @@ def bind(kernel: Function, launch: Launch, buffers: Mapping[str, Buffer], device
             bound.append(_bind_one(parameter, launch.arguments.get(parameter.name), buffers))
             if isinstance(buffer := bound[-1], Buffer) and buffer.image is None and checks_types:
                 _check_buffer(parameter.type.target, buffer, device)
+                _check_sub_buffer(launch.arguments.get(parameter.name), buffer, device)
             if isinstance(buffer, Buffer) and buffer.image is not None:
                 other = images.setdefault(buffer.name, parameter)
                 if other.type.image_type != parameter.type.image_type:
@@ -112,7 +114,7 @@ def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[s
             raise Mismatch("needs a sampler: {normalized, addressing, filter}")
         return argument.sampler
     if kind.is_image:
-        if not isinstance(argument, BufferArgument):
+        if not isinstance(argument, BufferArgument) or argument.sub_buffer:
             raise Mismatch(_NEEDS_IMAGE)
         return _image(kind, buffers[argument.buffer], argument)
     if kind.form == "pointer" and kind.target.space == "local":
@@ -128,7 +130,7 @@ def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[s
             raise Mismatch("is a pointer, so its argument cannot be an image")
         if kind.target.space == "constant" and not argument.read_only:
             raise Mismatch(f"cannot be written, so its role must be input, not {argument.role}")
-        return buffers[argument.buffer]
+        return seen_by(argument, buffers)
     if isinstance(argument, StructArgument):
         raw = base64.b64decode(argument.base64)
         if len(raw) != kind.size:
@@ -142,6 +144,35 @@ def _bind_one(parameter: Variable, argument: Argument | None, buffers: Mapping[s
     if not isinstance(argument, ScalarArgument) or members is not None:
         raise Mismatch("needs a value" if members is None else "is no struct, so its value cannot have members")
     return by_value.scalar(kind, kind.dtype, argument)
+
+
+def seen_by(argument: BufferArgument, buffers: Mapping[str, Buffer]) -> Buffer:
+    """A sub-buffer has its buffer's name, and its own size."""
+    buffer = buffers[argument.buffer]
+    return buffer.shaped(argument.sub_buffer.size) if argument.sub_buffer else buffer
+
+
+def unchecked_overlaps(kernel: Function, launch: Launch) -> Iterator[str]:
+    """Why `restrict` is not checked between some parameters. Their indices count from different places."""
+    given = launch.buffers
+    parameters = [each for each in kernel.parameters if each.name in given]
+    for pair in itertools.combinations(parameters, 2) if any(each.sub_buffer for each in given.values()) else ():
+        one, other = (given[each.name] for each in pair)
+        here, there = one.sub_buffer, other.sub_buffer
+        are_apart = here is not None and there is not None and (here.end <= there.offset or there.end <= here.offset)
+        meet = one.buffer == other.buffer and here != there and not are_apart
+        if meet and not (one.read_only and other.read_only) and any(each.is_restrict for each in pair):
+            names = " and ".join(each.name for each in pair)
+            yield f"{names} are buffers that overlap, and restrict is not checked between those"
+
+
+def _check_sub_buffer(argument: Argument | None, buffer: Buffer, device: DeviceTraits) -> None:
+    part = argument.sub_buffer if isinstance(argument, BufferArgument) else None
+    if part and part.offset * buffer.itemsize % (alignment := device.sub_buffer_alignment):
+        raise Mismatch(
+            f"has a sub_buffer at element {part.offset}, but on this device one starts at a multiple of "
+            f"{alignment} bytes, or {alignment // buffer.itemsize} elements"
+        )
 
 
 def _image(kind: Type, buffer: Buffer, argument: BufferArgument) -> Buffer:

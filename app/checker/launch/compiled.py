@@ -18,7 +18,7 @@ from app.checker.analysis.ranges.launch import LaunchFacts
 from app.checker.ast import Node
 from app.checker.compile import PreparedKernel, Variant
 from app.checker.launch import binding, sub_groups
-from app.checker.launch.backend import RUNNING, BuildError, Event, GivenImage, Handle, InnerPointer, Kernel, LaunchError
+from app.checker.launch.backend import RUNNING, BufferPart, BuildError, Event, GivenImage, Handle, Kernel, LaunchError
 from app.checker.launch.compiler import allows_quick_build
 from app.checker.launch.programs import CachedKernel, ProgramCache
 from app.checker.options import CheckOptions
@@ -106,7 +106,7 @@ class CompiledLaunch:
         )
         device = self._backend.device
         binding.check_range(launch, device.traits)
-        self.buffers = {name: buffers[argument.buffer] for name, argument in launch.buffers.items()}
+        self.buffers = {name: binding.seen_by(argument, buffers) for name, argument in launch.buffers.items()}
 
         def bind(prepared: PreparedKernel) -> list[binding.Bound]:
             return binding.bind(prepared.unit.kernel, launch, buffers, device.traits)
@@ -211,7 +211,10 @@ class CompiledLaunch:
 
     @property
     def not_checked(self) -> list[NotChecked]:
-        return [self._labelled(note) for note in self.prepared.not_checked]
+        overlaps = (
+            binding.unchecked_overlaps(self.prepared.unit.kernel, self.launch) if self.prepared.instrumented else ()
+        )
+        return [*map(self._labelled, self.prepared.not_checked), *map(self.note, overlaps)]
 
     def _labelled(self, note: NotChecked) -> NotChecked:
         return note.model_copy(update={"node": self.stage and self.stage.node})
@@ -258,6 +261,17 @@ class CompiledLaunch:
         inner, parameters = self.launch.inner_pointers, enumerate(self.prepared.unit.kernel.parameters)
         return {position: self.launch.buffers[each.name].offset for position, each in parameters if each.name in inner}
 
+    @cached_property
+    def _parts(self) -> dict[int, tuple[int, int]]:
+        """By position, of the arguments that are not a whole buffer: the first byte, and how many there are."""
+        parts, given = {}, self.launch.buffers
+        for position, parameter in enumerate(self.prepared.unit.kernel.parameters):
+            if (each := given.get(parameter.name)) and (each.sub_buffer or each.offset):
+                buffer = self.buffers[parameter.name]
+                start = each.sub_buffer.offset * buffer.itemsize if each.sub_buffer else each.offset
+                parts[position] = start, buffer.nbytes - each.offset
+        return parts
+
     def hidden_arguments(self, hidden: Hidden) -> list[object]:
         sizes = [
             (_size(bound), self._offsets[position]) if position in self._offsets else (_size(bound),)
@@ -270,8 +284,8 @@ class CompiledLaunch:
         arguments: list[object] = [*self._bound, *self.hidden_arguments(hidden)]
         for position, name in self.buffer_positions:
             arguments[position] = handles[name]
-        for position, offset in self._offsets.items():
-            arguments[position] = InnerPointer(arguments[position], offset)
+        for position, (offset, nbytes) in self._parts.items():
+            arguments[position] = BufferPart(arguments[position], offset, nbytes)
         return arguments
 
     def enqueue(self, variant: Variant, handles: Mapping[str, Handle], hidden: Hidden, size: NDRange) -> Event:

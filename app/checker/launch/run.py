@@ -39,7 +39,7 @@ def _can_screen(plan: Plan) -> bool:
     if len(plan.launches) != 1 or plan.stages or plan.is_builtin:
         return False
     return not any(each.parent for each in plan.buffers) and not any(
-        each.view or each.image for each in plan.launches[0].buffers.values()
+        each.part or each.image for each in plan.launches[0].buffers.values()
     )
 
 

@@ -53,9 +53,14 @@ def prove(
         if prover.uniform in (proved := prover.proved(facts)):
             checked = prover.unpredicated
         assumed = compile.assumptions(checked) if checked.dialect.ask is None and not launch.program.is_builtin else []
-        yield prover.counts(proved), prover.verdicts(facts), [*checked.not_checked, *assumed]
+        overlaps = map(checked.note, binding.unchecked_overlaps(checked.unit.kernel, launch))
+        yield prover.counts(proved), prover.verdicts(facts), [*checked.not_checked, *overlaps, *assumed]
 
 
 def is_settled(plan: Plan, device: DeviceTraits, dialect_of: Callable[[Options], Dialect]) -> bool:
     """Whether proofs remove every check of `bounds`, so that a run has nothing left to find."""
-    return all(prover.leaves_no_check(prover.proved(facts)) for *_, prover, facts in _provers(plan, device, dialect_of))
+    return all(
+        prover.leaves_no_check(prover.proved(facts))
+        and not any(binding.unchecked_overlaps(checked.unit.kernel, launch))
+        for launch, checked, prover, facts in _provers(plan, device, dialect_of)
+    )

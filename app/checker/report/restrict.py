@@ -46,7 +46,8 @@ def _meet(symbols: Symbolizer, write: Record, other: Record) -> bool:
     """Whether two sites' ranges and views overlap, in one buffer, through two parameters of which one is restrict."""
     parameters = _parameter(symbols, write), _parameter(symbols, other)
     one, two = (symbols.launch.buffers[each.name] for each in parameters)
-    if write.object_id == other.object_id or one.buffer != two.buffer or not any(p.is_restrict for p in parameters):
+    is_shared = (one.buffer, one.sub_buffer) == (two.buffer, two.sub_buffer)
+    if write.object_id == other.object_id or not is_shared or not any(p.is_restrict for p in parameters):
         return False
     if one.view is not None and two.view is not None:
         size = symbols.buffers[parameters[0].name].size

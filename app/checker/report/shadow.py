@@ -68,7 +68,7 @@ class ShadowReport:
         if only_map or self.has_untracked_accesses:
             return
         arguments = [(launch, name, launch.symbols.launch.buffers[name]) for launch, name in uses]
-        writers = [(launch, name, each.view) for launch, name, each in arguments if each.role == "output"]
+        writers = [(launch, name, each.part) for launch, name, each in arguments if each.role == "output"]
         # An input's shadow shows no writes. One that a graph's layer takes for its output is a breach of another kind.
         for launch, name, view in writers if buffer.writable else ():
             if missed := usage.unwritten(launch.symbols.kernel.name, name, view):
@@ -78,7 +78,7 @@ class ShadowReport:
         # How much an op touches is no caller's concern, a view has said how much of its buffer is meant,
         # and the rest of a tensor that is overwritten in place may be for another node.
         callers = [launch.symbols for launch, _ in uses if launch.symbols.kernel.options.reports_warnings]
-        whole = buffer.name not in self._plan.in_place and all(each.view is None for _, _, each in arguments)
+        whole = buffer.name not in self._plan.in_place and all(each.part is None for _, _, each in arguments)
         if callers and whole and not self._had_rejected_accesses and (spare := usage.oversized(callers[0].kernel.name)):
             self._add(spare, buffer, callers[0].stage)
 
@@ -126,6 +126,8 @@ def _overruns(uses: list[tuple[_Launch, str]]) -> list[Overrun]:
     overruns = {
         (finding.kind.removeprefix("out_of_bounds_"), finding.first_index, finding.last_index): None
         for launch, name in uses
+        # A sub-buffer's indices are not those of the map.
+        if launch.symbols.launch.buffers[name].sub_buffer is None
         for finding in launch.findings
         if finding.kind.startswith("out_of_bounds_") and finding.buffer == name and finding.dimension is None
         if finding.address_space in ("global", "constant")
