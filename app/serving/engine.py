@@ -11,7 +11,7 @@ from app.service.limits import limit_request
 from app.service.runs import Service
 from app.service.validation import TYPICAL_GPU
 from app.service.workload import Outcome
-from app.serving.execution import Execution, Held, require_room_for
+from app.serving.execution import Held, PartRunner, require_room_for
 from app.serving.flow import Flow
 from app.serving.inspecting import Inspector, Statistics, Verifier
 from app.workers.carried import Lost
@@ -61,9 +61,15 @@ class Engine:
         graph = model.compiled(outputs)
 
         def run(inspector: Inspector | None) -> Outcome:
-            execution = Execution(self._service, options, seed, len(graph.program.steps) > 1, inspector)
-            results = Flow(model, execution).run(graph, given)
-            return execution.outcome(dict(zip(graph.program.outputs, map(execution.array, results), strict=True)))
+            runner = PartRunner(self._service, options, seed, len(graph.program.steps) > 1, inspector)
+            try:
+                results = Flow(model, runner).run(graph, given)
+            except Refusal as refusal:
+                # A fault in an earlier part is the likely cause of what a later one refuses.
+                if faults := runner.total.faults(options):
+                    raise Refusal([*faults, *refusal.problems]) from None
+                raise
+            return runner.outcome(dict(zip(graph.program.outputs, map(runner.array, results), strict=True)))
 
         statistics = Statistics() if options.statistics else None
         if statistics or not options.verify:

@@ -79,7 +79,7 @@ class _PartWorkload(Workload):
         return Judgement(result.arrays, outcomes.findings(planned, result.arrays), profile=profile, lists_buffers=False)
 
 
-class Execution:
+class PartRunner:
     """One inference on one device, from its first part to its last. Not thread-safe."""
 
     def __init__(

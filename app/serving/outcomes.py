@@ -10,6 +10,7 @@ from app.models.planning import Planned
 from app.service.workload import Outcome, diagnose
 from app.workers.device import Result
 from schemas.diagnostics import Finding, NotChecked
+from schemas.errors import Problem
 from schemas.options import InferOptions
 from schemas.plan import Buffer
 from schemas.proofs import SiteCounts
@@ -91,6 +92,12 @@ class Total:
             before = self._times[each.node].kernel_ms if each.node in self._times else 0
             self._times[each.node] = each.model_copy(update={"kernel_ms": round(before + each.kernel_ms, 6)})
         return outcome
+
+    def faults(self, options: InferOptions) -> list[Problem]:
+        """The errors that have been found so far."""
+        found = diagnose(options, list(self._findings.values()), []).findings
+        errors = (each for each in found if each.severity == "error")
+        return [Problem(code=each.kind, message=each.message).in_node(each.node or "") for each in errors]
 
     def outcome(self, outputs: dict[str, Array], options: InferOptions, more: Sequence[Finding]) -> Outcome:
         """Adds `more` findings, and applies the rules in `options.ignore` to all."""

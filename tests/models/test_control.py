@@ -1,15 +1,21 @@
 """Models whose plan is cut: If, Loop, and shapes that are made from computed tensors."""
 
+import contextlib
 import threading
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper, numpy_helper
 
 from app.workers.device import Device
+from app.workers.messages import Forget
+from app.workers.supervisor import Supervisor
 from schemas.errors import Refusal
-from tests.models.building import model, node, port
+from tests.kernels.cases import THOROUGH
+from tests.models.building import in_runtime, model, node, port
 from tests.models.single import normal
+from tests.server import wait_until
 
 X = {"x": ("float32", ["n"])}
 COUNTERS = {"i": ("int64", []), "go": ("bool", [])}
@@ -71,6 +77,29 @@ def test_only_what_decides_and_the_indices_come_back_between_parts(load, infer, 
     monkeypatch.setattr(Device, "run", recording)
     assert infer(load(masked()), {"x": x}).outputs["y"] == [[10]]
     assert sizes == [[1], [1, 5]]
+
+
+def test_every_tensor_that_stayed_on_the_device_is_freed_even_after_a_refusal(load, infer, monkeypatch):
+    ask, made, freed = Supervisor.ask, set(), set()
+
+    def recording(self, request, *rest):
+        freed.update(request.carried) if isinstance(request, Forget) else made.update(request.carried.values())
+        return ask(self, request, *rest)
+
+    monkeypatch.setattr(Supervisor, "ask", recording)
+    infer(load(masked()), {"x": normal(40)})
+    with contextlib.suppress(Refusal):
+        infer(load(doubling(node("Identity", "go", "again"), "-")), {"x": normal(2), "limit": np.zeros((), "float32")})
+    assert len(made) > 2
+    wait_until(lambda: made <= freed)
+
+
+def test_a_fault_in_one_part_is_named_before_what_it_makes_a_later_part_refuse(load, infer):
+    nodes = [node("Gather", "table i", "length", "pick"), node("Reshape", "x length", "y", allowzero=1)]
+    loaded = load(model(nodes, X | {"i": ("int64", [1])}, constants={"table": [3]}))
+    with pytest.raises(Refusal, match="node 'pick'") as caught:
+        infer(loaded, {"x": normal(3), "i": np.array([4])})
+    assert [each.code for each in caught.value.problems] == ["index_out_of_range", "shape_mismatch"]
 
 
 def test_concurrent_requests_keep_their_own_tensors(load, infer):
@@ -176,3 +205,18 @@ def test_a_bad_subgraph_is_refused_at_load(load, inner, outputs, words):
     bad = graph(inner, {}, dict.fromkeys(outputs.split(), ("float32", None)))
     with pytest.raises(Refusal, match=words):
         load(model([node("If", "c", "y", then_branch=branch("Add", 1), else_branch=bad)], X | {"c": ("bool", [])}))
+
+
+if THOROUGH:
+
+    def test_a_piper_voice_speaks_as_it_does_in_onnx_runtime(load, infer):
+        from huggingface_hub import hf_hub_download
+
+        proto = onnx.load(
+            hf_hub_download("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
+        )
+        phonemes = np.array([[1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]])
+        inputs = {"input": phonemes, "input_lengths": np.array([phonemes.size]), "scales": np.float32([0, 1, 0])}
+        outcome, expected = infer(load(proto), inputs), in_runtime(proto, inputs)["output"]
+        assert outcome.diagnostics.status == "clean"
+        np.testing.assert_allclose(outcome.outputs["output"], expected, rtol=0, atol=1e-3 * np.abs(expected).max())

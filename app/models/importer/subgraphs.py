@@ -1,7 +1,7 @@
 """Subgraphs: gives their tensors names that are unique in the model, and finds what each reads from outside."""
 
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import onnx
@@ -9,11 +9,13 @@ import onnx
 from app.models.importer import support
 from app.models.importer.files import DTYPES
 from app.models.importer.inspector import TensorType, inner_graphs
-from app.models.network import OnnxNode, Subgraph, needed_for
+from app.models.network import OnnxNode, Subgraph
 from app.models.operators import OPERATORS
 from kernels.layer import Names
 from schemas.tensor import TensorSpec
 from schemas.values import MAX_RANK, addressable
+
+_MOST_REPEATED = 16
 
 
 def _defined(graph: onnx.GraphProto) -> Iterator[str]:
@@ -57,7 +59,7 @@ def with_captures(
         own = {*graph.inputs, *(name for node in inner for name in node.outputs)}
         read = dict.fromkeys([*(name for node in inner for name in node.inputs), *graph.outputs])
         outer = [name for name in read if name and name not in own]
-        inner = support.ordered(inner, [*graph.inputs, *outer], ())
+        inner = support.ordered(inner, [*graph.inputs, *outer, *(name for name in own if name in constants)], ())
         captures = tuple(name for name in outer if name not in constants)
         stacks = {name: spec for name in graph.outputs if (spec := _empty_stack(types.get(name)))}
         return replace(graph, nodes=inner, captures=captures, empty_stacks=stacks)
@@ -65,29 +67,28 @@ def with_captures(
     return [_with_graphs(node, {key: closed(each) for key, each in node.graphs.items()}) for node in nodes]
 
 
-def with_constant_nodes(
-    nodes: Sequence[OnnxNode], constants: Collection[str], outer: Sequence[OnnxNode] = ()
-) -> list[OnnxNode]:
-    """Repeats in a subgraph the outer nodes that make its captures from constants alone. The nodes must be sorted.
+def with_constant_nodes(nodes: Sequence[OnnxNode], constants: Collection[str]) -> list[OnnxNode]:
+    """Repeats in a subgraph the few outer nodes that make a capture from constants alone. The nodes must be sorted.
 
     Such a tensor is then a constant there too: its packing is done once, and quantised weights stay packed.
     """
-    if not any(node.graphs for node in nodes):
-        return list(nodes)
-    fixed, made = list(outer), {name for node in outer for name in node.outputs}
+    makers: dict[str, dict[OnnxNode, None]] = {}
+
+    def made_by(names: Iterable[str]) -> dict[OnnxNode, None]:
+        return {node: None for name in names for node in makers.get(name, ())}
 
     def widened(graph: Subgraph) -> Subgraph:
-        inner = needed_for(fixed, graph.captures) + with_constant_nodes(graph.nodes, constants, fixed)
-        return replace(graph, nodes=inner, captures=tuple(name for name in graph.captures if name not in made))
+        captures = tuple(name for name in graph.captures if name not in makers)
+        return replace(graph, nodes=[*made_by(graph.captures), *map(visited, graph.nodes)], captures=captures)
 
-    result = []
-    for node in nodes:
-        result.append(_with_graphs(node, {key: widened(each) for key, each in node.graphs.items()}))
-        is_fixed = all(name in constants or name in made for name in node.inputs if name)
+    def visited(node: OnnxNode) -> OnnxNode:
+        is_fixed = all(name in constants or name in makers for name in node.inputs if name)
         if is_fixed and not (node.graphs or OPERATORS[node.op].random):
-            fixed.append(node)
-            made.update(node.outputs)
-    return result
+            chain = made_by(node.inputs) | {node: None}
+            makers.update((name, chain) for name in node.outputs if name and len(chain) <= _MOST_REPEATED)
+        return _with_graphs(node, {key: widened(each) for key, each in node.graphs.items()})
+
+    return list(map(visited, nodes))
 
 
 def _with_graphs(node: OnnxNode, graphs: Mapping[str, Subgraph]) -> OnnxNode:
