@@ -5,14 +5,11 @@ import sys
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
-
-import numpy as np
 
 from app import budget, request_context
+from app.models import reference
 from app.models.call import Value
 from app.models.network import OnnxNode
-from app.models.operators import OPERATORS
 from app.models.parts import Part
 from app.models.planning import Watch
 from app.service.replies import summarise
@@ -25,8 +22,8 @@ from schemas.values import Array
 
 # The reference's convolution copies its input once for each tap, and its other operators make a few copies.
 _REFERENCE_GROWTH = 16
-# An ill-conditioned result is given this many times the change that so many last places of its inputs make.
-_ROOM, _LAST_PLACES, _TRIALS = 8, 4, 3
+# An ill-conditioned result is given this many times the change that the last places of its inputs make.
+_ROOM = 8
 
 
 class Inspector(ABC):
@@ -86,35 +83,6 @@ def _until(deadline: float) -> Iterator[None]:
         sys.setprofile(before)
 
 
-def _evaluate(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """As in the kernels, arithmetic on float16 is in float32."""
-    arrays = {name: each.astype(np.float32) if each.dtype == np.float16 else each for name, each in inputs.items()}
-    for node in nodes:
-        # ONNX Runtime's optimiser writes this operator in opsets that do not have it.
-        defined = replace(node, version=17) if node.op == "LayerNormalization" and node.version < 17 else node
-        arrays |= defined.evaluate({name: arrays[name] for name in node.inputs if name})
-    return arrays
-
-
-def _sensitivity(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array], name: str, reference: Array) -> float:
-    """How far the reference itself moves when its inputs change in their last places, as in a sum that cancels."""
-    random, moved = np.random.default_rng(0), 0.0
-
-    def shaken(array: Array) -> Array:
-        if array.dtype.kind != "f":
-            return array
-        wide = np.promote_types(array.dtype, np.float32)
-        noise = random.uniform(-1, 1, array.shape) * _LAST_PLACES * np.finfo(wide).eps
-        return np.asarray(array * (1 + noise), wide)
-
-    for _ in range(_TRIALS):
-        with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            other = _evaluate(nodes, {key: shaken(each) for key, each in inputs.items()})[name]
-            change = np.abs(other.astype(np.float64) - reference)
-            moved = max(moved, float(change[np.isfinite(change)].max(initial=0)))
-    return moved
-
-
 class Verifier(Inspector):
     """Gives ONNX's reference the very inputs that each stage had, so that one node's error is not blamed on another."""
 
@@ -170,19 +138,21 @@ class Verifier(Inspector):
     def _compare(
         self, nodes: list[OnnxNode], inputs: Mapping[str, Array], rows: list[NodeVerification], got: Mapping[str, Array]
     ) -> None:
-        references, reason = _reference(nodes, inputs) if any(got[row.tensor].size for row in rows) else (got, None)
+        references, reason = (
+            reference.results(nodes, inputs) if any(got[row.tensor].size for row in rows) else (got, None)
+        )
         for row in rows:
-            result, reference = got[row.tensor], references.get(row.tensor)
-            if reference is None or reference.shape != result.shape:
+            result, expected = got[row.tensor], references.get(row.tensor)
+            if expected is None or expected.shape != result.shape:
                 row.reason = reason or "ONNX's reference gives a result of another shape"
                 continue
             is_real = result.dtype.kind == "f"
-            summary, finding = compare(repr(row.tensor), result, reference, exact=not is_real)
+            summary, finding = compare(repr(row.tensor), result, expected, exact=not is_real)
             # A quantised value that is nearly half way between two steps may be rounded to either.
             if finding and (is_real or (result.dtype.kind in "iu" and result.itemsize <= 2)):
-                moved = _sensitivity(nodes, inputs, row.tensor, reference)
+                moved = reference.sensitivity(nodes, inputs, row.tensor, expected)
                 room = _ROOM * moved if is_real else min(moved, 1)
-                summary, finding = compare(repr(row.tensor), result, reference, not is_real, room)
+                summary, finding = compare(repr(row.tensor), result, expected, not is_real, room)
             row.passed, row.max_abs_error, row.tolerance = summary.passed, summary.max_abs_error, summary.tolerance
             if finding and not self.findings:
                 finding.message, finding.buffer = f"{' + '.join(row.ops)}: {finding.message}", row.tensor
@@ -194,21 +164,6 @@ class Verifier(Inspector):
         node = self.findings[0].node if self.findings else None
         skipped = sum(row.passed is None for row in rows)
         return ModelVerification(passed=not self.findings, node=node, not_compared=skipped, nodes=rows)
-
-
-def _reference(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array]) -> tuple[Mapping[str, Array], str | None]:
-    """What the reference makes of some nodes, or else why it makes nothing."""
-    for node in nodes:
-        if OPERATORS[node.op].random:
-            return {}, f"{node.op} draws random numbers"
-        if (unlike := OPERATORS[node.op].unlike_reference) and (what := unlike(node)):
-            return {}, f"ONNX's reference is not reliable for {node.op} with {what}"
-        if "." in node.op:
-            return {}, f"ONNX has no reference for {node.op}"
-    try:
-        return _evaluate(nodes, inputs), None
-    except Exception as error:  # Whatever NumPy raises inside the reference.
-        return {}, f"ONNX's reference failed: {' '.join(str(error).split())[:200]}"
 
 
 def _badness(row: NodeVerification) -> tuple[bool, bool, float]:

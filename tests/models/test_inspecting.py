@@ -82,9 +82,18 @@ def test_a_sum_that_cancels_is_not_taken_for_a_fault(load, infer):
     assert row.max_abs_error > 1e-4 * abs(x.sum())
 
 
+def test_the_faults_of_the_reference_itself_are_not_blamed_on_a_kernel(load, infer):
+    nodes = [node("Softmax", "x", "soft"), node("BatchNormalization", "soft c c c c", "normal")]
+    nodes.append(node("ConvTranspose", "normal w c", "y", group=2))
+    x, constants = normal(2, 2, 4), {"c": np.float32([1, 2]), "w": normal(2, 1, 2)}
+    loaded = load(model(nodes, {"x": x}, constants=constants, opset=11))
+    verification = infer(loaded, {"x": x}, verify=True).node_verification
+    assert ([each.passed for each in verification.nodes], verification.not_compared) == ([True, True, None], 1)
+
+
 def test_a_slow_reference_is_stopped_at_the_time_out(load, infer):
     x = normal(1, 2, 500, 500)
-    loaded = load(model([node("AveragePool", "x", "y", "pool", kernel_shape=[2, 2])], {"x": x}))
+    loaded = load(model([node("LpPool", "x", "y", "pool", kernel_shape=[2, 2])], {"x": x}))
     infer(loaded, {"x": x})
     with pytest.raises(Refusal, match=r"node 'pool'.*reference had not finished after 0.5 s \(timeout_s\)"):
         infer(loaded, {"x": x}, verify=True, timeout_s=0.5)
