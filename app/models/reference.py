@@ -13,16 +13,21 @@ from app.models.operators import OPERATORS
 from schemas.values import Array
 
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
-_LAST_PLACES, _TRIALS = 4, 3
+# The versions in which these are evaluated, where they mean the same. The reference lacks the older DequantizeLinear,
+# and mixes the batch's own mean into the older BatchNormalization. ONNX Runtime writes LayerNormalization in any opset.
+_EVALUATED_AS = {
+    ("DequantizeLinear", 10): 19,
+    ("DequantizeLinear", 13): 19,
+    ("BatchNormalization", 9): 15,
+    ("LayerNormalization", 1): 17,
+}
+_LAST_PLACES, _TRIALS, _ROOM = 4, 3, 8
+_QUANTISING_NOISE, _QUANTISING_ROOM = 16, 2
 
 
 def _of_node(node: OnnxNode, inputs: Mapping[str, Array]) -> dict[str, Array]:
-    if node.op == "LayerNormalization" and node.version < 17:
-        # ONNX Runtime's optimiser writes it in opsets that do not have it.
-        return replace(node, version=17).evaluate(inputs)
-    if node.op == "BatchNormalization" and node.version == 9:
-        # In this version the reference mixes the batch's own mean into the one that is given.
-        return replace(node, version=15).evaluate(inputs)
+    if version := _EVALUATED_AS.get((node.op, node.version)):
+        return replace(node, version=version).evaluate(inputs)
     if node.op in _SOFTMAXES and node.version < 13:
         # The reference takes one axis in every opset, where these take all from it on.
         x, proto = inputs[node.inputs[0]], onnx.helper.make_node(node.op, node.inputs, node.outputs, axis=1)
@@ -69,20 +74,28 @@ def results(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array]) -> tuple[Map
         return {}, f"ONNX's reference failed: {' '.join(str(error).split())[:200]}"
 
 
-def sensitivity(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array], name: str, expected: Array) -> float:
-    """How far a result moves when the inputs change in their last places, as a sum that cancels does."""
+def room(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array], name: str, expected: Array) -> float:
+    """How far a correct result may be from the reference's, judged by how far that moves if the inputs are rounded.
+
+    A sum that cancels moves by far more than its own last place. A quantised value that is nearly half way between two
+    steps moves by a whole step, or not at all, so the inputs are then changed by more.
+    """
+    quantises = any(node.op.endswith("QuantizeLinear") or node.op.startswith("QLinear") for node in nodes)
     random, moved = np.random.default_rng(0), 0.0
 
-    def shaken(array: Array) -> Array:
-        if array.dtype.kind != "f":
-            return array
-        wide = np.promote_types(array.dtype, np.float32)
-        noise = random.uniform(-1, 1, array.shape) * _LAST_PLACES * np.finfo(wide).eps
-        return np.asarray(array * (1 + noise), wide)
+    def noise(array: Array) -> Array:
+        size = _LAST_PLACES * np.finfo(np.promote_types(array.dtype, np.float32)).eps
+        size = max(_QUANTISING_NOISE * size, np.finfo(array.dtype).eps) if quantises else size
+        return random.uniform(-size, size, array.shape)
 
     for _ in range(_TRIALS):
-        with contextlib.suppress(Exception), np.errstate(all="ignore"):
-            other = _evaluate(nodes, {key: shaken(each) for key, each in inputs.items()})[name]
-            change = np.abs(other.astype(np.float64) - expected)
-            moved = max(moved, float(change[np.isfinite(change)].max(initial=0)))
-    return moved
+        noises = {key: noise(each) for key, each in inputs.items() if each.dtype.kind == "f"}
+        for sign in (1, -1):
+            shaken = {key: inputs[key] * (1 + sign * each) for key, each in noises.items()}
+            shaken = {key: np.asarray(each, np.promote_types(inputs[key].dtype, "f4")) for key, each in shaken.items()}
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):
+                change = np.abs(_evaluate(nodes, {**inputs, **shaken})[name].astype(np.float64) - expected)
+                moved = max(moved, float(change[np.isfinite(change)].max(initial=0)))
+    if expected.dtype.kind != "f":
+        return min(moved, 1) if quantises else 0
+    return moved * (_QUANTISING_ROOM if quantises else _ROOM)

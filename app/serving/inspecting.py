@@ -22,8 +22,6 @@ from schemas.values import Array
 
 # The reference's convolution copies its input once for each tap, and its other operators make a few copies.
 _REFERENCE_GROWTH = 16
-# An ill-conditioned result is given this many times the change that the last places of its inputs make.
-_ROOM = 8
 
 
 class Inspector(ABC):
@@ -148,10 +146,7 @@ class Verifier(Inspector):
                 continue
             is_real = result.dtype.kind == "f"
             summary, finding = compare(repr(row.tensor), result, expected, exact=not is_real)
-            # A quantised value that is nearly half way between two steps may be rounded to either.
-            if finding and (is_real or (result.dtype.kind in "iu" and result.itemsize <= 2)):
-                moved = reference.sensitivity(nodes, inputs, row.tensor, expected)
-                room = _ROOM * moved if is_real else min(moved, 1)
+            if finding and (room := reference.room(nodes, inputs, row.tensor, expected)):
                 summary, finding = compare(repr(row.tensor), result, expected, not is_real, room)
             row.passed, row.max_abs_error, row.tolerance = summary.passed, summary.max_abs_error, summary.tolerance
             if finding and not self.findings:
