@@ -1,45 +1,36 @@
 """The `fencepost` command. Each subcommand imports what it needs itself, since imports are most of its start-up."""
 
 import contextlib
-import logging
-import socket
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn, cast
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
-from pydantic import ValidationError
 
+from app.cli.flags import (
+    ApiKey,
+    BaselinePath,
+    Device,
+    Driver,
+    FailOn,
+    Float,
+    Form,
+    Format,
+    Level,
+    Server,
+    Severity,
+    UpdateBaseline,
+    fail,
+    reporting,
+    settings_of,
+)
 from app.drivers import intel, pocl
-from app.settings import Settings, is_loopback, misspellings
 from app.workers import process
 from schemas.errors import Refusal
 
 if TYPE_CHECKING:
     from app.cli.check.runner import Client
-    from app.cli.report.options import ReportOptions
     from schemas.diagnostics import Checks
-
-Level = StrEnum("Level", ["off", "bounds", "full"])
-Severity = StrEnum("Severity", ["error", "warning"])
-Format = StrEnum("Format", ["text", "json", "sarif", "junit", "html"])
-Driver = StrEnum("Driver", ["intel", "pocl"])
-Float = StrEnum("Float", ["float32", "float16"])
-Server = Annotated[
-    str | None,
-    typer.Option(metavar="URL", envvar="FENCEPOST_SERVER", help="Use this server, and not this machine's devices."),
-]
-ApiKey = Annotated[str | None, typer.Option(metavar="KEY", envvar="FENCEPOST_API_KEY", help="The server's key.")]
-Device = Annotated[
-    str | None, typer.Option(help="gpu, cpu, intel, an id, or part of a name.", show_default="the best that works")
-]
-FailOn = Annotated[Severity, typer.Option(help="The least severity that exits with 1.")]
-Form = Annotated[Format, typer.Option("--format", help="The report's format.")]
-BaselinePath = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="List the findings that this file has as ignored.", readable=False)
-]
-UpdateBaseline = Annotated[bool, typer.Option("--update-baseline", help="Write what is found to the baseline.")]
 
 main = typer.Typer(
     help="Runs OpenCL kernels on a real device and says exactly what they did wrong with memory.",
@@ -66,48 +57,6 @@ def _common(
     pass
 
 
-def _fail(message: str) -> NoReturn:
-    typer.echo(f"fencepost: {message}", err=True)
-    raise typer.Exit(2)
-
-
-def _settings(**flags: Any) -> Settings:
-    try:
-        return Settings(**{name: value for name, value in flags.items() if value is not None})
-    except ValidationError as error:
-        causes = ((str(each["loc"][0]), each["msg"].removeprefix("Value error, ")) for each in error.errors())
-        _fail("; ".join(f"FENCEPOST_{name.upper()}: {cause}" for name, cause in causes))
-
-
-def _check_folder(models: Path) -> None:
-    """One that is not there yet is made by the first upload."""
-    try:
-        with contextlib.suppress(FileNotFoundError):
-            next(models.iterdir(), None)
-    except OSError as error:
-        _fail(f"cannot read the folder of models {models}: {error.strerror}; choose another with --models")
-
-
-def _listen(settings: Settings) -> socket.socket:
-    """Binds before the slow search for devices, so that a port in use is reported at once."""
-    if not (is_loopback(settings.host) or settings.needs_key or settings.insecure_no_key):
-        _fail(
-            f"refusing to listen on {settings.host} with no API key, since anyone who can reach it could "
-            "run code on this machine; set FENCEPOST_API_KEYS, or pass --insecure-no-key"
-        )
-    listener = socket.socket(socket.AF_INET6 if ":" in settings.host else socket.AF_INET, proto=socket.IPPROTO_TCP)
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    try:
-        listener.bind((settings.host, settings.port))
-        # Until it listens, a second server could bind the same port.
-        listener.listen()
-    except OSError as error:
-        _fail(
-            f"cannot listen on {settings.host}:{settings.port}: {error.strerror}; choose another with --host or --port"
-        )
-    return listener
-
-
 @main.command()
 def serve(
     host: Annotated[str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
@@ -131,39 +80,12 @@ def serve(
     verbose: Annotated[bool, typer.Option("--verbose", help="Show what workers and drivers print.")] = False,
 ) -> None:
     """Serve the REST API. Each option but --verbose is also a FENCEPOST_* variable."""
-    from app import logs
-    from app.server import HttpServer
-    from app.workers.devices import Devices
-
-    settings = _settings(
+    settings = settings_of(
         host=host, port=port, grpc_port=grpc_port, device=device, models=models, insecure_no_key=insecure_no_key or None
     )
-    logging.getLogger("fencepost").setLevel(logging.DEBUG if verbose else logging.INFO)
-    logs.install(settings)
-    for warning in misspellings():
-        logging.getLogger("fencepost").warning("%s", warning)
-    _check_folder(settings.models)
-    listener = _listen(settings)
-    try:
-        found = Devices(settings)
-    except Refusal as refusal:
-        _fail(str(refusal))
-    with contextlib.closing(found), listener:
-        try:
-            server = HttpServer(settings, found)
-        except Refusal as refusal:
-            _fail(str(refusal))
-        address = f"[{settings.host}]" if ":" in settings.host else settings.host
-        for info in (each.info for each in found.defaults):
-            typer.echo(f"Device: {info.name} ({info.type}, {info.platform})")
-        if not found.served:
-            typer.echo("Device: none")
-        typer.echo(f"Models: {settings.models}")
-        typer.echo(f"Access: {settings.access}")
-        if server.grpc_port is not None:
-            typer.echo(f"gRPC:   {address}:{server.grpc_port}")
-        typer.echo(f"Docs:   http://{address}:{listener.getsockname()[1]}/docs")
-        server.run([listener])
+    from app.cli import serve
+
+    serve.serve(settings, verbose)
 
 
 @main.command()
@@ -183,15 +105,15 @@ def devices(
     from app.cli import devices
     from app.workers.discovery import every_device, none_answers
 
-    settings = _settings().model_copy(update={"device": None})
+    settings = settings_of().model_copy(update={"device": None})
     if fetch:
         try:
             (intel if fetch == Driver.intel else pocl).fetch(settings.cache_dir)
         except Refusal as refusal:
-            _fail(str(refusal))
+            fail(str(refusal))
     found = every = every_device(settings)
     if device is not None and not (found := devices.chosen(every, device.lower())):
-        _fail(none_answers(every, device.lower()))
+        fail(none_answers(every, device.lower()))
     if verify:
         typer.echo("Running planted faults and their twins, which takes about a minute for each device", err=True)
     found = [info.verified(settings, afresh=verify) for info in found]
@@ -212,9 +134,9 @@ def _backend(server: str | None, api_key: str | None, device: str | None) -> Ite
 
             backend = Remote(server, api_key)
         else:
-            settings = _settings(device=device)
+            settings = settings_of(device=device)
             if settings.device == "none":
-                _fail("the device is none, but a kernel needs one; name another with --device, or use --server")
+                fail("the device is none, but a kernel needs one; name another with --device, or use --server")
             # First, so that they start while the rest is imported.
             prestarted = process.prestart_workers(settings)
             from app.cli.check.local import Local
@@ -225,16 +147,7 @@ def _backend(server: str | None, api_key: str | None, device: str | None) -> Ite
     except Refusal as refusal:
         from app.cli.report.words import inert
 
-        _fail(inert(str(refusal)))
-
-
-def _reporting(
-    form: Format, output: Path | None, fail_on: Severity, baseline: Path | None, update_baseline: bool
-) -> "ReportOptions":
-    from app.cli.report.options import ReportOptions
-
-    file = None if output == Path("-") else output
-    return ReportOptions(str(form), file, fail_on == Severity.warning, baseline, update_baseline)
+        fail(inert(str(refusal)))
 
 
 @main.command()
@@ -260,7 +173,7 @@ def check(
         from app.cli.check import commands
         from app.cli.check.runner import Checker
 
-        report = _reporting(form, output, fail_on, baseline, update_baseline)
+        report = reporting(form, output, fail_on, baseline, update_baseline)
         checker = Checker(backend, overrides, report.warnings_fail, form == Format.json, draws_maps=form == Format.html)
         raise typer.Exit(commands.check(checker, files, report))
 
@@ -292,17 +205,17 @@ def run(
     from app.cli.run import start
 
     if save_all and save is None:
-        _fail("--save-all needs a folder: give --save DIR too")
-    settings = _settings()
-    options = RunOptions(cast("Checks", str(checks)), tuple(kernel or ()), save, save_all)
+        fail("--save-all needs a folder: give --save DIR too")
+    settings = settings_of()
+    options = RunOptions(cast("Checks", str(checks)), tuple(kernel or ()), save, save_all, form == Format.html)
     chosen = str(driver) if driver else intel.NAME if settings.device == intel.NAME else None
     try:
-        report = _reporting(form, output, fail_on, baseline, update_baseline)
+        report = reporting(form, output, fail_on, baseline, update_baseline)
         raise typer.Exit(start.run(command, settings, options, chosen, report))
     except Refusal as refusal:
         from app.cli.report.words import inert
 
-        _fail(inert(str(refusal), keep="\n"))
+        fail(inert(str(refusal), keep="\n"))
 
 
 @main.command()
@@ -355,10 +268,10 @@ def tune(
 ) -> None:
     """Find and keep the fastest kernels on this device, for the work that is named or else for some usual shapes."""
     if not seconds > 0:
-        _fail(f"--seconds is {seconds:g}, but must be above 0")
-    settings = _settings(device=device)
+        fail(f"--seconds is {seconds:g}, but must be above 0")
+    settings = settings_of(device=device)
     if settings.device == "none":
-        _fail("the device is none, but tuning needs one; name another with --device")
+        fail("the device is none, but tuning needs one; name another with --device")
     prestarted = process.prestart_workers(settings)
     from app.cli.report.words import inert
     from app.cli.tune import command
@@ -370,4 +283,4 @@ def tune(
         with contextlib.closing(Devices(settings, prestarted)) as found:
             raise typer.Exit(command.tune(found.pick(None), settings, work, seconds))
     except Refusal as refusal:
-        _fail(inert(str(refusal)))
+        fail(inert(str(refusal)))

@@ -4,10 +4,13 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from app import files
-from app.cli.report.baseline import Baseline
 from schemas.errors import Refusal
+
+if TYPE_CHECKING:
+    from app.cli.report.baseline import Baseline
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class ReportOptions:
     baseline: Path | None = None
     updates_baseline: bool = False
 
-    def prepare(self, inputs: Iterable[str | Path], role: str) -> Baseline | None:
+    def prepare(self, inputs: Iterable[str | Path], role: str) -> "Baseline | None":
         """Empties the output and reads the baseline, so that what would fail at the end fails now, and no earlier
         report can be taken for this one. `role` says what the `inputs` are, which the output may not replace."""
         if self.updates_baseline and self.baseline is None:
@@ -30,7 +33,12 @@ class ReportOptions:
             if os.path.realpath(self.output) in map(os.path.realpath, inputs):
                 raise files.fault(self.output, f"is {role}, so it cannot also be the --output")
             self.write(b"")
-        return Baseline(self.baseline, self.updates_baseline) if self.baseline else None
+        if self.baseline is None:
+            return None
+        # Only now, since under `fencepost run` the program waits for this.
+        from app.cli.report.baseline import Baseline
+
+        return Baseline(self.baseline, self.updates_baseline)
 
     def is_baseline(self, path: Path) -> bool:
         return self.baseline is not None and os.path.realpath(path) == os.path.realpath(self.baseline)
