@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from schemas.errors import Refusal
+from schemas.image import IMAGE_AXES
 from schemas.signature import Parameter, Signature
 
 Body = dict[str, Any]
@@ -17,7 +18,6 @@ Body = dict[str, Any]
 _SIDES = {1: 64, 2: 8, 3: 4}
 _STARTS_AT_ZERO = re.compile(r"offset|(?:^|_)(?:off|start|first|begin|base|pad|padding)(?:_|$)", re.IGNORECASE)
 _STEPS_BY_ONE = re.compile(r"(?:^|_)(?:inc[a-z]?|dilation)(?:_|$)", re.IGNORECASE)
-_IMAGE_AXES = {"image2d_t": 2, "image3d_t": 3}
 _CHANNEL_TYPES = {"float32": "float", "float16": "half_float", "int32": "signed_int32", "uint32": "unsigned_int32"}
 
 
@@ -45,8 +45,8 @@ def _argument(signature: Signature, parameter: Parameter, size: list[int]) -> Bo
             return {"base64": base64.b64encode(bytes(parameter.size)).decode()}
         case "sampler":
             return {"sampler": {"normalized": False, "addressing": "clamp_to_edge", "filter": "nearest"}}
-        case "image" if parameter.type in _IMAGE_AXES:
-            return _image(parameter, [side] * _IMAGE_AXES[parameter.type])
+        case "image" if parameter.type in IMAGE_AXES:
+            return _image(parameter, [side] * len(IMAGE_AXES[parameter.type]))
     message = f"{signature.name}'s parameter {parameter.name} is of type {parameter.type}, which no request can give"
     raise Refusal.of("argument_mismatch", message)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from app.cli.tune.tasks import OPS, Task, tasks_of
-from app.models import patterns
+from app.models import parts, patterns
 from app.models.call import DeferredOp, Value
 from app.models.importer import reading
 from app.models.lowering import Lowering
@@ -33,6 +33,10 @@ def tasks(path: Path, shapes: Mapping[str, tuple[int, ...]], settings: Settings,
     network = reading.read(path, settings)
     if deciding := sorted(network.deciding & {port.name for port in network.inputs}):
         message = f"the values of its input {deciding[0]!r} decide a shape, so name its products with --gemm and --conv"
+        raise Refusal.of("invalid_request", message)
+    given, results = [port.name for port in network.inputs], [port.name for port in network.outputs]
+    if len(parts.cut(network.nodes, given, network.constants, results, results).steps) > 1:
+        message = "its shapes depend on what it computes, so name its products with --gemm and --conv"
         raise Refusal.of("invalid_request", message)
     if problems := unknown_names("input", shapes, network.inputs):
         raise Refusal(problems)

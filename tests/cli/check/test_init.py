@@ -72,9 +72,9 @@ def test_a_file_is_replaced_only_by_force(write, init):
 
 
 def test_a_kernel_that_no_request_can_launch_is_left_out_with_a_warning(write, init, capsys):
-    assert init(write("k.cl", "kernel void a(image1d_t line) {}\nkernel void b() {}")) == 0
+    assert init(write("k.cl", "kernel void a(image2d_depth_t line) {}\nkernel void b() {}")) == 0
     assert json.loads(Path("k.json").read_text())["kernel"] == "b"
-    assert "line is of type image1d_t" in capsys.readouterr().err
+    assert "line is of type image2d_depth_t" in capsys.readouterr().err
 
 
 def test_a_build_error_is_shown_and_nothing_is_written(write, init, capsys):

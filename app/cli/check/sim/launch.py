@@ -40,7 +40,7 @@ def resolve(case: Case, describe: Describe) -> None:
     include_dirs = [files.beside(case.path, folder) for folder in (*folders, ".")]
     case.sources[None] = Sources(File(files.read_text(program), program), {}, program.parent, include_dirs)
     try:
-        signature = _signature(case, describe)
+        signature = describe(case)
     except Refusal as refusal:
         problem = refusal.problems[0]
         if problem.loc == ("kernel",):
@@ -63,19 +63,6 @@ def _program(tokens: Tokens) -> Path:
     raise tokens.fault(
         f"the kernel's file {reprlib.repr(written)} is not beside this one, nor in the working directory"
     )
-
-
-def _signature(case: Case, describe: Describe) -> Signature:
-    """The kernel's signature. Falls back from OpenCL C 2.0, which Oclgrind always has, to 3.0."""
-    try:
-        return describe(case)
-    except Refusal as refusal:
-        options, problem = case.body["options"], refusal.problems[0]
-        if "-cl-std=CL2.0" not in options or (problem.code, problem.loc) != ("build_failed", ("options",)):
-            raise
-    case.body["options"] = ["-cl-std=CL3.0" if option == "-cl-std=CL2.0" else option for option in options]
-    case.notes.append("the device does not build with -cl-std=CL2.0, so -cl-std=CL3.0 was used")
-    return describe(case)
 
 
 class _Arguments:
