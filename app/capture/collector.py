@@ -1,5 +1,6 @@
 """Collects what the program's processes found into one report: a finding for each site, and a row for each kernel."""
 
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 
@@ -99,6 +100,7 @@ class Collector:
         self.gaps: dict[NotChecked, PlacedGap] = {}
         self.devices: dict[str, None] = {}
         self._rows: dict[Hashable, Row] = {}
+        self._alike = Counter[str]()
         self._sites: dict[str, SiteCounts] = {}
         self._unchecked: dict[str, KernelRow] = {}
         # Those that the driver refused, or that had no work-item.
@@ -174,6 +176,9 @@ class Collector:
             whole = RunFinding(**dict(finding), host_stack=frames, allocated_at=allocated_at)
             whole.first_launch = seen.first_launch() if seen else None
             whole.fingerprint = host_fingerprint(finding, function, own[:2])
+            # Calls that are written alike, or that have no symbols, are told apart by their order.
+            self._alike[whole.fingerprint] += 1
+            whole.refine(self._alike[whole.fingerprint])
             if place:
                 whole.file, whole.line = files.shown(place.path), place.line
                 whole.source_line = place.source_line and place.source_line.strip()

@@ -71,7 +71,6 @@ class Case:
     # By the name of a graph's node, or None for a kernel on its own. Absent where `body` has all the text already.
     sources: dict[str | None, Sources] = field(default_factory=dict)
     dumps: list[Dump] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
     def kernels(self) -> dict[str | None, dict[str, Any]]:
         """The parts of `body` that hold a caller's kernel, keyed as `sources` is."""
@@ -115,7 +114,6 @@ class CaseResult:
     files: Mapping[str | None, Mapping[str, File]]
     # The reply or error body as the service wrote it; kept only for the format that prints it.
     json: bytes
-    notes: list[str]
     seconds: float
     # A run has the first, without its outputs, and a search the second. A case that could not run has neither.
     reply: Reply | None = None

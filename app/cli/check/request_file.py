@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import shlex
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from app import files
 from app.cli.check.cases import Case
 from app.sources import File, Sources, split_include_options
 from schemas.base import suggestion
+from schemas.build_options import split_options
 from schemas.kernel import FILE_KEYS, KernelRequest
 from schemas.search import SEARCH_KEYS
 from schemas.tensor import VALUE_SOURCES
@@ -148,6 +148,8 @@ def resolve(case: Case, route: str) -> None:
     """Reads what the case's paths name. Whatever else is wrong with its body is for the service to say."""
     # This also copies the nodes, which the file's cases share.
     case.body = _with_parts(case, case.body)
+    if route == GRAPH_ROUTE:
+        _by_name(case.path, case.body["nodes"], "nodes")
     if not route.startswith(OP_ROUTES):
         for node, body in case.kernels().items():
             _read_sources(case, node, body)
@@ -166,7 +168,7 @@ def _read_sources(case: Case, node: str | None, body: Body) -> None:
     if isinstance(options := body.get("options"), str) and re.search(r"(^|\s)-I", options):
         # A string that cannot be split is for the service to refuse.
         with contextlib.suppress(ValueError):
-            body["options"] = shlex.split(options)
+            body["options"] = split_options(options)
     if isinstance(body.get("options"), list):
         body["options"], more = split_include_options(body["options"])
         folders = [*(folders or ()), *more] if more else folders

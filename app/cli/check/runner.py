@@ -103,7 +103,6 @@ class Checker:
             buffers=reply.diagnostics.buffers if reply else self._maps_of_failure(case, search),
             produced=_produced(body, reply),
             dumped=_dumped(case, reply) if reply and not self.keeps_json else "",
-            notes=case.notes,
             seconds=time.perf_counter() - started,
             warnings_fail=self.warnings_fail,
         )
@@ -125,7 +124,6 @@ class Checker:
             files=case.files,
             json=refusal.body().model_dump_json(exclude_none=True).encode(),
             problems=refusal.problems,
-            notes=case.notes,
             seconds=seconds,
         )
 

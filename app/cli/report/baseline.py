@@ -149,18 +149,16 @@ class Baseline:
 
 
 class Comparison:
-    """Compares one run with a baseline. An entry covers one finding or gap of a run, so a second like it is new."""
+    """Compares one run's findings and gaps with a baseline."""
 
     def __init__(self, baseline: Baseline, origin: str) -> None:
         self._baseline, self._origin = baseline, origin
-        self._counts = Counter[str]()
         self.has_ignored = False
 
     def _entry(self, fingerprint: str, item: Finding | Gap, place: FileLocation) -> KnownEntry:
-        self._counts[fingerprint] += 1
         real = place.physical or place
         entry = KnownEntry(
-            fingerprint=fingerprint + f":{self._counts[fingerprint]}" * (self._counts[fingerprint] > 1),
+            fingerprint=fingerprint,
             kind="not_checked",
             file=None if real.is_generated else self._baseline.name_of(real.path),
             node=item.node,
@@ -193,15 +191,20 @@ class Comparison:
         return finding.model_copy(update={"severity": "ignored", "reason": reason})
 
     def gaps(self, placed: Sequence[tuple[SomeGap, FileLocation]]) -> list[SomeGap]:
-        """The gaps, ignored if the baseline covers them. Of several alike, the lines that it knows come first."""
+        """The gaps, ignored if the baseline covers them.
+
+        Those with one reason in one kernel are numbered, so that one more is new. The lines that it knows come first.
+        """
         lines = {fingerprints.squeezed(each.source_line or "") for each in self._baseline.known.values()}
-        judged = [gap for gap, _ in placed]
+        judged, counts = [gap for gap, _ in placed], Counter[str]()
         is_new = [fingerprints.squeezed(place.source_line or "") not in lines for _, place in placed]
         for at in sorted(range(len(placed)), key=is_new.__getitem__):
             gap, place = placed[at]
             if gap.fingerprint is None:
                 continue
-            if self._entry(gap.fingerprint, gap, place).fingerprint in self._baseline.known or self._baseline.updates:
+            counts[gap.fingerprint] += 1
+            numbered = gap.fingerprint + f":{counts[gap.fingerprint]}" * (counts[gap.fingerprint] > 1)
+            if self._entry(numbered, gap, place).fingerprint in self._baseline.known or self._baseline.updates:
                 judged[at], self.has_ignored = gap.model_copy(update={"severity": "ignored"}), True
         return judged
 

@@ -27,12 +27,6 @@ def _origin(command: Sequence[str]) -> str:
     return PROGRAM + " ".join(Path(each).name for each in (command[0], *script))
 
 
-def _judged(placed: PlacedFinding, comparison: Comparison | None) -> PlacedFinding:
-    if comparison is None:
-        return placed
-    return replace(placed, finding=comparison.finding(placed.finding, placed.place or entries.NOWHERE))
-
-
 class Reporter:
     """Writes to stderr, since stdout is the program's. With an `output` file, stderr gets the text format."""
 
@@ -43,16 +37,18 @@ class Reporter:
         self._checks, self._reporting, self._baseline = checks, reporting, baseline
         self._origin = _origin(self._command)
         self._style = TextStyle(has_colour(sys.stderr)) if reporting.form == "text" or reporting.output else None
-        self._so_far = self._comparison()
+        self._comparison = Comparison(baseline, self._origin) if baseline else None
         # By the id of each finding that has been shown: how many paths of calls it then had.
         self._shown: dict[int, int] = {}
 
-    def _comparison(self) -> Comparison | None:
-        return Comparison(self._baseline, self._origin) if self._baseline else None
+    def _judged(self, placed: PlacedFinding) -> PlacedFinding:
+        if self._comparison is None:
+            return placed
+        return replace(placed, finding=self._comparison.finding(placed.finding, placed.place or entries.NOWHERE))
 
     def show(self, placed: PlacedFinding) -> None:
         self._shown[id(placed)] = len(placed.paths)
-        self._say(_judged(placed, self._so_far))
+        self._say(self._judged(placed))
 
     def _say(self, placed: PlacedFinding) -> None:
         if self._style:
@@ -63,12 +59,12 @@ class Reporter:
     def warn(self, message: str) -> None:
         say(sys.stderr, f"fencepost: {inert(message)}\n")
 
-    def _gaps(self, collector: Collector, comparison: Comparison | None, exit_code: int) -> list[PlacedGap]:
+    def _gaps(self, collector: Collector, exit_code: int) -> list[PlacedGap]:
         gaps = list(collector.gaps.values())
         notes = [gap.note.model_copy(update={"launches": gap.launches}) for gap in gaps]
         # What went unchecked because checks were off, or the program failed, is not to be recorded as known.
-        if comparison and self._checks != "off" and not (exit_code and self._reporting.updates_baseline):
-            notes = comparison.gaps(
+        if self._comparison and self._checks != "off" and not (exit_code and self._reporting.updates_baseline):
+            notes = self._comparison.gaps(
                 [(note, gap.place or entries.NOWHERE) for note, gap in zip(notes, gaps, strict=True)]
             )
         return [replace(gap, note=note) for gap, note in zip(gaps, notes, strict=True)]
@@ -76,20 +72,21 @@ class Reporter:
     def finish(self, collector: Collector, exit_code: int) -> int:
         """Takes the program's exit code, and gives the command's."""
         launches, kernels = collector.finish()
-        comparison, placed = self._comparison(), []
+        placed = []
         for each in collector.findings.values():
-            placed.append(_judged(each, comparison))
+            placed.append(self._judged(each))
             if self._shown.get(id(each)) != len(each.paths):
                 self._say(placed[-1])
-        gaps, findings = self._gaps(collector, comparison, exit_code), [each.finding for each in placed]
+        gaps, findings = self._gaps(collector, exit_code), [each.finding for each in placed]
         if self._baseline:
             skipped = {each.name for each in kernels if each.checked < each.launches}
             self._baseline.ran(self._origin, self._checks if launches.seen and not exit_code else "off", skipped)
         unchecked = [gap.note for gap in gaps if gap.note.severity is None]
+        waived = len(unchecked) < len(gaps) or any(each.severity == "ignored" for each in findings)
         report = RunReport(
             command=self._command,
             exit_code=exit_code,
-            status=status_of(self._checks, findings, unchecked, waived=bool(comparison and comparison.has_ignored)),
+            status=status_of(self._checks, findings, unchecked, waived),
             checks=self._checks,
             devices=list(collector.devices),
             launches=launches,

@@ -1,5 +1,5 @@
 import { button, h, panel } from "../core/dom.js";
-import { count, plural, span } from "../core/format.js";
+import { count, exactNumber, plural } from "../core/format.js";
 import { inText, otherSides } from "../editor/marks.js";
 
 export const SIGNS = { error: "✕", warning: "!", ignored: "–" };
@@ -36,7 +36,10 @@ function entry(severity, kind, where, go, ...children) {
 const nodeText = ({ node, phase, tensor }) =>
   [node && `node ${node}`, phase !== "forward" && phase, tensor && `tensor ${tensor}`].filter(Boolean).join(" · ");
 
-const elements = ({ first_index: first, last_index: last }) => `element${first === last ? "" : "s"} ${span(first, last)}`;
+function elements({ first_index: first, last_index: last }) {
+  const ends = [...new Set([first, last].map(exactNumber))];
+  return `element${ends.length > 1 ? "s" : ""} ${ends.join(" to ")}`;
+}
 
 function indexFacts({ values, accessed_as: typed }) {
   const named = Array.isArray(values) ? [] : Object.entries(values ?? {});
@@ -45,7 +48,7 @@ function indexFacts({ values, accessed_as: typed }) {
       h(
         "p.muted.variables",
         "With ",
-        named.map(([name, value]) => h("code", `${name} = ${value.rawJSON ?? value}`)),
+        named.map(([name, value]) => h("code", `${name} = ${exactNumber(value)}`)),
       ),
     typed && h("p.muted", `Accessed as ${typed.type}: ${elements(typed)} of ${count(typed.buffer_elements)}.`),
   ];

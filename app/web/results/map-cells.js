@@ -1,5 +1,5 @@
 // Lays a buffer's coverage out as cells. The work is bounded by the server's 1,024 cells, whatever the buffer's size.
-import { count, span } from "../core/format.js";
+import { count, exactNumber, span } from "../core/format.js";
 
 const MOST_ROWS_DOWN = 64;
 const EXTENTS = ["none", "some", "all"];
@@ -43,8 +43,14 @@ export function layOut({ map, elements }, blank) {
   const { rows, columns, cell, read, written, across } = upright(map);
   const width = Math.max(columns, 1);
   const step = cell[0];
-  const lowest = Math.min(0, ...map.overruns.map((each) => each.first_index));
-  const highest = Math.max(elements - 1, ...map.overruns.map((each) => each.last_index));
+  // A wild index may be too large for a number, and then comes as its digits.
+  const overruns = map.overruns.map(({ access, first_index: first, last_index: last }) => ({
+    access,
+    first_index: Number(exactNumber(first)),
+    last_index: Number(exactNumber(last)),
+  }));
+  const lowest = Math.min(0, ...overruns.map((each) => each.first_index));
+  const highest = Math.max(elements - 1, ...overruns.map((each) => each.last_index));
   const most = Math.max(4, Math.ceil(read.length / 2));
   const end = elements ? rows : 0;
   const before = linesBeyond(Math.ceil(-lowest / width), step, most).reverse();
@@ -64,7 +70,7 @@ export function layOut({ map, elements }, blank) {
       columns: [lane * cell[1], Math.min((lane + 1) * cell[1], width) - 1],
     };
     if (line.zone !== "inside") {
-      const overrun = overrunIn(map.overruns, place.rows, place.columns, width);
+      const overrun = overrunIn(overruns, place.rows, place.columns, width);
       return { ...place, overrun, look: overrun && `overrun-${overrun.access}` };
     }
     const [r, w] = [read, written].map((digits) => Number(digits[line.at][lane]));

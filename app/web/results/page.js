@@ -21,8 +21,13 @@ function sourceView(run) {
   const marks = [...problems, ...marksOf(run, idOf)];
   editor.setMarks(marks);
   const first = marks.find(({ line }) => line);
-  // It can scroll only once it is on the page.
-  if (first) requestAnimationFrame(() => editor.reveal(first));
+  // It measures its lines only once it is in sight.
+  const observer = new IntersectionObserver((changes) => {
+    if (!changes.some(({ isIntersecting }) => isIntersecting)) return;
+    observer.disconnect();
+    requestAnimationFrame(() => editor.reveal(first));
+  });
+  if (first) observer.observe(editor.element);
   return editor;
 }
 
@@ -53,7 +58,8 @@ function runView(run, open) {
 }
 
 const noteworthy = runs.filter((run) => runs.length === 1 || run.status !== "clean" || run.findings.length);
-const opened = new Set(noteworthy.toSorted((a, b) => (a.status === "waived") - (b.status === "waived")).slice(0, MOST_OPEN));
+const waivedLast = noteworthy.toSorted((one, other) => (one.status === "waived") - (other.status === "waived"));
+const opened = new Set(waivedLast.slice(0, MOST_OPEN));
 const notice = (line) => h("li", line);
 fill(
   document.querySelector("main"),

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from app.cli.check.progress import Progress
-from tests.cli.check.samples import SHIFT, shift
+from tests.cli.check.samples import SHIFT, shift, sweep
 from tests.server import ROOT, fencepost, serving
 
 
@@ -47,6 +47,18 @@ def test_json_is_the_servers_reply_with_or_without_a_server(write, server):
     for flags in ([], ["--server", str(server.base_url), "--api-key", "key"]):
         result = fencepost("check", path, "--format", "json", *flags)
         assert (result.returncode, untimed(json.loads(result.stdout))) == (1, untimed(reply))
+
+
+def test_a_server_searches_and_runs_graphs_and_ops(write, server):
+    searched = write("a.json", sweep(source=SHIFT.replace("vu", "\u2028")))
+    invalid = write("b.json", sweep(global_size=["size - 4"], local_size=["size - 4"]))
+    paths = [searched, invalid, ROOT / "examples/tensor-overwrite/faulty.json"]
+    paths.append(write("c.json", {"op": "mul", "a": {"data": [2]}, "b": {"data": [3]}}))
+    result = fencepost("check", *paths, "--format", "json", "--server", str(server.base_url), "--api-key", "key")
+    entries = json.loads(result.stdout)
+    assert [entry["status"] for entry in entries] == ["faults", "error", "faults", "clean"]
+    assert entries[0]["reply"]["failures"][0]["values"] == {"size": 5}
+    assert f"[1/4] {searched}: searching: " in result.stderr
 
 
 def test_one_bad_file_stops_no_other_and_progress_stays_off_stdout(write, server):

@@ -63,6 +63,11 @@ def test_a_header_is_found_as_a_compiler_would(project, includes, headers):
     assert (result.problems, result.findings) == ([], [])
 
 
+def test_one_string_of_options_may_name_a_folder(project):
+    result = project("#include <v.h>", {"my dir/v.h": "#define VALUE SEVEN"}, options='-DSEVEN=7 -I "my dir"')
+    assert (result.problems, result.findings) == ([], [])
+
+
 def test_the_decoy_would_be_noticed(project):
     assert project('#include "v.h"', {"src/v.h": WRONG}).status == "faults"
 

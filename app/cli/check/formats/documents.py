@@ -40,7 +40,7 @@ def _section(result: CaseResult) -> html.Section:
         unreached=text.unreached(result),
         buffers=result.buffers,
         produced=result.produced,
-        texts={"Notes": "\n".join(result.notes), "Printed": text.printed(result)},
+        texts={"Printed": text.printed(result)},
     )
 
 

@@ -85,8 +85,7 @@ class TextReport(TextStyle):
         return f"{self.diagnostics(result)}{printed(result)}{inert(f'{result.title}: {status_line(result)}')}\n"
 
     def diagnostics(self, result: CaseResult) -> str:
-        parts = [self.line(FileLocation(result.path), "note", note) for note in result.notes]
-        parts.append(self.entries(places.entries(result)))
+        parts = [self.entries(places.entries(result))]
         for _, missed in groupby((place for _, place in unreached(result)), lambda place: (place.path, place.within)):
             first, *rest = missed
             shown = ", ".join(str(each.line) for each in rest[:_MOST_LINES]) + ", ..." * (len(rest) > _MOST_LINES)
