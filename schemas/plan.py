@@ -55,6 +55,10 @@ class DeviceTraits(BaseModel, frozen=True):
     non_uniform_groups: bool = False
     # Whether it builds the instructions of `common/warps.cl`.
     tensor_cores: bool = False
+    # If it also has those of `common/warpgroups.cl`: the local memory that a kernel with them may have.
+    warpgroup_memory_bytes: int = 0
+    # From a request's `precision`: whether tensor cores may take float32.
+    allows_tf32: bool = Field(False, exclude=True)
     # Gives a product's measured winner, or None. It is hashed by identity, and stays in the process that plans.
     winners: SkipJsonSchema[Callable[[Any], Any] | None] = Field(None, exclude=True, repr=False)
 

@@ -23,7 +23,12 @@
     const index_t band_rows = min(tiles_m - band_start, (index_t)BAND);                                  \
     const index_t m0 = (band_start + in_band % band_rows) * TILE_M, n0 = in_band / band_rows * TILE_N;   \
     const index_t batch = group / (tiles_m * tiles_n) / PARTS, part = group / (tiles_m * tiles_n) % PARTS;
-#ifdef WARP_M
+// The elements in a chunk of 16 bytes, as tensor cores take them.
+#define CHUNK_SHIFT (TF32 ? 2 : 3)
+#define PER_CHUNK (1 << CHUNK_SHIFT)
+#ifdef PENDING
+#include "common/tiles_warpgroup.cl"
+#elif defined(WARP_M)
 #include "common/tiles_tensor.cl"
 #elif defined(ITEM_M)
 #include "common/tiles_gpu.cl"

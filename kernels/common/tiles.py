@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kernels.common import tuning
 from kernels.common.epilogue import STORAGE, Epilogue, Kernel
-from kernels.common.tilings import GpuTiling, Product, TensorTiling, Tiling
+from kernels.common.tilings import GpuTiling, Product, TensorTiling, Tiling, WarpgroupTiling
 from kernels.layer import Given, Layer
 from schemas.tensor import ceil_div
 
@@ -22,7 +22,10 @@ def launch(layer: Layer, epilogue: Epilogue, kernel: Kernel, product: Product, t
     if isinstance(tiling, GpuTiling | TensorTiling):
         macros["UNROLL_EPILOGUE"] = (kernel.whole and first.is_short) * (1 + first.has_loads)
     if isinstance(tiling, TensorTiling):
-        macros["NATIVE"] = layer.device.tensor_cores
+        device = layer.device
+        macros["NATIVE"] = (
+            device.warpgroup_memory_bytes > 0 if isinstance(tiling, WarpgroupTiling) else device.tensor_cores
+        )
     given: dict[str, Given] = {"M": m, "N": n, "K": k, "PARTS": parts, "SHARE": share, "PITCH": size, **kernel.given}
     items = product.batches * parts * tiling.tiles(m, n) * tiling.items
     first.launch(layer, replace(kernel, macros=macros, given=given, items=items, group=tiling.items))

@@ -9,21 +9,21 @@
 //
 //   TILE_M, TILE_N, TILE_K, WARP_M, WARP_N   powers of two, from 16. Each tile has a chunk for every work-item
 //   STAGES                                   2 to 4
+//   TF32                                     a chunk is 4 floats, and both operands are ALONG_K
 //   UNROLL_EPILOGUE                          as in tiles_gpu.cl
 
 #define WARPS_N (TILE_N / WARP_N)
 #define ITEMS (TILE_M / WARP_M * WARPS_N * 32)
-#define CHUNKS_A (TILE_M * TILE_K / 8)
-#define CHUNKS_B (TILE_N * TILE_K / 8)
+#define CHUNKS_A (TILE_M * TILE_K / PER_CHUNK)
+#define CHUNKS_B (TILE_N * TILE_K / PER_CHUNK)
+#define SLICES (TILE_K / PER_CHUNK / 2)
 #define STAGE_CHUNKS (CHUNKS_A + CHUNKS_B)
 #define MOST_COPIES (STAGES * STAGE_CHUNKS / ITEMS)
 #include "common/warps.cl"
+#include "common/sheets.cl"
 
 // The chunks in a row of a local tile.
-#define WIDTH(along_k, tile_x) (((along_k) ? TILE_K : (tile_x)) / 8)
-// The results leave through the same memory, 16 rows of each warp at a time, to be stored as whole rows.
-#define SHEET_PITCH (WARP_N + 8)
-#define SHEET_CHUNKS (16 * SHEET_PITCH / 4)
+#define WIDTH(along_k, tile_x) (((along_k) ? TILE_K : (tile_x)) / PER_CHUNK)
 #define ROOM LARGER(STAGES * STAGE_CHUNKS, ITEMS / 32 * SHEET_CHUNKS)
 
 // Each row's chunks are shuffled, so that a column of 8 lies in all the banks. The pattern repeats after 8 rows.
@@ -35,10 +35,10 @@ INLINE uint swizzled(uint row, uint column, uint width)
 // Lines past the last are not read, since they would all queue for one place in the cache. They are clamped, as k is,
 // only for the proofs, which take every copy to be wanted.
 #define COPY_TILE(COPY, start, along_k, tile_x, x0, X, k0)                                                   \
-    EACH(v, (tile_x) * TILE_K / 8 / ITEMS)                                                                   \
+    EACH(v, (tile_x) * TILE_K / PER_CHUNK / ITEMS)                                                           \
     {                                                                                                        \
         const uint width = WIDTH(along_k, tile_x), skip = v * (ITEMS / width);                               \
-        const uint2 own = (uint2)(item / width + skip, item % width * 8);                                    \
+        const uint2 own = (uint2)(item / width + skip, item % width * PER_CHUNK);                            \
         const index_t line = (x0) + (index_t)((along_k) ? own.x : own.y);                                    \
         const index_t k = (k0) + (index_t)((along_k) ? own.y : own.x);                                       \
         const uint to = (start) + swizzled(item / width + skip % 8, item % width, width) + skip / 8 * 8 * width; \
@@ -52,7 +52,7 @@ INLINE uint swizzled(uint row, uint column, uint width)
         STREAM_COMMIT();                                                                                     \
     }
 
-// A lane's row of the block of 16 lines from `first` + 16 * `i`, and of 16 values of k from 16 * `slice`.
+// A lane's row of the block of 16 lines from `first` + 16 * `i`, and of the two chunks of k from 2 * `slice`.
 // `far` says in which half of the lines, and of k, that lies.
 INLINE uint block_row(uint first, uint i, uint slice, uint lane, uint2 far, bool along_k, uint width)
 {
@@ -69,14 +69,6 @@ INLINE uint block_row(uint first, uint i, uint slice, uint lane, uint2 far, bool
         EACH(j, WARP_N / 16)                                                                                 \
         next_b[j] = WARP_LOAD(tiles + ((stage) * STAGE_CHUNKS + CHUNKS_A +                                   \
             block_row(first_n, j, slice, lane, quarter.yx, B_ALONG_K, WIDTH(B_ALONG_K, TILE_N))), !B_ALONG_K); \
-    }
-
-#define FINISH_SHEET(guard)                                                                                  \
-    for (uint turn = 0; turn < WARP_N / 8; turn++) {                                                         \
-        const uint row = turn * (128 / WARP_N) + lane / (WARP_N / 4), column = lane % (WARP_N / 4) * 4;      \
-        const index_t m = top + (index_t)row, n = n0 + (index_t)(first_n + column);                          \
-        if (guard)                                                                                           \
-            FINISH(*(local float4 *)(sheet + (row * SHEET_PITCH + column)), m, n, part * PITCH);             \
     }
 
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAMETERS, PARAMETERS)
@@ -104,12 +96,12 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAM
     for (index_t k0 = first_k; k0 < end_k; k0 += TILE_K) {
         const uint current = min(stage, STAGES - 1u);
         stage = current == STAGES - 1 ? 0 : current + 1;
-        EACH(slice, TILE_K / 16)
+        EACH(slice, SLICES)
         {
-            EACH(i, WARP_M / 16) left[i] = next_a[i];
-            EACH(j, WARP_N / 16) right[j] = next_b[j];
+            EACH(i, WARP_M / 16) left[i] = WARP_ROUND(next_a[i]);
+            EACH(j, WARP_N / 16) right[j] = WARP_ROUND(next_b[j]);
             // Once its last slice is in registers, a stage is free for the next copies.
-            const bool is_last = slice == TILE_K / 16 - 1;
+            const bool is_last = slice == SLICES - 1;
             if (is_last) {
                 STREAM_WAIT(STAGES - 2);
                 barrier(CLK_LOCAL_MEM_FENCE);
@@ -131,21 +123,11 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAM
         barrier(CLK_LOCAL_MEM_FENCE);
         EACH(j, WARP_N / 8)
         {
-            const uint at = lane / 4 * SHEET_PITCH + 8 * j + lane % 4 * 2;
-            *(local float2 *)(sheet + at) = sum[0][j].xy;
-            *(local float2 *)(sheet + (at + 8 * SHEET_PITCH)) = sum[0][j].zw;
+            FILL_SHEET(j, sum[0][j])
             // The rest move up, since an array that is indexed at run time cannot stay in registers.
             EACH(i, WARP_M / 16 - 1) sum[i][j] = sum[i + 1][j];
         }
         barrier(CLK_LOCAL_MEM_FENCE);
-        const index_t top = m0 + (index_t)(first_m + 16 * pass);
-#if UNROLL_EPILOGUE
-        if (top + 15 < M && n0 + (index_t)first_n + WARP_N <= N)
-#pragma unroll
-            FINISH_SHEET(true)
-        else
-#endif
-#pragma unroll 1
-            FINISH_SHEET(m < M && n < N)
+        FINISH_SHEET(m0 + (index_t)(first_m + 16 * pass))
     }
 }

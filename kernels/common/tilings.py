@@ -15,10 +15,12 @@ class Product:
     n: int
     k: int
     of_patches: bool = False
-    # If both operands are float16: how many halves must be copied before tensor cores can read them.
+    # If tensor cores may take the operands' dtype: how many elements must be copied before they can read them.
     repacked: int | None = None
     # What Winograd's transform would turn it into, where that applies.
     transformed: "Product | None" = None
+    # They are float32, which tensor cores would round.
+    tf32: bool = False
 
     @property
     def size(self) -> int:
@@ -91,6 +93,7 @@ class TensorTiling(Tiling):
     warp_n: int
     stages: int
     band: int = 8
+    tf32: bool = False
 
     @property
     def items(self) -> int:
@@ -98,7 +101,23 @@ class TensorTiling(Tiling):
 
     @property
     def local_bytes(self) -> int:
-        return max(2 * self.stages * self.tile_k * (self.tile_m + self.tile_n), 2 * self.items * (self.warp_n + 8))
+        operands = (4 if self.tf32 else 2) * self.stages * self.tile_k * (self.tile_m + self.tile_n)
+        return max(operands, 2 * self.items * (self.warp_n + 8))
+
+
+@dataclass(frozen=True)
+class WarpgroupTiling(TensorTiling):
+    """A tiling for Hopper's warpgroups, in `tiles_warpgroup.cl`."""
+
+    pending: int = 1
+
+    @classmethod
+    def of(cls, tile_m: int, tile_n: int, stages: int, pending: int) -> "WarpgroupTiling":
+        return cls(tile_m, tile_n, 64, warp_m=16, warp_n=tile_n, stages=stages, pending=pending)
+
+    def fits(self, device: DeviceTraits) -> bool:
+        room = max(device.warpgroup_memory_bytes, device.local_memory_bytes)
+        return self.items <= device.max_work_group_size and self.local_bytes <= room
 
 
 @dataclass(frozen=True)

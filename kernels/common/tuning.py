@@ -4,7 +4,16 @@ import math
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
-from kernels.common.tilings import GpuTiling, Method, Product, TensorTiling, Tiling, WideTiling, Winograd
+from kernels.common.tilings import (
+    GpuTiling,
+    Method,
+    Product,
+    TensorTiling,
+    Tiling,
+    WarpgroupTiling,
+    WideTiling,
+    Winograd,
+)
 from schemas.plan import DeviceTraits
 from schemas.tensor import ceil_div
 
@@ -35,6 +44,12 @@ _COSTS: dict[Tiling, Cost] = {
     TensorTiling(64, 64, 64, warp_m=32, warp_n=32, stages=3): Cost(280, 1310, 58, 6570, 1.9),
     TensorTiling(16, 64, 64, warp_m=16, warp_n=32, stages=4): Cost(202, 418, 92, 7360, 2.5),
     TensorTiling(32, 32, 64, warp_m=16, warp_n=16, stages=4): Cost(269, 339, 37, 6570, 1.1),
+    WarpgroupTiling.of(128, 256, stages=4, pending=1): Cost(700, 4000, 300, 7000, 1.1),
+    WarpgroupTiling.of(128, 128, stages=3, pending=0): Cost(400, 2000, 300, 7000, 1.2),
+    TensorTiling(128, 128, 16, warp_m=64, warp_n=64, stages=3, tf32=True): Cost(330, 5400, 152, 6500, 1.3),
+    TensorTiling(128, 64, 16, warp_m=64, warp_n=32, stages=4, tf32=True): Cost(240, 2700, 76, 6360, 1.4),
+    TensorTiling(64, 64, 32, warp_m=32, warp_n=32, stages=3, tf32=True): Cost(290, 1600, 58, 6570, 1.9),
+    TensorTiling(32, 32, 32, warp_m=16, warp_n=16, stages=4, tf32=True): Cost(275, 400, 37, 6570, 1.1),
     GpuTiling(128, 128, 8, item_m=16, item_n=8, lanes_m=8): Cost(690, 6000, 1200, 7560, 1.3),
     GpuTiling(128, 64, 8, item_m=8, item_n=8): Cost(389, 1200, 375, 6210, 1.1),
     GpuTiling(64, 128, 8, item_m=8, item_n=8): Cost(408, 1300, 379, 5340, 1.15),
@@ -77,7 +92,8 @@ def candidates(device: DeviceTraits, product: Product) -> list[Method]:
     if on_cpu and product.size * product.k >= _LEAST_LARGE:
         shapes.append(for_cpu(device, LARGE_CPU))
     if device.tensor_cores and product.k and product.repacked is not None and 2 * product.repacked <= room:
-        shapes += [each for each in TENSOR if each.fits(device)]
+        usable = (each for each in TENSOR if device.warpgroup_memory_bytes or not isinstance(each, WarpgroupTiling))
+        shapes += [each for each in usable if each.tf32 == product.tf32 and each.fits(device)]
     most = min(product.k // _LEAST_SHARES["cpu" if on_cpu else "gpu"], _MOST_PART_ELEMENTS // product.size)
     found: list[Method] = [*shapes, *(replace(each, parts=n) for each in shapes for n in _PARTS if n <= most)]
     if (inner := product.transformed) and shapes[0] in GPU and 4 * _largest(inner) <= room:

@@ -12,10 +12,22 @@
 // The first two need the whole group, so the checker cannot branch around a refused row. It clears `wanted` instead.
 //
 //   NATIVE   the device has the instructions. Otherwise they are imitated, slowly, for tests. That needs ITEMS, the
-//            size of a group, MOST_COPIES under way in a work-item, and OPEN_WARPS at the start of the kernel
+//            size of a group, MOST_COPIES under way in a work-item, and OPEN_WARPS at the start of the kernel.
+//            For the copies alone, OPEN_STREAM is enough
+//   TF32     a chunk is 4 floats, and WARP_MULTIPLY is mma.m16n8k8. It cuts each off after 10 bits of its fraction, so
+//            WARP_ROUND(chunk) comes first
 #define INTRINSIC static inline __attribute__((always_inline))
 
+#if TF32
+#define WARP_ROUND(chunk) select((chunk) + 0x1000u, (uint4)(INT_MAX), isnan(as_float4(chunk)))
+#define SHAPE_AND_TYPES "m16n8k8.row.col.f32.tf32.tf32.f32"
+#else
+#define WARP_ROUND(chunk) (chunk)
+#define SHAPE_AND_TYPES "m16n8k16.row.col.f32.f16.f16.f32"
+#endif
+
 #if NATIVE
+#define OPEN_STREAM
 #define OPEN_WARPS
 #define WARP_LOAD(row, transposed) __fp_warp_load(row, true, transposed)
 #define WARP_MULTIPLY __fp_warp_multiply
@@ -41,8 +53,8 @@ INTRINSIC float4 __fp_warp_multiply(uint4 a, uint2 b, float4 sums)
 {
     // As words, since the checker's front end knows no constraint for floats.
     uint x = as_uint(sums.x), y = as_uint(sums.y), z = as_uint(sums.z), w = as_uint(sums.w);
-    __asm__ volatile("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 "
-                     "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+    __asm__ volatile("mma.sync.aligned." SHAPE_AND_TYPES
+                     " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
                      : "+r"(x), "+r"(y), "+r"(z), "+r"(w) : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b.x), "r"(b.y));
     return as_float4((uint4)(x, y, z, w));
 }
@@ -79,16 +91,19 @@ typedef struct {
     uint sets[MOST_COPIES], started, landed, committed;
 } stream_t;
 
+#define OPEN_STREAM  \
+    stream_t stream; \
+    stream.started = stream.landed = stream.committed = 0;
 #define OPEN_WARPS           \
     local meeting_t meeting; \
-    stream_t stream;         \
-    stream.started = stream.landed = stream.committed = 0;
+    OPEN_STREAM
 #define WARP_LOAD(row, transposed) __fp_warp_load(row, true, transposed, &meeting)
 #define WARP_MULTIPLY(a, b, sums) __fp_warp_multiply(a, b, sums, &meeting)
 #define STREAM_COPY(to, from, wanted) __fp_stream_copy(to, from, wanted, &stream)
 #define STREAM_COMMIT() __fp_stream_commit(&stream)
 #define STREAM_WAIT(pending) __fp_stream_wait(pending, &stream)
 #define HALVES_OF(other) ((local half *)meeting->words[item / 32 * 32 + (other)])
+#define FLOATS_OF(other, first) as_float4(vload4(0, meeting->words[item / 32 * 32 + (other)] + (first)) & ~0x1fffu)
 
 INTRINSIC uint4 __fp_warp_load(const local uint4 *row, bool wanted, bool transposed, local meeting_t *meeting)
 {
@@ -112,10 +127,16 @@ INTRINSIC float4 __fp_warp_multiply(uint4 a, uint2 b, float4 sums, local meeting
     vstore2(b, 2, meeting->words[item]);
     barrier(CLK_LOCAL_MEM_FENCE);
     for (uint quarter = 0; quarter < 4; quarter++) {
+#if TF32
+        const float4 rows = FLOATS_OF(4 * line + quarter, 0);
+        const float2 left = FLOATS_OF(4 * pair + quarter, 2).zw, right = FLOATS_OF(4 * pair + 4 + quarter, 2).zw;
+        sums += (float4)(dot(rows.xz, left), dot(rows.xz, right), dot(rows.yw, left), dot(rows.yw, right));
+#else
         const float8 rows = vload_half8(0, HALVES_OF(4 * line + quarter));
         const float4 left = vload_half4(2, HALVES_OF(4 * pair + quarter));
         const float4 right = vload_half4(2, HALVES_OF(4 * pair + 4 + quarter));
         sums += (float4)(dot(rows.s0145, left), dot(rows.s0145, right), dot(rows.s2367, left), dot(rows.s2367, right));
+#endif
     }
     barrier(CLK_LOCAL_MEM_FENCE);
     return sums;

@@ -16,7 +16,7 @@
 //   EXACT_SUMS     x has codes, with the one zero point `x_zero`
 //   WEIGHT_ZEROS   the weights have codes, and `weight_zeros` a zero point for each filter
 //
-// For tensor cores, a channel is a chunk of 8, in which `strides` count too, and the weights are [group][filter][k].
+// For tensor cores, a channel is a chunk of 16 bytes, in which `strides` count too, and the weights are [group][filter][k].
 #include "common/epilogue.cl"
 
 #define SHAPE_PARAMETERS                                                                                     \
@@ -84,11 +84,12 @@ INLINE index2 unravel(index_t k, SHAPE_PARAMETERS)
     PLACE_TAPS
 
 #ifdef WARP_M
-#define GROUP_WEIGHTS (filters * (K >> 3))
-#define TAKE_FILTERS(to, line, k, wanted) STREAM_COPY(to, weights + ((line) * (K >> 3) + ((k) >> 3)), wanted)
+#define GROUP_WEIGHTS (filters * (K >> CHUNK_SHIFT))
+#define TAKE_FILTERS(to, line, k, wanted) \
+    STREAM_COPY(to, weights + ((line) * (K >> CHUNK_SHIFT) + ((k) >> CHUNK_SHIFT)), wanted)
 #define TAKE_PATCHES(to, line, k, wanted)                                                   \
     do {                                                                                    \
-        FIND_TAPS(line, (k) >> 3)                                                           \
+        FIND_TAPS(line, (k) >> CHUNK_SHIFT)                                                 \
         STREAM_COPY(to, x + at.x, (wanted) && inside.x);                                    \
     } while (0)
 #else

@@ -12,7 +12,7 @@ from kernels.common.indices import IndexMath
 from kernels.common.tilings import Product, TensorTiling, Winograd
 from kernels.gemm.plan import Operand, multiply
 from kernels.layer import Given, Layer
-from schemas.plan import Buffer
+from schemas.plan import Buffer, DeviceTraits
 from schemas.tensor import ceil_div
 
 Pair = tuple[int, int]
@@ -77,18 +77,20 @@ class Convolution:
         return self.keeps_planes and is_dense and (taps, self.before, extent) == ((1, 1), (0, 0), self.outputs)
 
 
-def _product(task: Convolution) -> Product:
+def _product(device: DeviceTraits, task: Convolution) -> Product:
     filters, operands = task.weights.extents[0], (task.x, task.weights)
     m, n = (task.pixels, filters) if task.run is None else (filters, task.lines)
-    halves = all(each.buffer.dtype == "float16" for each in operands)
-    repacked = sum(chunks.repacked(each, task.groups) for each in operands) if halves else None
-    return Product(task.groups, m, n, task.depth, not task.is_pointwise, repacked, _winograd_product(task))
+    product = Product(task.groups, m, n, task.depth, not task.is_pointwise, transformed=_winograd_product(task))
+    if not chunks.take(device, task.x.buffer, task.weights.buffer):
+        return product
+    repacked = sum(chunks.repacked(each, task.groups) for each in operands)
+    return replace(product, repacked=repacked, tf32=task.x.buffer.dtype == "float32")
 
 
 def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
     if not epilogue.dst.size:
         return
-    product = _product(task)
+    product = _product(layer.device, task)
     method = tuning.choose(layer.device, product)
     if isinstance(method, Winograd):
         _convolve_by_winograd(layer, task, epilogue)
@@ -96,9 +98,10 @@ def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
     filters, channels, tap_rows, tap_columns = task.weights.extents
     macros: dict[str, object] = {"FILTERS_LAST": task.run is None, "SPREAD": task.spread != (1, 1)}
     if isinstance(method, TensorTiling):
-        x, channels = chunks.of_channels(layer, task.x, task.groups), ceil_div(channels, chunks.HALVES)
+        x = chunks.of_channels(layer, task.x, task.groups)
+        channels = x.extents[1]
         weights = chunks.of_filters(layer, task.weights, task.groups)
-        product = replace(product, k=tap_rows * tap_columns * channels * chunks.HALVES)
+        product = replace(product, k=tap_rows * tap_columns * channels * chunks.length(x.buffer))
         macros |= {"X_T": "uint4", "W_T": "uint4", "BY_CHANNEL": True}
     else:
         x, shape = task.x, (task.groups * ceil_div(filters, FACTOR), channels, tap_rows, tap_columns, FACTOR)

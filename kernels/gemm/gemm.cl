@@ -5,14 +5,15 @@
 //   A_ALONG_K, B_ALONG_K   k is the operand's last axis
 //   WHOLE_A, WHOLE_B       that axis is a multiple of 4 long, and takes aligned vector loads
 //
-// For tensor cores, both are stored as chunks of 8 halves, and their last axes are padded to that with zeros.
+// For tensor cores, both are stored as chunks of 16 bytes, and their last axes are padded to that with zeros.
 #include "common/epilogue.cl"
 #include "gemm/fetch.cl"
 
 #ifdef WARP_M
-#define CHUNKS(extent) (((extent) + 7) >> 3)
+#define CHUNKS(extent) (((extent) + PER_CHUNK - 1) >> CHUNK_SHIFT)
 #define MATRIX(along_k, X) ((along_k) ? (X) * CHUNKS(K) : K * CHUNKS(X))
-#define CHUNK(along_k, x, k, X) ((along_k) ? (x) * CHUNKS(K) + ((k) >> 3) : (k) * CHUNKS(X) + ((x) >> 3))
+#define CHUNK(along_k, x, k, X) \
+    ((along_k) ? (x) * CHUNKS(K) + ((k) >> CHUNK_SHIFT) : (k) * CHUNKS(X) + ((x) >> CHUNK_SHIFT))
 #define COPY_A(to, m, k, wanted) STREAM_COPY(to, a + CHUNK(A_ALONG_K, m, k, M), wanted)
 #define COPY_B(to, n, k, wanted) STREAM_COPY(to, b + CHUNK(B_ALONG_K, n, k, N), wanted)
 #else

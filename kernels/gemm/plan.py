@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernels.common import chunks, copies, post_ops, tiles, tuning
 from kernels.common.epilogue import STORAGE, Epilogue, Kernel
@@ -36,6 +36,21 @@ class Operand:
     def batch(self) -> tuple[int, ...]:
         return self.buffer.shape[:-2]
 
+    @property
+    def _must_turn(self) -> bool:
+        """Tensor cores can transpose only halves."""
+        return not self.k_last and self.buffer.dtype == "float32"
+
+    @property
+    def is_in_chunks(self) -> bool:
+        return not self._must_turn and self.buffer.shape[-1] % chunks.length(self.buffer) == 0
+
+    def in_chunks(self, layer: Layer) -> "Operand":
+        """As tensor cores take it, with zeros after its last axis."""
+        if self._must_turn:
+            return Operand(chunks.transposed(layer, self.buffer), k_last=True)
+        return Operand(chunks.padded(layer, self.buffer), self.k_last)
+
     def beside(self, b: "Operand") -> "Operand":
         """If one matrix of b serves the whole batch, the batch's rows are those of one taller matrix."""
         if self.k_last and math.prod(b.batch) == 1:
@@ -65,18 +80,17 @@ def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
         return
     a = a.beside(b)
     *batch, m, n = product_shape(a, b)
-    halves = a.buffer.dtype == b.buffer.dtype == "float16"
-    unaligned = sum(each.buffer.size for each in (a, b) if each.buffer.shape[-1] % chunks.HALVES)
-    product = Product(math.prod(batch), m, n, a.k, repacked=unaligned if halves else None)
+    product = Product(math.prod(batch), m, n, a.k)
+    if chunks.take(layer.device, a.buffer, b.buffer):
+        repacked = sum(each.buffer.size for each in (a, b) if not each.is_in_chunks)
+        product = replace(product, repacked=repacked, tf32=a.buffer.dtype == "float32")
     tiling = tuning.choose(layer.device, product)
     assert isinstance(tiling, Tiling)
     macros, buffers = dict[str, object](), dict[str, Buffer]()
     for side, operand in (("A", a), ("B", b)):
-        buffers[side.lower()] = operand.buffer
-        macros |= operand.macros(side)
-        if isinstance(tiling, TensorTiling):
-            buffers[side.lower()] = chunks.padded(layer, operand.buffer)
-            macros |= {f"{side}_T": "uint4", f"WHOLE_{side}": True}
+        taken = operand.in_chunks(layer) if isinstance(tiling, TensorTiling) else operand
+        buffers[side.lower()] = taken.buffer
+        macros |= taken.macros(side) | ({f"{side}_T": "uint4"} if isinstance(tiling, TensorTiling) else {})
     indices = IndexMath.reaching(dst.size, *(each.size for each in buffers.values()))
     given: dict[str, Given] = {**buffers, "batches": batch_table(layer, a, b, batch, indices)}
     kernel = Kernel("gemm/gemm.cl", "gemm", macros, indices, given, 0, n % 4 == 0, len(dst.shape) - 1)

@@ -14,13 +14,18 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from kernels.common import tuning
+from kernels.common.tilings import WarpgroupTiling
 
 THOROUGH = os.environ.get("THOROUGH", "0") not in ("", "0")
 FLOATS = ["float32", "float16"]
 BOTH = [False, True]
 SMALL = [1, 2, 3, 4, 5, 7, 8, 9, 13]
 TILINGS = {"cpu": tuning.CPU, **{f"gpu{position}": tiling for position, tiling in enumerate(tuning.GPU)}}
-TENSOR_TILINGS = {f"tensor{position}": tiling for position, tiling in enumerate(tuning.TENSOR)}
+TENSOR_TILINGS = {
+    f"{'tf32' if each.tf32 else 'warpgroup' if isinstance(each, WarpgroupTiling) else 'tensor'}"
+    f"-{each.tile_m}x{each.tile_n}": each
+    for each in tuning.TENSOR
+}
 
 
 def builds(usual, legal=lambda *_: True, **choices):

@@ -14,7 +14,7 @@ from tests.audit.test_audit import audit, dropped, mismatched, split, substituti
 from tests.kernels import oracle
 from tests.kernels.cases import values
 
-TILING, KERNEL = tuning.TENSOR[-1], "common/tiles_tensor.cl"
+TILING, KERNEL = tuning.TENSOR[4], "common/tiles_tensor.cl"
 M, N, K = 5, 8, 5 * TILING.tile_k
 
 

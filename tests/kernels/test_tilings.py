@@ -11,14 +11,14 @@ from tests.kernels.cases import BOTH, SMALL, TENSOR_TILINGS, TILINGS, Slide, bui
 from tests.kernels.test_conv2d import last_launch
 
 EVERY = TILINGS | TENSOR_TILINGS
-SMALLEST_TENSOR = list(TENSOR_TILINGS)[-1]
+SMALLEST_TENSOR, SMALLEST_TF32, SMALLEST_WARPGROUP = "tensor-32x32", "tf32-32x32", "warpgroup-128x128"
 H100 = TYPICAL_GPU.traits.model_copy(
     update={"compute_units": 132, "max_work_group_size": 1024, "local_memory_bytes": 49152, "tensor_cores": True}
 )
 
 
 def dtype_for(tiling):
-    return "float16" if isinstance(tiling, TensorTiling) else "float32"
+    return "float16" if isinstance(tiling, TensorTiling) and not tiling.tf32 else "float32"
 
 
 def extent(rng, tile, whole):
@@ -31,6 +31,8 @@ def extent(rng, tile, whole):
     [
         (SMALLEST_TENSOR, False, False, True, 1),
         (SMALLEST_TENSOR, True, True, False, 1),
+        (SMALLEST_TF32, False, False, False, 1),
+        (SMALLEST_WARPGROUP, False, False, True, 1),
     ],
     lambda _, transpose_a, transpose_b, whole, parts: parts == 1 or not (transpose_a or transpose_b),
     name=EVERY,
@@ -62,7 +64,10 @@ def convolution(rng, layout, dtype, channels, filters, rows, columns, groups=1):
 
 
 @builds(
-    [(SMALLEST_TENSOR, "nchw", False), (SMALLEST_TENSOR, "nhwc", True)], name=EVERY, layout=["nchw", "nhwc"], whole=BOTH
+    [(SMALLEST_TENSOR, "nchw", False), (SMALLEST_TENSOR, "nhwc", True), (SMALLEST_TF32, "nchw", False)],
+    name=EVERY,
+    layout=["nchw", "nhwc"],
+    whole=BOTH,
 )
 @seeded(8)
 def test_any_window_is_clean(assert_gives, use_tiling, name, layout, whole, rng):
