@@ -8,7 +8,7 @@ from pydantic import Field
 from schemas import post_ops
 from schemas.base import Strict
 from schemas.errors import Loc, Problem, spell_loc
-from schemas.options import RunOptions
+from schemas.options import OpOptions
 from schemas.reply import Validation
 from schemas.tensor import Tensor, TensorSpec, spell_shape
 
@@ -50,7 +50,7 @@ class OpBody(Strict):
         return 16 * inputs + 40 * sum(spec.size for spec in results)
 
 
-class OpRequest(RunOptions, OpBody):
+class OpRequest(OpOptions, OpBody):
     """An op's body as a request of its own, with the options of a run."""
 
     verify: bool = Field(False, description="Compare with the NumPy reference and report the largest error.")

@@ -8,6 +8,8 @@ from schemas.base import Many, Strict
 from schemas.diagnostics import MOST_OTHERS, Checks, Finding, Kind, OtherAccess
 
 Returns = Literal["data", "base64", "summary"]
+Precision = Literal["exact", "tf32"]
+PRECISION = "`tf32` lets float32 products use tensor cores, which round each factor to 10 bits of its fraction."
 
 
 class Ignore(Strict):
@@ -52,8 +54,22 @@ class RunOptions(Strict):
     device: str | None = Field(None, description="`gpu`, `cpu`, an id from /v1/devices, or part of a name.")
     timeout_s: float | None = Field(None, gt=0, description="For all the runs together, without the build.")
 
+    @property
+    def allows_tf32(self) -> bool:
+        return False
 
-class InferOptions(RunOptions):
+
+class OpOptions(RunOptions):
+    """Those of a run of Fencepost's own kernels: an op, a graph or a model."""
+
+    precision: Precision = Field("exact", description=PRECISION)
+
+    @property
+    def allows_tf32(self) -> bool:
+        return self.precision == "tf32"
+
+
+class InferOptions(OpOptions):
     """The options of one inference."""
 
     profile: bool = Field(False, description="Give each node's time.")

@@ -62,6 +62,9 @@ class DeviceTraits(BaseModel, frozen=True):
     # Gives a product's measured winner, or None. It is hashed by identity, and stays in the process that plans.
     winners: SkipJsonSchema[Callable[[Any], Any] | None] = Field(None, exclude=True, repr=False)
 
+    def allowing(self, tf32: bool) -> "DeviceTraits":
+        return self.model_copy(update={"allows_tf32": True}) if tf32 and self.tensor_cores else self
+
 
 class Program(BaseModel, frozen=True):
     """OpenCL C source, with its headers and build options."""

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, field_validat
 
 from schemas.base import MAX_REPORTED, Many, Strict
 from schemas.diagnostics import Checks, Status
+from schemas.options import PRECISION, Precision
 from schemas.tensor import Shape
 from schemas.values import Base64, DType
 
@@ -59,6 +60,7 @@ class RequestParameters(_Parameters):
     statistics: bool = Field(False, description="Gives each node's minimum, maximum and count of non-finite values.")
     verify: bool = Field(False, description="Names the first node that departs from ONNX's reference.")
     seed: int | None = Field(None, ge=0, lt=2**64, description="Of the random operators. By default, a new one.")
+    precision: Precision | None = Field(None, description=f"{PRECISION} By default, as the model's configuration says.")
     ignore: str | None = Field(None, description="A run's `ignore` list, as JSON in a string.")
     repeat: int = Field(1, ge=1)
     device: str | None = None

@@ -95,7 +95,7 @@ def _raw_request(version: Loaded, size: int) -> InferenceRequest:
 
 
 def _options(parameters: RequestParameters, limits: Limits) -> InferOptions:
-    given = parameters.model_dump(include=InferOptions.model_fields.keys() - {"ignore"})
+    given = parameters.model_dump(include=InferOptions.model_fields.keys() - {"ignore"}, exclude_none=True)
     try:
         ignore = decoding.load_embedded(parameters.ignore, limits, "ignore") if parameters.ignore else []
         return parse(InferOptions, given | {"ignore": ignore})

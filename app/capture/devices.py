@@ -21,7 +21,7 @@ from app.checker.options import CheckOptions
 from schemas.build_options import STANDARDS, Options
 from schemas.diagnostics import NotChecked
 from schemas.errors import Refusal
-from schemas.plan import Program
+from schemas.plan import NDRange, Program
 
 _KERNELS_KEPT = 1024
 _VERSION_KERNEL = "kernel void version(global int *found) { *found = __OPENCL_C_VERSION__; }"
@@ -53,7 +53,7 @@ class Device:
         """That of a build which names none. OpenCL says 1.x, but some drivers take their latest."""
         found = np.zeros(1, np.int32)
         with contextlib.suppress(BuildError):
-            run_into(self.backend, self.backend.build(_VERSION_KERNEL, "version", []), found, 1)
+            run_into(self.backend, self.backend.build(_VERSION_KERNEL, "version", []), found, NDRange((1,)))
         standard = f"CL{found[0] // 100}.{found[0] // 10 % 10}"
         return standard if standard in STANDARDS else Options.standard
 

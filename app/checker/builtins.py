@@ -61,6 +61,7 @@ ASYNC_COPIES = ("async_work_group_copy", "async_work_group_strided_copy")
 WAIT = "wait_group_events"
 # They take a pointer, but touch nothing through it.
 NO_ACCESS = ("prefetch", "get_fence")
+WARPGROUP_MULTIPLY = "__fp_warp_group_multiply"
 # The functions of `kernels/common/warps.cl` and `warpgroups.cl`, which only our own programs may name. A read is made
 # only if the argument after its pointer is true, and is refused by clearing that.
 INTRINSICS = {
@@ -69,7 +70,7 @@ INTRINSICS = {
     "__fp_stream_copy": [Effect(0, "write"), Effect(1, "read")],
     "__fp_stream_commit": [],
     "__fp_stream_wait": [],
-    "__fp_warp_group_multiply": [Effect(0, "read"), Effect(2, "read")],
+    WARPGROUP_MULTIPLY: [Effect(0, "read"), Effect(2, "read")],
     "__fp_warp_group_wait": [],
     "__fp_warp_group_publish": [],
     "__fp_warp_group_descriptor": [],

@@ -10,7 +10,7 @@ from kernels.registry import OPS
 from schemas.base import Many
 from schemas.errors import Problem
 from schemas.graph import Backward, KernelNode, Name, OpNode, node_model
-from schemas.options import RunOptions
+from schemas.options import OpOptions
 from schemas.tensor import Tensor
 
 NODES = {op.name: node_model(f"{op.title}Node", op.name, op.body) for op in OPS.values()}
@@ -20,7 +20,7 @@ else:
     AnyNode = Annotated[reduce(operator.or_, NODES.values()) | KernelNode, Field(discriminator="op")]
 
 
-class GraphRequest(RunOptions):
+class GraphRequest(OpOptions):
     """Runs ops and the caller's kernels on tensors that stay on the device, forward and, if asked, backward."""
 
     tensors: Many[dict[Name, Tensor]] = Field({}, description="The graph's inputs and weights.")

@@ -13,8 +13,8 @@ import pyopencl as cl
 
 from app.checker import quirks
 from app.checker.builtins import BUFFER_ALIGNMENT
-from app.checker.launch.backend import BufferPart, BuildError, DeviceDescription, LaunchError
-from app.runtime import images
+from app.checker.launch.backend import FOR_HOPPER, BufferPart, BuildError, DeviceDescription, LaunchError
+from app.runtime import hopper, images
 from app.runtime.allocator import BufferPool, Transfers, works_in_host_memory
 from schemas.image import Sampler
 from schemas.plan import DeviceTraits, NDRange
@@ -108,7 +108,11 @@ class OpenCLBackend:
         # The bare binding, since `cl.Program` adds an include path and options from the environment.
         program = cl._cl._Program(self.context, text)
         try:
-            program._build(" ".join(flags).encode(), None)
+            program._build(options := " ".join(flags).encode(), None)
+            if FOR_HOPPER in flags:
+                (ptx,) = cast(list[bytes], program.get_info(cl.program_info.BINARIES))
+                program = cl._cl._Program(self.context, [self.queue.device], [hopper.retarget(ptx)])
+                program._build(options, None)
         except cl.Error as error:
             self.failed_builds += 1
             log = str(program.get_build_info(self.queue.device, cl.program_build_info.LOG))

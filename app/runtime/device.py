@@ -8,14 +8,15 @@ from importlib.resources import files
 import numpy as np
 import pyopencl as cl
 
-from app.checker.launch.backend import BuildError, Kernel
+from app.checker.launch.backend import FOR_HOPPER, BuildError, Kernel, LaunchError
 from app.checker.launch.compiler import run_into
 from app.checker.quirks import THREAD_STACK_BYTES, Quirk
+from app.runtime import hopper
 from app.runtime.backend import OpenCLBackend, type_of
 from kernels import sources
 from schemas.build_options import Options
 from schemas.errors import Refusal
-from schemas.plan import DeviceTraits
+from schemas.plan import DeviceTraits, NDRange
 
 DriverError, DeviceMemoryError = cl.Error, cl.MemoryError
 
@@ -74,11 +75,27 @@ def warm_up(backend: OpenCLBackend) -> None:
             _build(backend, "warm_up")
 
 
+def _warpgroup_memory(backend: OpenCLBackend) -> int:
+    """The local memory of a kernel with Hopper's warpgroups, or 0 if the device has none."""
+    prelude = "".join(sources.read(f"common/{name}.cl") for name in ("storage", "warps", "warpgroups"))
+    macros = {
+        "NATIVE": 1,
+        "TILE_N": 64,
+        "A_ALONG_K": 1,
+        "B_ALONG_K": 1,
+        "LOCAL_MEMORY_BYTES": hopper.LOCAL_MEMORY_BYTES,
+    }
+    flags, result = [f"-D{name}={value}" for name, value in macros.items()], np.zeros(1, np.uint32)
+    with contextlib.suppress(BuildError, LaunchError):
+        run_into(backend, _build(backend, "warpgroups", prelude, FOR_HOPPER, *flags), result, NDRange((128,), (128,)))
+    return hopper.LOCAL_MEMORY_BYTES if result[0] == 128 * 64 else 0
+
+
 def self_test(backend: OpenCLBackend) -> DeviceTraits:
     """Raises a Refusal if the device fails every build, or builds and then runs nothing."""
     result, items = np.zeros(1, np.uint32), 64
     try:
-        run_into(backend, _build(backend, "self_test"), result, items)
+        run_into(backend, _build(backend, "self_test"), result, NDRange((items,)))
     except BuildError as error:
         raise Refusal.of("no_device", f"it does not build: {str(error)[:500]}") from None
     if result[0] != (expected := sum(item * item for item in range(items))):
@@ -86,5 +103,7 @@ def self_test(backend: OpenCLBackend) -> DeviceTraits:
     if Quirk.BUILDS_PTX in backend.device.quirks:
         with contextlib.suppress(BuildError):
             _build(backend, "tensor_cores", sources.read("common/warps.cl"), "-DNATIVE=1")
-            return backend.device.traits.model_copy(update={"tensor_cores": True})
+            return backend.device.traits.model_copy(
+                update={"tensor_cores": True, "warpgroup_memory_bytes": _warpgroup_memory(backend)}
+            )
     return backend.device.traits

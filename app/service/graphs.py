@@ -84,7 +84,7 @@ class GraphWorkload(Workload):
         return problems
 
     def _judge(self, planned: PlannedGraph, result: Result) -> Judgement:
-        judged = [_judge_node(node, result.arrays, self.options.verify) for node in planned.nodes]
+        judged = [_judge_node(node, result.arrays, self.options) for node in planned.nodes]
         findings = [*planned.breaches] if self.options.checks != "off" else []
         return Judgement(
             outputs={name: result.arrays[buffer.name] for name, buffer in planned.outputs.items()},
@@ -97,12 +97,13 @@ class GraphWorkload(Workload):
 
 def validate_graph(request: GraphRequest, limits: Limits, target: Target) -> Validation:
     with reporting() as validation:
-        add_launches(validation, GraphWorkload(request, limits, validation).plan(target.traits).plan, target)
+        traits = target.traits.allowing(request.allows_tf32)
+        add_launches(validation, GraphWorkload(request, limits, validation).plan(traits).plan, target)
     return validation
 
 
 def _judge_node(
-    planned: PlannedNode, arrays: Mapping[str, Array], verifies: bool
+    planned: PlannedNode, arrays: Mapping[str, Array], request: GraphRequest
 ) -> tuple[list[Finding], list[Verification]]:
     node, summaries = planned.vertex.node, list[Verification]()
     if isinstance(node, KernelNode):
@@ -114,8 +115,9 @@ def _judge_node(
             findings = OPS[node.op].findings(node, evidence)
         except Refusal as refusal:
             raise Refusal([planned.vertex.own(problem) for problem in refusal.problems]) from None
-        if verifies:
-            summaries, mismatches = _verify(node, {name: arrays[buffer.name] for name, buffer in planned.ports.items()})
+        if request.verify:
+            by_port = {name: arrays[buffer.name] for name, buffer in planned.ports.items()}
+            summaries, mismatches = _verify(node, by_port, request.allows_tf32)
             findings += mismatches
     for finding in findings:
         buffer = planned.ports.get(finding.buffer or "")
@@ -130,9 +132,9 @@ def _node_ms(plan: Plan, launch_ms: Sequence[float]) -> dict[str, float]:
     return {node: round(time, 6) for node, time in times.items()}
 
 
-def _verify(node: OpNode, arrays: Mapping[str, Array]) -> tuple[list[Verification], list[Finding]]:
+def _verify(node: OpNode, arrays: Mapping[str, Array], tf32: bool) -> tuple[list[Verification], list[Finding]]:
     """Compares a node with its reference, from the inputs that the device had, so that errors do not accumulate."""
     for loc, tensor in node.tensors().items():
         if isinstance(tensor, Reference):
             tensor.become(Tensor.of(arrays[port(loc)]))
-    return verify(OPS[node.op], node, {name: arrays[name] for name in node.infer()[0]})
+    return verify(OPS[node.op], node, {name: arrays[name] for name in node.infer()[0]}, tf32)

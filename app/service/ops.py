@@ -70,7 +70,7 @@ def plan_op(op: Op[Any], request: OpRequest, limits: Limits, device: DeviceTrait
 def validate_op(op: Op[Any], request: OpRequest, limits: Limits, target: Target, prove: Prover) -> Validation:
     with reporting() as validation:
         check_op(request, limits, validation)
-        plan, _ = plan_op(op, request, limits, target.traits)
+        plan, _ = plan_op(op, request, limits, target.traits.allowing(request.allows_tf32))
         add_launches(validation, plan, target)
         validation.reads = _reads(op, request, plan)
         if request.checks != "off":
@@ -161,5 +161,5 @@ class OpWorkload(Workload):
         op, request = self._op, self.options
         outputs = {name: result.arrays[name] for name in self._entry.outputs}
         findings = op.findings(request, {name: result.arrays[buffer] for name, buffer in evidence.items()})
-        summaries, mismatches = verify(op, request, outputs) if request.verify else ([], [])
+        summaries, mismatches = verify(op, request, outputs, request.allows_tf32) if request.verify else ([], [])
         return Judgement(outputs, findings + mismatches, worst(summaries))

@@ -42,7 +42,7 @@ class Service:
         """
         options = workload.options
         device = self.devices.pick(options.device)
-        planned = workload.plan(device.traits)
+        planned = workload.plan(device.traits.allowing(options.allows_tf32))
         limit_reply(self.limits, planned.returned, options.returns, as_lists)
         job = Job(
             plan=planned.plan,

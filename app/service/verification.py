@@ -30,12 +30,14 @@ def spell_value(value: float) -> Value:
     return value
 
 
-def verify(op: Op[Any], body: OpBody, results: Mapping[str, Array]) -> tuple[list[Verification], list[Finding]]:
+def verify(
+    op: Op[Any], body: OpBody, results: Mapping[str, Array], tf32: bool = False
+) -> tuple[list[Verification], list[Finding]]:
     with np.errstate(all="ignore"):
         # An empty result's other axes may be far too long to walk.
         references = op.reference(body) if any(each.size for each in results.values()) else results
     compared = [
-        compare(name, result, references[name], op.exact or result.dtype.kind != "f")
+        compare(name, result, references[name], op.exact or result.dtype.kind != "f", tf32=tf32)
         for name, result in results.items()
     ]
     return [summary for summary, _ in compared], [finding for _, finding in compared if finding]
@@ -59,16 +61,18 @@ def _pieces(result: Array, reference: Array) -> Iterator[tuple[int, Array, Array
 
 @np.errstate(all="ignore")
 def compare(
-    name: str, result: Array, reference: Array, exact: bool, room: float = 0
+    name: str, result: Array, reference: Array, exact: bool, room: float = 0, tf32: bool = False
 ) -> tuple[Verification, Finding | None]:
-    """`room` is added to the tolerance."""
+    """`room` is added to the tolerance. TF32 has the precision of float16."""
     result, reference = result.reshape(-1), reference.reshape(-1)
     tolerance = float(room)
     if not exact:
         sizes = (
             np.abs(wanted[np.isfinite(stored)]).max(initial=0) for *_, wanted, stored in _pieces(result, reference)
         )
-        tolerance += _TOLERANCES[result.dtype.name] * float(max(sizes, default=0))
+        tolerance += _TOLERANCES["float16" if tf32 and result.dtype == np.float32 else result.dtype.name] * float(
+            max(sizes, default=0)
+        )
     largest, count, index, largest_beyond = 0.0, 0, 0, -1.0
     for start, got, wanted, stored in _pieces(result, reference):
         # A reference that rounds to infinity in the result's dtype is met by that infinity.

@@ -6,11 +6,12 @@ Only a setting that cannot change an answer is skipped.
 import difflib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 from app.serving import config_format
 from app.serving.config_format import Parsed, Path
 from schemas.errors import Loc, Problem, Refusal
+from schemas.options import Precision
 from schemas.values import DType
 
 FILE_NAME = "config.pbtxt"
@@ -121,6 +122,7 @@ class Config:
     outputs: tuple[Declared, ...] = ()
     skipped: tuple[str, ...] = ()
     warmup: tuple[Sample, ...] = ()
+    precision: Precision = "exact"
     policy: VersionPolicy = field(default=VersionPolicy(), compare=False)
 
     @classmethod
@@ -149,6 +151,10 @@ class Config:
             raise Refusal([Problem(code="invalid_request", loc=loc, message=f"{source}: {'; '.join(faults)}")])
         if parsed.samples_error:
             skipped.append(f"model_warmup (it cannot be read: {parsed.samples_error})")
+        if (precision := parsed.parameters.get("precision")) not in (None, *get_args(Precision)):
+            skipped.append("parameters.precision (it must be 'exact' or 'tf32')")
+        if list(parsed.parameters) == ["precision"]:
+            skipped.remove("parameters")
         asked, batches = message.dynamic_batching, message.HasField("dynamic_batching")
         rows = message.max_batch_size if message.HasField("max_batch_size") or not batches else _DEFAULT_BATCH
         batching = Batching(rows, asked.max_queue_delay_microseconds, tuple(asked.preferred_batch_size))
@@ -161,6 +167,7 @@ class Config:
             tuple(map(_declared, message.output)),
             tuple(skipped),
             tuple(map(_sample, parsed.samples)),
+            "tf32" if precision == "tf32" else "exact",
             VersionPolicy(
                 policy.latest.num_versions if policy.HasField("latest") else None,
                 tuple(policy.specific.versions) if policy.HasField("specific") else None,

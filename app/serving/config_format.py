@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -34,7 +34,9 @@ _MESSAGES = {
     "Operations": "op_library_filename:*string",
     "Transactions": "decoupled:bool",
     "Agents": "agents:*Any",
-    # Parsed apart from the rest, since a fault in it cannot change an answer.
+    # These two are parsed apart from the rest, since a fault in them cannot make an answer wrong.
+    "Parameters": "parameters:{Parameter}",
+    "Parameter": "string_value:string",
     "Warmup": "model_warmup:*Sample",
     "Sample": "name:string batch_size:uint32 inputs:{SampleInput} count:uint32",
     "SampleInput": "data_type:DataType dims:*int64 zero_data:bool random_data:bool input_data_file:string",
@@ -61,6 +63,8 @@ class Parsed:
     # The messages in model_warmup, and why there are none if it cannot be read.
     samples: Sequence[Any]
     samples_error: str
+    # Empty if they cannot be read.
+    parameters: Mapping[str, str]
 
 
 def _parsed(parse: Callable[[Any], Any], paths: Callable[[], Iterator[Path]]) -> Parsed:
@@ -69,7 +73,11 @@ def _parsed(parse: Callable[[Any], Any], paths: Callable[[], Iterator[Path]]) ->
         samples, error = parse(_CLASSES["Warmup"]()).model_warmup, ""
     except ERRORS as cause:
         samples, error = (), str(cause)[:200].encode(errors="replace").decode()
-    return Parsed(message, tuple(dict.fromkeys(paths())), samples, error)
+    try:
+        parameters = {key: each.string_value for key, each in parse(_CLASSES["Parameters"]()).parameters.items()}
+    except ERRORS:
+        parameters = {}
+    return Parsed(message, tuple(dict.fromkeys(paths())), samples, error, parameters)
 
 
 def from_text(raw: bytes) -> Parsed:

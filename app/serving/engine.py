@@ -17,7 +17,7 @@ from app.serving.inspecting import Inspector, Statistics, Verifier
 from app.workers.carried import Lost
 from app.workers.messages import Job
 from schemas.errors import Refusal
-from schemas.options import InferOptions
+from schemas.options import InferOptions, Precision
 from schemas.plan import DeviceTraits
 from schemas.reply import FusedNode
 from schemas.tensor import TensorSpec, spec_of
@@ -75,7 +75,9 @@ class Engine:
         if statistics or not options.verify:
             outcome = run(statistics)
         if options.verify:
-            verifier = Verifier(model.constants, self._limits, options.timeout_s or self._limits.timeout_s)
+            verifier = Verifier(
+                model.constants, self._limits, options.timeout_s or self._limits.timeout_s, options.allows_tf32
+            )
             outcome = replace(run(verifier), node_verification=verifier.result())
         return replace(outcome, statistics=statistics.result()) if statistics else outcome
 
@@ -93,12 +95,12 @@ class Engine:
             return planned
         return None
 
-    def warm(self, model: Model) -> None:
+    def warm(self, model: Model, precision: Precision = "exact") -> None:
         """Packs its weights on each default device, and builds its kernels, if it can be planned without a request."""
         if not self._devices.served:
             self._plan_ahead(model, TYPICAL_GPU.traits)
         for device in self._devices.defaults:
-            if planned := self._plan_ahead(model, device.traits):
+            if planned := self._plan_ahead(model, device.traits.allowing(precision == "tf32")):
                 job = Job(
                     plan=planned.cached_plan.plan, checks=InferOptions().checks, build_only=True, spares_events=True
                 )

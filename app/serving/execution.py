@@ -151,7 +151,7 @@ class PartRunner:
             require_small(name, specs[name])
             values[name] = self.array(given[name])
         on_device = {name for name in specs if given[name].on_device}
-        planned = planner.plan(specs, values, self._device.traits, on_device, watch)
+        planned = planner.plan(specs, values, self._device.traits.allowing(self._options.allows_tf32), on_device, watch)
         require_room_for(self._limits, planned, self._device.traits)
         return planned
 

@@ -86,7 +86,8 @@ class Verifier(Inspector):
 
     watch = Watch.STAGES
 
-    def __init__(self, constants: Mapping[str, Array], limits: Limits, timeout_s: float) -> None:
+    def __init__(self, constants: Mapping[str, Array], limits: Limits, timeout_s: float, tf32: bool) -> None:
+        self._tf32 = tf32
         self._constants, self._limits, self._timeout_s = constants, limits, timeout_s
         self._spent_s = 0.0
         self._rows: dict[str, NodeVerification] = {}
@@ -145,9 +146,9 @@ class Verifier(Inspector):
                 row.reason = reason or "ONNX's reference gives a result of another shape"
                 continue
             is_real = result.dtype.kind == "f"
-            summary, finding = compare(repr(row.tensor), result, expected, exact=not is_real)
+            summary, finding = compare(repr(row.tensor), result, expected, exact=not is_real, tf32=self._tf32)
             if finding and (room := reference.room(nodes, inputs, row.tensor, expected)):
-                summary, finding = compare(repr(row.tensor), result, expected, not is_real, room)
+                summary, finding = compare(repr(row.tensor), result, expected, not is_real, room, self._tf32)
             row.passed, row.max_abs_error, row.tolerance = summary.passed, summary.max_abs_error, summary.tolerance
             if finding and not self.findings:
                 finding.message, finding.buffer = f"{' + '.join(row.ops)}: {finding.message}", row.tensor

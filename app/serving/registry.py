@@ -94,6 +94,7 @@ class Loaded:
 
     def infer(self, call: Call) -> Answer:
         self.interface.check_options(call.options)
+        call = self._configured(call)
         inputs, outputs = self.interface.to_model(call.inputs, call.outputs)
         with self._in_use():
             if self._batcher:
@@ -104,17 +105,24 @@ class Loaded:
         outcome = replace(answer.outcome, outputs=self.interface.from_model(answer.outcome.outputs))
         return replace(answer, outcome=outcome)
 
+    def _configured(self, call: Call) -> Call:
+        """With the configuration's precision, unless it has its own."""
+        if "precision" in call.options.model_fields_set or self.config.precision == call.options.precision:
+            return call
+        return replace(call, options=call.options.model_copy(update={"precision": self.config.precision}))
+
     def warm(self) -> None:
         if self._retired or self._failed_warm_ups >= _MOST_FAILED_WARM_UPS:
             return
         self._failed_warm_ups += 1
         with self._in_use():
-            self._engine.warm(self.model)
+            self._engine.warm(self.model, self.config.precision)
             self._warmup.run(self._run_sample, [device.info.id for device in self._devices.defaults])
         self._failed_warm_ups = 0
 
     def _run_sample(self, call: Call) -> Outcome:
-        return self._engine.infer(self.model, *self.interface.to_model(call.inputs, call.outputs), call.options)
+        inputs, outputs = self.interface.to_model(call.inputs, call.outputs)
+        return self._engine.infer(self.model, inputs, outputs, self._configured(call).options)
 
     def retire(self) -> None:
         """Takes the version out of service. Requests that have it finish, and the last frees its memory."""

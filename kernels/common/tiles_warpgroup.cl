@@ -2,7 +2,7 @@
 // warps 64 rows of that. The op defines COPY_A and COPY_B, as for tiles_tensor.cl.
 //
 //   TILE_M, TILE_N    64, 128 or 256. TILE_K is 64, WARP_M 16, and WARP_N is TILE_N
-//   STAGES            2 to 5 sets of panels, through which the operands stream
+//   STAGES            2 to 8 sets of panels, through which the operands stream
 //   PENDING           0 or 1: the products that stay under way while the next one starts. Each holds a stage
 //   UNROLL_EPILOGUE   as in tiles_gpu.cl
 

@@ -7,7 +7,7 @@
 //                                   2 * (lane % 4), and the two that are 8 rows below
 //   STREAM_COPY(to, from, wanted)   cp.async. Starts to copy a chunk, or without `wanted` to write zeros
 //   STREAM_COMMIT()                 closes a set of copies
-//   STREAM_WAIT(pending)            until at most so many of the work-item's sets, up to 3, are under way
+//   STREAM_WAIT(pending)            until at most so many of the work-item's sets are under way
 //
 // The first two need the whole group, so the checker cannot branch around a refused row. It clears `wanted` instead.
 //
@@ -19,7 +19,8 @@
 #define INTRINSIC static inline __attribute__((always_inline))
 
 #if TF32
-#define WARP_ROUND(chunk) select((chunk) + 0x1000u, (uint4)(INT_MAX), isnan(as_float4(chunk)))
+// Adds half of the last bit that is kept. Unlike an addition of integers, this keeps every NaN.
+#define WARP_ROUND(chunk) as_uint4(fma(as_float4((chunk) & 0xff800000u), 0x1p-11f, as_float4(chunk)))
 #define SHAPE_AND_TYPES "m16n8k8.row.col.f32.tf32.tf32.f32"
 #else
 #define WARP_ROUND(chunk) (chunk)
@@ -75,8 +76,10 @@ INTRINSIC void __fp_stream_wait(uint pending)
         __asm__ volatile("cp.async.wait_group 1;" : : : "memory");
     else if (pending == 2)
         __asm__ volatile("cp.async.wait_group 2;" : : : "memory");
-    else
+    else if (pending < 6)
         __asm__ volatile("cp.async.wait_group 3;" : : : "memory");
+    else
+        __asm__ volatile("cp.async.wait_group 6;" : : : "memory");
 }
 #else
 // Lanes meet in local memory. The checker does not see these barriers, so they hide no race.

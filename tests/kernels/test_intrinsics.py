@@ -6,15 +6,14 @@ import pytest
 from app.checker import compile
 from app.checker.options import CheckOptions
 from kernels import sources
-from kernels.common import tuning
 from schemas.errors import Refusal
 from schemas.plan import Program
 from tests.audit import sent
 from tests.audit.test_audit import audit, dropped, mismatched, split, substitutions
 from tests.kernels import oracle
-from tests.kernels.cases import values
+from tests.kernels.cases import TENSOR_TILINGS, values
 
-TILING, KERNEL = tuning.TENSOR[4], "common/tiles_tensor.cl"
+TILING, KERNEL = TENSOR_TILINGS["tensor-32x32"], "common/tiles_tensor.cl"
 M, N, K = 5, 8, 5 * TILING.tile_k
 
 

@@ -17,6 +17,8 @@ Event = Any
 COMPLETE, RUNNING = 0, 1
 # The names of the checker's own kernels start with this.
 LIBRARY_PREFIX = "__fp_"
+# Among a build's flags: the text has Hopper's own instructions, as comments.
+FOR_HOPPER = "-D__fp_for_hopper"
 
 
 class BuildError(Exception):

@@ -5,6 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
+from app.checker import builtins
 from app.checker.analysis.ranges.launch import LaunchFacts, MemoryArgument
 from app.checker.ast import Function, Type, Unit, Variable
 from app.checker.launch import by_value
@@ -250,8 +251,8 @@ def check_memory(unit: Unit, launch: Launch, bound: Sequence[Bound], device: Dev
     """PoCL crashes on a kernel that needs too much, so this is not left to the driver."""
     name = unit.kernel.name
     local = unit.declared_bytes["local"] + sum(each for each in bound if isinstance(each, int))
-    is_for_warpgroups = unit.calls("__fp_warp_group_multiply")
-    if local > max(device.local_memory_bytes, device.warpgroup_memory_bytes * is_for_warpgroups):
+    # Hopper's warpgroups have more, as the tiling that was chosen knows.
+    if local > device.local_memory_bytes and not unit.calls(builtins.WARPGROUP_MULTIPLY):
         message = f"{name} needs {local:,} bytes of local memory, but the device has {device.local_memory_bytes:,}"
         raise invalid_launch("args", message)
     private, room = unit.declared_bytes["private"], THREAD_STACK_BYTES // 2

@@ -12,7 +12,7 @@ from app.checker.ast import Kind, Unit
 from app.checker.compile import PreparedKernel
 from app.checker.dialect import Dialect
 from app.checker.frontend.libclang import predefined
-from app.checker.launch.backend import COMPLETE, LIBRARY_PREFIX, Backend, BuildError, Event, Kernel
+from app.checker.launch.backend import COMPLETE, FOR_HOPPER, LIBRARY_PREFIX, Backend, BuildError, Event, Kernel
 from app.checker.preprocessor.probe import MacroProbe
 from app.checker.preprocessor.questions import FILE_TESTS, OPERATORS, Question, Unanswered
 from app.checker.quirks import Quirk
@@ -44,11 +44,11 @@ def require_completion(backend: Backend, event: Event, kernel: str) -> None:
         raise Refusal.of("kernel_crashed", f"the driver did not run {kernel}: its event has status {status}")
 
 
-def run_into(backend: Backend, kernel: Kernel, result: Array, items: int, *scalars: bytes) -> None:
+def run_into(backend: Backend, kernel: Kernel, result: Array, size: NDRange, *scalars: bytes) -> None:
     """Runs a small kernel of ours, whose first argument is `result`."""
     buffer = backend.allocate(result.nbytes)
     backend.write(buffer, result)
-    event = backend.enqueue(kernel, [buffer, *scalars], NDRange((items,)))
+    event = backend.enqueue(kernel, [buffer, *scalars], size)
     backend.finish()
     require_completion(backend, event, "it")
     backend.read(result, buffer)
@@ -100,6 +100,8 @@ class Compiler:
             flags = [flag for flag in flags if flag != "-cl-opt-disable"]
         if prepared.options.quick_build:
             flags += quick_flags(quirks, prepared)
+        if Quirk.BUILDS_PTX in quirks and prepared.unit.calls(builtins.WARPGROUP_MULTIPLY):
+            flags.append(FOR_HOPPER)
         hides_images = Quirk.HIDES_IMAGE_BUILT_INS in quirks and prepared.dialect.standard < "CL3.0"
         if hides_images and self.device.has_images and "_image" in text:
             flags.append("-D__opencl_c_images=1")
@@ -154,5 +156,5 @@ class Compiler:
         except BuildError as error:
             return Unanswered(str(error)[:500])
         result = np.zeros(_MACRO_TEXT_BYTES, np.uint8)
-        run_into(self.backend, kernel, result, 1, np.uint32(result.size).tobytes())
+        run_into(self.backend, kernel, result, NDRange((1,)), np.uint32(result.size).tobytes())
         return result.tobytes().rstrip(b"\0").decode(errors="replace")
