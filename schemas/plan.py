@@ -292,8 +292,10 @@ class Launch(BaseModel, frozen=True):
     def shared_buffers(self) -> frozenset[frozenset[str]]:
         """The parameters of each buffer that is given to several, and that at least one of them may write."""
         names: dict[tuple[str, SubBuffer | None], list[str]] = {}
+        # Sub-buffers count apart, unless an image that is written lies over them all.
+        covered = {each.buffer for each in self.written.values() if each.image}
         for name, each in self.buffers.items():
-            names.setdefault((each.buffer, each.sub_buffer), []).append(name)
+            names.setdefault((each.buffer, None if each.buffer in covered else each.sub_buffer), []).append(name)
         shared = (frozenset(given) for given in names.values() if len(given) > 1)
         return frozenset(given for given in shared if not given <= self.read_only)
 

@@ -73,6 +73,16 @@ def test_an_image_over_a_buffer_shares_its_shadow(run_kernel):
     assert errors == {("data_race", 5), ("uninitialized_read", 6)}
 
 
+def test_only_the_channels_that_are_used_need_be_set(run_kernel):
+    kernel = """kernel void k(global const float *x, read_only image1d_buffer_t pixels, global float *y) {
+        y[0] = read_imagef(pixels, 0).x;
+        y[1] = read_imagef(pixels, 0).y; }"""
+    x = {"name": "x", "role": "input", "data": [1, 2], "unwritten": [[1, 1]]}
+    rest = {"name": "pixels", "same_as": "x", "image": RG}, {"name": "y", "role": "output", "shape": [2]}
+    findings = run_kernel(kernel, x, *rest, checks="full").diagnostics.findings
+    assert sorted((each.line, each.severity) for each in findings) == [(2, "warning"), (3, "error")]
+
+
 def chain(run_graph, width, **image):
     """An op, a kernel that takes its result as an image and makes another, and an op on that."""
     kernel = """kernel void k(read_only image2d_t src, write_only image2d_t dst) {

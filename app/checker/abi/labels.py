@@ -18,8 +18,8 @@ from schemas.values import Array
 
 LABEL_BITS = 32
 LABEL_BYTES = 4
-# A work-item's first slots take the label of a pixel that it has read, and then those of any other access.
-PIXEL_SLOT, FIRST_LOADED = 0, 1
+# A work-item's first slots take a label for each quarter of a pixel that it has read, and then any other access's.
+PIXEL_SLOT, FIRST_LOADED = 0, 4
 # The size of the largest vector.
 LEAST_LOADED = 128
 

@@ -139,7 +139,7 @@ typedef struct {
 #if FOLLOW
     // For labels.cl: the latest access, and the work-item's labels.
     struct {
-        uint site, id;
+        uint site, id, bytes;
         ulong offset;
     } accessed;
     uint labels[__fp_LABELS];

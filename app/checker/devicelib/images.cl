@@ -1,7 +1,6 @@
 // Coordinates in an image. A sampler's companion holds its mode, as `size`; reading with no sampler is mode 0.
 // An image's `size` describes its pixels, as in abi/samplers.py. In an extent or a place, `w` is an array's layer.
 
-#define BYTES_IN_SHADOW(image) ((uchar)((image).size >> 16))
 #define ADDRESSING(mode) ((mode) >> SAMPLER_ADDRESSING_SHIFT)
 
 // From the constant that a kernel writes, whose bits differ between drivers.
@@ -59,9 +58,9 @@ FOR_PIXELS long __fp_wrap(long at, long extent, uint mode)
     return at >= 0 && at < extent ? at : ADDRESSING(mode) == ADDRESS_CLAMP ? -1 : at < 0 ? 0 : extent - 1;
 }
 
-// `width` pixels along each axis.
-FOR_PIXELS void __fp_touch_pixels(CONTEXT, uint site, __fp_object image, int4 extent, int4 at, uint width, uint mode,
-                                  const __private uint *digest)
+// `width` pixels along each axis, of `bytes` each in the shadow.
+FOR_PIXELS void __fp_touch_corners(CONTEXT, uint site, uint id, uint bytes, int4 extent, int4 at, uint width, uint mode,
+                                   const __private uint *digest)
 {
     for (uint corner = 0; corner < (width == 1 ? 1 : 8); corner++) {
         const long x = __fp_wrap((long)at.x + (corner & 1), extent.x, mode);
@@ -71,18 +70,21 @@ FOR_PIXELS void __fp_touch_pixels(CONTEXT, uint site, __fp_object image, int4 ex
         const ulong pixel = (((long)at.w * extent.z + z) * extent.y + y) * extent.x + x;
 #if SCREEN
         if (inside)
-            __fp_screen_pixel(c, image.id, pixel * PIXEL_BYTES, digest ? ACCESS_WRITE : ACCESS_READ);
+            __fp_screen_pixel(c, id, pixel * PIXEL_BYTES, digest ? ACCESS_WRITE : ACCESS_READ);
 #else
-        __fp_touch(c, site, image.id, pixel * BYTES_IN_SHADOW(image), inside ? BYTES_IN_SHADOW(image) : 0, digest);
+        __fp_touch(c, site, id, pixel * bytes, inside ? bytes : 0, digest);
 #endif
     }
 }
-#else
+#endif
+
 INLINE void __fp_touch_pixels(CONTEXT, uint site, __fp_object image, int4 extent, int4 at, uint width, uint mode,
                               const __private uint *digest)
 {
-}
+#if FULL || SCREEN
+    __fp_touch_corners(c, site, image.id, (uchar)(image.size >> 16), extent, at, width, mode, digest);
 #endif
+}
 
 INLINE bool __fp_reads_pixel(CONTEXT, uint site, __fp_object image, int4 extent, int4 at, uint mode)
 {

@@ -63,6 +63,21 @@ INLINE bool __fp_has_channel(int order, uint lane)
     const bool is_single = order == CLK_R || order == CLK_INTENSITY || order == CLK_LUMINANCE;
     return (is_single ? 1 : order == CLK_A ? 8 : order == CLK_RG ? 3 : order == CLK_RA ? 9 : 15) >> lane & 1;
 }
+
+// Of one lane of what has just been read. An image over a buffer may have only some channels of a pixel set.
+OUTLINE uint __fp_label_of_channel(CONTEXT, int order, uint lane)
+{
+    uint first = order == CLK_ARGB ? (lane + 1) % 4 : order == CLK_BGRA && lane < 3 ? 2 - lane : lane, count = 1;
+    if (order == CLK_RG || order == CLK_RA) {
+        first = lane ? 2 : 0;
+        count = 2;
+    } else if (order != CLK_RGBA && order != CLK_BGRA && order != CLK_ARGB) {
+        first = 0;
+        count = 4;
+    }
+    const bool is_copied = order == CLK_INTENSITY || (order == CLK_LUMINANCE && lane < 3);
+    return is_copied || __fp_has_channel(order, lane) ? __fp_join_labels(c, PIXEL_SLOT + first, count) : 0;
+}
 #endif
 
 // 0 for a read that this run does not follow.
@@ -128,6 +143,7 @@ OUTLINE void __fp_begin_access(CONTEXT, uint number, uint id, ulong offset, ulon
     c->accessed.site = number;
     c->accessed.id = is_refused ? NOTHING : id;
     c->accessed.offset = offset;
+    c->accessed.bytes = bytes;
     if (is_refused) {
         __fp_fill_labels(c, FIRST_LOADED, __fp_LOADED, 0);
         return;
@@ -160,7 +176,8 @@ OUTLINE void __fp_label_unset(CONTEXT, ulong offset, uint count, uint meant, boo
     const uint label = meant & BYTE_NEEDED ? __fp_label_of(c, site, c->accessed.id, is_padding) : 0;
     const ulong along = offset - c->accessed.offset;
     if (reading == READING_PIXEL)
-        c->labels[PIXEL_SLOT] |= label;
+        for (uint quarter = 4 * along / c->accessed.bytes; quarter < 4; quarter++)
+            c->labels[PIXEL_SLOT + quarter] |= quarter * c->accessed.bytes < 4 * (along + count) ? label : 0;
     else if (reading == READING_LOADED && along + count <= __fp_LOADED)
         __fp_fill_labels(c, FIRST_LOADED + along, count, label);
     else

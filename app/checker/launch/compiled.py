@@ -6,9 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from enum import Enum, auto
-from functools import cached_property
 
-from app.checker.abi import samplers
 from app.checker.abi.arguments import Hidden
 from app.checker.abi.records import Mark
 from app.checker.abi.screen import ScreenLayout
@@ -18,7 +16,8 @@ from app.checker.analysis.ranges.launch import LaunchFacts
 from app.checker.ast import Node
 from app.checker.compile import PreparedKernel, Variant
 from app.checker.launch import binding, sub_groups
-from app.checker.launch.backend import RUNNING, BufferPart, BuildError, Event, GivenImage, Handle, Kernel, LaunchError
+from app.checker.launch.arguments import BoundArguments
+from app.checker.launch.backend import RUNNING, BuildError, Event, Handle, Kernel, LaunchError
 from app.checker.launch.compiler import allows_quick_build
 from app.checker.launch.programs import CachedKernel, ProgramCache
 from app.checker.options import CheckOptions
@@ -26,7 +25,6 @@ from app.checker.quirks import Quirk
 from app.checker.report.symbolizer import Symbolizer
 from schemas.diagnostics import Checks, NotChecked
 from schemas.errors import Refusal
-from schemas.image import Sampler
 from schemas.plan import Buffer, DeviceTraits, Launch, LocalArgument, NDRange, Stage
 
 _NVIDIA_REGISTERS = 65536
@@ -128,11 +126,11 @@ class CompiledLaunch:
             launch = launch.model_copy(update={"local_size": sub_groups.usual_local_size(launch)})
         cached = programs.with_sub_groups(cached, sub_groups.choose(device, launch, unit))
         self.lanes = cached.prepared.sub_group_size or sub_groups.required(device, unit)
-        self._bound = bind(cached.prepared)
+        self.own = BoundArguments(unit.kernel, launch, bound := bind(cached.prepared))
         proves = policy is BuildPolicy.PROVE_ALL or (is_large and policy is not BuildPolicy.PLAIN)
 
         def facts() -> LaunchFacts:
-            return binding.facts(unit.kernel, launch, self._bound, device.traits, self.lanes)
+            return binding.facts(unit.kernel, launch, bound, device.traits, self.lanes)
 
         if cached.prepared.may_diverge or (proves and cached.prepared.doubtful):
             cached = programs.without_predication(cached, facts())
@@ -147,7 +145,7 @@ class CompiledLaunch:
         self._following: CachedKernel | None = None
         self.sites = cached.prover.counts(proved if prover is cached.prover else frozenset())
         self.launch = self._with_required_size(launch, self._first)
-        binding.check_memory(unit, self.launch, self._bound, device.traits)
+        binding.check_memory(unit, self.launch, bound, device.traits)
 
     def _build_of(self, variant: Variant) -> CachedKernel:
         """The later passes check everything."""
@@ -241,70 +239,22 @@ class CompiledLaunch:
             ranges.clear()
         ranges.add(_kind_of(size))
 
-    @cached_property
+    @property
     def buffer_positions(self) -> list[tuple[int, str]]:
         """The position of each argument that is a buffer or an image, and its name."""
-        return [(position, each.name) for position, each in enumerate(self._bound) if isinstance(each, Buffer)]
-
-    @cached_property
-    def images(self) -> list[GivenImage]:
-        """One for each parameter that is an image."""
-        return [
-            GivenImage(each, parameter.type.image_type, parameter.name in self.launch.written)
-            for parameter, each in zip(self.prepared.unit.kernel.parameters, self._bound, strict=True)
-            if isinstance(each, Buffer) and each.image
-        ]
-
-    @cached_property
-    def _offsets(self) -> dict[int, int]:
-        """By position, of the parameters that point past the start of their buffers."""
-        inner, parameters = self.launch.inner_pointers, enumerate(self.prepared.unit.kernel.parameters)
-        return {position: self.launch.buffers[each.name].offset for position, each in parameters if each.name in inner}
-
-    @cached_property
-    def _parts(self) -> dict[int, tuple[int, int]]:
-        """By position, of the arguments that are not a whole buffer: the first byte, and how many there are."""
-        parts, given = {}, self.launch.buffers
-        for position, parameter in enumerate(self.prepared.unit.kernel.parameters):
-            if (each := given.get(parameter.name)) and (each.sub_buffer or each.offset):
-                buffer = self.buffers[parameter.name]
-                start = each.sub_buffer.offset * buffer.itemsize if each.sub_buffer else each.offset
-                parts[position] = start, buffer.nbytes - each.offset
-        return parts
+        return self.own.positions
 
     def hidden_arguments(self, hidden: Hidden) -> list[object]:
-        sizes = [
-            (_size(bound), self._offsets[position]) if position in self._offsets else (_size(bound),)
-            for position, bound in enumerate(self._bound)
-            if not isinstance(bound, bytes)
-        ]
-        return hidden.arguments(self.prepared.options.checks, sizes)
+        return hidden.arguments(self.prepared.options.checks, self.own.sizes)
 
     def arguments(self, handles: Mapping[str, Handle], hidden: Hidden) -> list[object]:
-        arguments: list[object] = [*self._bound, *self.hidden_arguments(hidden)]
-        for position, name in self.buffer_positions:
-            arguments[position] = handles[name]
-        for position, (offset, nbytes) in self._parts.items():
-            arguments[position] = BufferPart(arguments[position], offset, nbytes)
-        return arguments
+        return [*self.own.with_handles(handles), *self.hidden_arguments(hidden)]
 
     def enqueue(self, variant: Variant, handles: Mapping[str, Handle], hidden: Hidden, size: NDRange) -> Event:
-        """An image over a buffer is filled from that, and copied back if the kernel may have written it."""
-        copies = [
-            (each, handles[each.buffer.name], handles[at[0]]) for each in self.images if (at := each.buffer.parent)
-        ]
-        for given, image, buffer in copies:
-            self._backend.copy(image, buffer, given.buffer.nbytes)
-        event = self._enqueue(variant, handles, hidden, size)
-        for given, image, buffer in copies:
-            if given.is_written:
-                self._backend.copy(buffer, image, given.buffer.nbytes)
-        return event
-
-    def _enqueue(self, variant: Variant, handles: Mapping[str, Handle], hidden: Hidden, size: NDRange) -> Event:
         while True:
             try:
-                return self._backend.enqueue(self.kernel(variant), self.arguments(handles, hidden), size)
+                with self.own.in_images(self._backend, handles):
+                    return self._backend.enqueue(self.kernel(variant), self.arguments(handles, hidden), size)
             except LaunchError as error:
                 if not self.limit_registers(variant, size):
                     message = f"the device refused to launch {self.prepared.name}: {error}"
@@ -324,12 +274,3 @@ def _kind_of(size: NDRange) -> object:
     """A range, as far as PoCL makes code for it."""
     whole, local, offset = size
     return local or ("chosen for", whole), any(offset or ()), max(whole) < _POCL_SMALL_RANGE
-
-
-def _size(bound: Buffer | Sampler | int | None) -> int:
-    """What the checker is told beside an argument."""
-    if isinstance(bound, Sampler):
-        return samplers.mode(bound)
-    if isinstance(bound, Buffer):
-        return bound.nbytes if bound.image is None else samplers.pixels(bound.image, bound.parent is not None)
-    return bound or 0

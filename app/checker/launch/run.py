@@ -75,7 +75,7 @@ class Executable:
         self.is_screened = any(launch.prepared.options.screens for launch in launches)
         self.contained = all(launch.contained for launch in launches)
         self.is_plain = all(launch.is_plain for launch in launches)
-        self.images = {each.buffer.name: each for launch in launches for each in launch.images}
+        self.images = {each.buffer.name: each for launch in launches for each in launch.own.images}
         self.prints = any(launch.prepared.unit.calls("printf") for launch in launches)
         self.sites = None if checks == "off" else SiteCounts.of(launch.sites for launch in launches)
         # The positions of callers' kernels.

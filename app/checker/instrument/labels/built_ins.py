@@ -122,21 +122,34 @@ def _image(evaluator: Evaluator, node: Node) -> Labels:
     coordinates = algebra.union(evaluator.value(place)[: 3 * place.type.lane.size])
     state.code.add(place, state.report(place, SinkKind.ADDRESS, coordinates))
     if node.word.startswith("write"):
-        handle = " ".join(token.text for token in state.unit.tokens[image.first : image.last + 1])
         for lane, labels in enumerate(algebra.lanes(evaluator.value(colours[-1]), colours[-1].type)):
-            is_stored = f"__fp_has_channel(get_image_channel_order({handle}), {lane})"
+            is_stored = f"__fp_has_channel({_order(state, image)}, {lane})"
             state.code.add(colours[-1], state.report(node, SinkKind.IMAGE, algebra.union(labels), is_stored))
         return []
     return _pixel(state, node)
 
 
+def _order(state: State, image: Node) -> str:
+    return (
+        f"get_image_channel_order({' '.join(token.text for token in state.unit.tokens[image.first : image.last + 1])})"
+    )
+
+
 def _pixel(state: State, node: Node) -> Labels:
-    """All that one call reads of an image has one label."""
+    """Each channel has its own label. A block's bytes are not channels, and all have one."""
     if not (sites := state.sites_named(node.first, node.word)):
         return algebra.none(node.type)
-    state.open(sites, labels := state.kept(node, algebra.at(PIXEL_SLOT, 1)))
-    state.code.add(node, [code.fill(PIXEL_SLOT, 1)])
-    return algebra.everywhere(labels[0], node.type)
+    if builtins.block(node.word):
+        lanes = state.kept(node, [algebra.union(algebra.at(PIXEL_SLOT, 4))])
+        labels = algebra.everywhere(lanes[0], node.type)
+    else:
+        slot, order = state.temporary(4), _order(state, node.children[0])
+        own = (f"__fp_label_of_channel(__fp_c, {order}, {lane})" for lane in range(4))
+        state.code.add(node, [code.fill(slot + lane, 1, label) for lane, label in enumerate(own)])
+        labels = algebra.spread(lanes := algebra.at(slot, 4), node.type)
+    state.open(sites, lanes)
+    state.code.add(node, [code.fill(PIXEL_SLOT, 4)])
+    return labels
 
 
 def _block(evaluator: Evaluator, node: Node, moved: builtins.Block) -> Labels:
