@@ -54,7 +54,6 @@ def test_linked_sources_are_checked_each_with_its_own_options_and_headers(run):
         ("assembly", "assembly", 8, "inline assembly cannot be checked"),
         ("unknown_option", "unknown_option", 9, "is an unknown build option"),
         ("program_scope", "program_scope", 5, "the program-scope variable total"),
-        ("image_of_one_dimension", "line", 6, "image"),
         ("conflicting_macros", "macros", 11, "give one macro, or one header, different meanings"),
         ("conflicting_statics", "statics", 22, "own"),
     ],

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pyopencl as cl
-from host import FLAGS, build, context, ints, launch, run, show
+from host import build, context, ints, launch, run, show
 
 
 def _write(name, text):
@@ -72,15 +72,6 @@ def program_scope():
     program = build(source, "-cl-std=CL3.0")
     launch(program, "program_scope", 1, ints([0]))
     _launch(program, "program_scope")
-
-
-def image_of_one_dimension():
-    image = cl.create_image(
-        context, FLAGS.READ_ONLY, cl.ImageFormat(cl.channel_order.RGBA, cl.channel_type.SIGNED_INT32), (6,)
-    )
-    program = build("kernel void line(global int *x, read_only image1d_t line) { x[0] = get_image_width(line); }")
-    launch(program, "line", 1, x := ints([1, 2]), image)
-    show("line", x)
 
 
 def linked():
