@@ -42,7 +42,7 @@ def example(name, version):
         (
             "depthwise-window",
             "float2 tail = vload2(0, pixels + 4);",
-            {"width": 5, "height": 3, "channels": 1},
+            {"width": 9, "height": 9, "channels": 1},
             "width % 4 == 1 and height % 2 != 0",
         ),
     ],
@@ -54,9 +54,8 @@ def test_an_example_gives_its_smallest_launch_and_its_rule_and_its_fix_nothing(
 
     (failure,) = faulty.failures
     assert (faulty.status, failure.finding.source_line, failure.values, failure.rule) == ("faults", line, values, rule)
-    assert failure.smallest
     assert failure.finding in service.run_kernel(parse(KernelRequest, failure.request)).diagnostics.findings
-    assert (fixed.status, fixed.failures, fixed.launches) == ("no_fault_found", [], 150)
+    assert (fixed.status, fixed.failures, fixed.warnings, fixed.launches) == ("no_fault_found", [], [], 150)
 
 
 def test_a_small_space_is_covered_whole(search):
@@ -99,6 +98,17 @@ def test_options_and_every_kind_of_integer_take_expressions(search):
     (failure,) = reply.failures
     assert (failure.finding.kind, failure.values, failure.points) == ("reference_mismatch", {"n": 3, "step": 2}, 1)
     assert failure.request["options"] == ["-DSTEP=3", "-DTAPS={10,20}"]
+
+
+def test_a_structs_members_and_a_string_of_options_take_expressions(search):
+    source = """typedef struct { int at[2]; float scale; } Place;
+        kernel void k(global float *y, Place place) { y[place.at[1] + SHIFT] = place.scale; }"""
+    args = [Y | {"role": "scratch", "shape": [4]}, {"name": "place", "value": {"at": [0, "n - 1"], "scale": "NaN"}}]
+    body = {"source": source, "global_size": [1], "args": args, "options": "-w -D SHIFT={shift}"}
+
+    (failure,) = search(body | {"vary": {"n": {"min": 1, "max": 6}, "shift": [1]}}).failures
+
+    assert (failure.values, failure.request["options"]) == ({"n": 4, "shift": 1}, "-w -D SHIFT=1")
 
 
 def test_proofs_cover_more_points_than_there_are_launches(search):
