@@ -100,6 +100,24 @@ class Trials:
             key = each.severity, each.kind, each.operation, each.buffer, each.file, each.line, each.column
             site = self.sites.setdefault(key, Site(each, point))
             if not site.points or point < site.smallest:
-                site.finding, site.smallest = each, point
+                site.finding, site.smallest = _with_ways(each, site.finding), point
                 self.revision += each.severity == "error"
+            else:
+                site.finding = _with_ways(site.finding, each)
             site.points.add(point)
+
+
+def _with_ways(finding: Finding, other: Finding) -> Finding:
+    """With the paths of calls and the macros by which the site failed at another point, for a baseline to compare."""
+    known = {call.fingerprint for call in finding.calls or ()}
+    calls = [*(finding.calls or ()), *(call for call in other.calls or () if call.fingerprint not in known)]
+    macros = list(finding.macros or ())
+    for use in other.macros or ():
+        places = [(each.name, each.file, each.line) for each in macros]
+        if (place := (use.name, use.file, use.line)) not in places:
+            macros.append(use)
+            continue
+        own = macros[position := places.index(place)]
+        fingerprints = list(dict.fromkeys([*own.fingerprints, *use.fingerprints]))
+        macros[position] = own.model_copy(update={"fingerprints": fingerprints})
+    return finding.model_copy(update={"calls": calls or None, "macros": macros or None})

@@ -111,6 +111,15 @@ def test_a_structs_members_and_a_string_of_options_take_expressions(search):
     assert (failure.values, failure.request["options"]) == ({"n": 4, "shift": 1}, "-w -D SHIFT=1")
 
 
+def test_a_failure_lists_a_call_that_fails_only_at_a_larger_point(search):
+    body = request("y[i] = at(x, i + 1);\n y[i] += at(x, i + (n == 3));", 3)
+    body["source"] = "float at(global const float *x, int i) { return x[i]; }\n" + body["source"]
+
+    (failure,) = search(body).failures
+
+    assert (failure.values, [call.path[0].line for call in failure.finding.calls]) == ({"n": 1}, [4, 5])
+
+
 def test_proofs_cover_more_points_than_there_are_launches(search):
     safe = search(request(last=200, checks="bounds", max_launches=10))
     faulty = search(request("y[i] = x[i + (n * n % 199 == 5)];", 200, checks="bounds", max_launches=10))
