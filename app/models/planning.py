@@ -4,6 +4,7 @@ import enum
 import threading
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from cachetools import LRUCache
 
@@ -48,6 +49,10 @@ class Planned:
     watched: list[Value]
     # Whether it has been found to be within the limits.
     fits: bool = False
+
+    @cached_property
+    def carried(self) -> list[Buffer]:
+        return [each for each in self.cached_plan.plan.buffers if each.carried]
 
 
 def require_small(name: str, spec: TensorSpec, kind: str = "tensor") -> None:

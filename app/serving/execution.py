@@ -121,8 +121,7 @@ class PartRunner:
         plan, inputs = planned.cached_plan.plan, {name: given[name] for name in part.inputs}
         on_device = {
             each.name: (each.name in inputs and inputs[each.name].on_device) or DeviceTensor(self._home, each.nbytes)
-            for each in plan.buffers
-            if each.carried
+            for each in planned.carried
         }
         arrays: Mapping[str, Array] = {}
         # The first runs even if it launches nothing, since a reply describes a run.

@@ -35,8 +35,8 @@ def top(layer: Layer, values: Buffer, indices: Buffer, x: Buffer, lines: Lines, 
     while span == 1 or span < lines.extent:
         whole, rest = divmod(lines.extent, span * ways)
         merged = layer.scratch("order", [lines.count, whole * min(span * ways, k) + min(rest, k)], order.dtype)
-        given = {"size": lines.count * entries, "entries": entries, "merged_entries": merged.shape[1], "runs": order}
-        given |= {"span": span, "ways": ways, "largest": int(largest)}
+        given: dict[str, Given] = {"size": lines.count * entries, "entries": entries, "runs": order, "span": span}
+        given |= {"merged_entries": merged.shape[1], "ways": ways, "largest": int(largest)}
         layer.launch(program, "merge_runs", lines.count * entries, shared | given, {"merged": merged})
         order, span, ways, entries = merged, span * ways, _WAYS, merged.shape[1]
     given = {"size": values.size, "order": order}
