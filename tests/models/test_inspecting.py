@@ -92,8 +92,8 @@ def test_the_faults_of_the_reference_itself_are_not_blamed_on_a_kernel(load, inf
 
 
 def test_a_slow_reference_is_stopped_at_the_time_out(load, infer):
-    x = normal(1, 2, 500, 500)
-    loaded = load(model([node("LpPool", "x", "y", "pool", kernel_shape=[2, 2])], {"x": x}))
+    x = normal(1, 4, 700, 700)
+    loaded = load(model([node("MaxPool", "x", "y", "pool", kernel_shape=[5, 5], strides=[2, 2])], {"x": x}))
     infer(loaded, {"x": x})
     with pytest.raises(Refusal, match=r"node 'pool'.*reference had not finished after 0.5 s \(timeout_s\)"):
         infer(loaded, {"x": x}, verify=True, timeout_s=0.5)
