@@ -11,6 +11,8 @@ from app.checker.preprocessor.tokens import Token, build_failed, lex, outline
 
 PREFIX = "__fp_"
 _ASSEMBLY = {"asm", "__asm", "__asm__"}
+# It is never passed on, since a compiler that believed it might drop a check.
+ASSUME = "__builtin_assume"
 HARMLESS_BUILTINS = {
     f"__builtin_{name}"
     for name in ["astype", "convertvector", "expect", "offsetof", "shufflevector", "inff", "huge_valf", "huge_val"]
@@ -43,7 +45,7 @@ def screen_tokens(tokens: Sequence[Token], options: CheckOptions) -> None:
             continue
         if token.text in _ASSEMBLY:
             raise build_failed(f"inline assembly {refused}", token.at)
-        if token.text.startswith("__builtin_") and token.text not in HARMLESS_BUILTINS:
+        if token.text.startswith("__builtin_") and token.text not in (*HARMLESS_BUILTINS, ASSUME):
             raise build_failed(f"{token.text} is not a built-in of OpenCL C, and {refused}", token.at)
         if token.text == "[" and index and tokens[index - 1].text == "[":
             raise build_failed("[[attributes]] are not part of OpenCL C", token.at)

@@ -174,3 +174,14 @@ def test_overruns_of_a_row_and_of_the_whole_array_are_told_apart(run_kernel):
         "1 read past the end of a (16 ints): element 16; "
         "and 3 reads outside a[get_global_id(0)], which has 4 elements: index 4"
     )
+
+
+def test_an_assumption_is_not_evaluated_and_takes_no_check_away(run_kernel):
+    source = """kernel void k(global const float *x, global float *y) {
+        int i = get_global_id(0);
+        __builtin_assume(i < 4 && x[100] == 0);
+        y[i] = i < 4 ? 0 : x[i];
+    }"""
+    outcome = run_kernel(source, floats("x", 6), floats("y", 8, "output"), global_size=[8])
+    assert [(each.line, each.count) for each in outcome.diagnostics.findings] == [(4, 2)]
+    assert outcome.outputs["y"].tolist() == [0, 0, 0, 0, 4, 5, 0, 0]

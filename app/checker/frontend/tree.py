@@ -194,6 +194,8 @@ class TreeBuilder:
             self._take_last(node, _WITH_LAST_CHILD[kind], below)
         elif kind == C.UNEXPOSED_EXPR:
             self._unexposed(node, below)
+        elif kind == C.CALL_EXPR and cursor.spelling == allow_list.ASSUME:
+            node.word = allow_list.ASSUME
         elif kind == C.CALL_EXPR:
             node.kind, node.word = Kind.CALL, cursor.spelling or self._callee_of(node, below[0]).spelling
             node.function = self._callee(self._callee_of(node, below[0]), node.first)

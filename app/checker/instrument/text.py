@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from app.checker.allow_list import ASSUME
 from app.checker.ast import Node, Unit
 
 
@@ -10,6 +11,7 @@ class Text:
 
     def __init__(self, unit: Unit) -> None:
         self._pieces = [f"\n{token.text}\n" if token.kind == "pragma" else token.text for token in unit.tokens]
+        self._pieces = ["(void)sizeof" if piece == ASSUME else piece for piece in self._pieces]
         # A driver need not build what the launch cannot reach.
         for function in unit.unreached:
             assert function.braces is not None
