@@ -202,7 +202,7 @@ def test_either_name_for_doubles_is_enough(feature):
 
 def test_options_that_change_no_meaning_are_accepted_and_reach_no_driver():
     harmless = ["-Werror", "-Wno-unused", "-g", "-O2", "-cl-strict-aliasing", "-cl-uniform-work-group-size"]
-    assert read_options([*harmless, "-cl-no-subgroup-ifp", "-cl-nv-maxrregcount=64"]) == Options()
+    assert read_options([*harmless, "-cl-no-subgroup-ifp", "-cl-nv-maxrregcount=64"]) == Options(uniform_groups=True)
 
 
 @pytest.mark.parametrize("option", ["-DA=1 -D B", "-DA=1 -Werror"])

@@ -77,8 +77,8 @@ def test_a_header_must_have_a_plain_relative_name(name):
         ({"role": "input", "data": [1], "value": 1}, "cannot also have value"),
         ({"local_bytes": 4, "shape": [1]}, "cannot also have shape"),
         ({"value": 1, "shape": [1]}, "cannot also have shape"),
-        ({"value": {"x": 1}}, "a number, or a flat list"),
-        ({"value": [[1]]}, "a number, or a flat list"),
+        ({"value": {"x": 1}, "dtype": "int32"}, "is a struct, since it has value, and cannot also have dtype"),
+        ({"value": [[1]]}, "a number, a vector's flat list, or a struct's members"),
         ({"base64": "?"}, "cannot be decoded"),
     ],
 )
