@@ -16,7 +16,7 @@ from app.capture.stacks import Stack
 from app.checker.launch.report import LaunchReport
 from app.files import FileLocation
 from schemas.capture import FirstLaunch, Frame, KernelRow, LaunchCounts, RunFinding, RunNotChecked
-from schemas.diagnostics import CallPath, Coverage, Finding, NotChecked
+from schemas.diagnostics import Coverage, Finding, NotChecked
 from schemas.proofs import SiteCounts
 
 
@@ -47,16 +47,20 @@ class PlacedFinding:
     place: FileLocation | None
     # Knows the other places that the finding names. A mistake of the host's has none.
     placer: Placer | None = None
-    # Those in its `calls`, by the checker's names for the files.
-    paths: set[Hashable] = field(default_factory=set)
+    # The fingerprints in its `calls` and `macros`.
+    ways: set[str | None] = field(default_factory=set)
     # Of its first launch, if they were asked for.
     maps: Sequence[Coverage] = ()
 
-    def add_paths(self, calls: Sequence[CallPath]) -> None:
-        """A later launch may reach the site by other calls than the first did."""
-        if self.placer and (new := [call for call in calls if _path(call) not in self.paths]):
-            self.paths.update(map(_path, new))
-            self.finding.calls = [*(self.finding.calls or ()), *map(self.placer.call, new)]
+    def add_ways(self, later: Finding) -> None:
+        """A later launch may reach the site by other calls, or other lines of a macro, than the first did."""
+        if self.placer is None or not (new := _ways(later) - self.ways):
+            return
+        self.ways |= new
+        calls = [self.placer.call(call) for call in later.calls or () if call.fingerprint in new]
+        macros = [self.placer.moved(use) for use in later.macros or () if new.intersection(use.fingerprints)]
+        self.finding.calls = [*(self.finding.calls or ()), *calls] or None
+        self.finding.macros = [*(self.finding.macros or ()), *macros] or None
 
 
 @dataclass
@@ -86,8 +90,9 @@ def _site(finding: Finding) -> Hashable:
     return finding.kind, finding.severity, finding.operation, finding.buffer, place
 
 
-def _path(call: CallPath) -> Hashable:
-    return tuple((site.file, site.line, site.column) for site in call.path)
+def _ways(finding: Finding) -> set[str | None]:
+    of_macros = (each for use in finding.macros or () for each in use.fingerprints)
+    return {*(call.fingerprint for call in finding.calls or ()), *of_macros}
 
 
 class Collector:
@@ -118,7 +123,7 @@ class Collector:
         if (placer := self._placer(seen, frames)) is None:
             return PlacedFinding(whole, None)
         whole = placer.finding(whole)
-        return PlacedFinding(whole, placer.place_of(whole), placer, set(map(_path, finding.calls or ())))
+        return PlacedFinding(whole, placer.place_of(whole), placer, _ways(finding))
 
     def _count(self, seen: SeenLaunch, findings: Sequence[Finding]) -> list[PlacedFinding]:
         """Gives those that are new."""
@@ -126,7 +131,7 @@ class Collector:
         for finding in findings:
             if (site := _site(finding)) not in self.findings:
                 new.append(self.findings.setdefault(site, self._placed(finding, seen)))
-            self.findings[site].add_paths(finding.calls or ())
+            self.findings[site].add_ways(finding)
             self.findings[site].finding.launches += 1
             self.findings[site].finding.total_count += finding.count
         return new

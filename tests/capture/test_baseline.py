@@ -15,6 +15,11 @@ kernel void shift(global const int *x, global int *y, int step) {
     if (step < 0) y[i] = at(x, i - 1);
 }
 """
+MACRO = """#define SHIFT(i) \\
+    if (step > 0) y[i] = x[i + 1]; \\
+    if (step < 0) y[i] = x[i - 1];
+kernel void shift(global const int *x, global int *y, int step) { SHIFT(get_global_id(0)) }
+"""
 BASELINE = ["--baseline", "known.json"]
 
 
@@ -47,6 +52,14 @@ def test_a_later_launch_that_reaches_a_known_site_by_a_new_call_fails(host, adop
     calls = [flow["threadFlows"][0]["locations"][0]["location"] for flow in result["codeFlows"]]
     assert (run.code, [place(each)[:2] for each in calls]) == (1, [("shift.cl", 7), ("shift.cl", 8)])
     assert "templates/shift.in:44:26: note: through this call of at" in run.stderr
+
+
+def test_a_later_launch_that_faults_on_another_line_of_a_known_macro_fails(host):
+    (host.folder / "macro.cl").write_text(MACRO)
+    flags = ["--baseline", "macro.json", "--checks", "bounds"]
+    assert host.python("known.py", "macro.cl", "1", flags=[*flags, "--update-baseline"]).code == 0
+    run = host.python("known.py", "macro.cl", "1", "-1", flags=flags)
+    assert (run.code, "but not through line 3 of the macro SHIFT" in run.stderr) == (1, True), run.stderr
 
 
 def test_a_run_with_no_launch_is_never_excused_and_removes_nothing(host, adopted):

@@ -38,7 +38,7 @@ class Reporter:
         self._origin = _origin(self._command)
         self._style = TextStyle(has_colour(sys.stderr)) if reporting.form == "text" or reporting.output else None
         self._comparison = Comparison(baseline, self._origin) if baseline else None
-        # By the id of each finding that has been shown: how many paths of calls it then had.
+        # By the id of each finding that has been shown: how many ways to its site were then known.
         self._shown: dict[int, int] = {}
 
     def _judged(self, placed: PlacedFinding) -> PlacedFinding:
@@ -47,7 +47,7 @@ class Reporter:
         return replace(placed, finding=self._comparison.finding(placed.finding, placed.place or entries.NOWHERE))
 
     def show(self, placed: PlacedFinding) -> None:
-        self._shown[id(placed)] = len(placed.paths)
+        self._shown[id(placed)] = len(placed.ways)
         self._say(self._judged(placed))
 
     def _say(self, placed: PlacedFinding) -> None:
@@ -75,7 +75,7 @@ class Reporter:
         placed = []
         for each in collector.findings.values():
             placed.append(self._judged(each))
-            if self._shown.get(id(each)) != len(each.paths):
+            if self._shown.get(id(each)) != len(each.ways):
                 self._say(placed[-1])
         gaps, findings = self._gaps(collector, exit_code), [each.finding for each in placed]
         if self._baseline:

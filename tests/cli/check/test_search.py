@@ -1,7 +1,7 @@
 import json
 from xml.etree import ElementTree
 
-from tests.cli.check.samples import sweep
+from tests.cli.check.samples import SHIFT, sweep
 from tests.cli.sarif import valid_run
 
 
@@ -36,3 +36,14 @@ def test_a_baseline_waives_a_failure_but_not_a_point_that_cannot_run(write, comm
     write("a.json", sweep(local_size=["4 + 100000 * (size == 12)"]))
     code, said, _ = command("a.json", baseline="known.json")
     assert (code, "size = 12" in said) == (3, True), said
+
+
+def test_a_new_call_of_a_known_helper_fails_though_only_a_larger_size_shows_it(write, command):
+    helper = "float at(global const float *p, int i) { return p[i]; }\n" + SHIFT.replace("x[i + n]", "at(x, i)")
+    request = {"vary": {"size": [5, 12]}}
+    assert command(write("a.json", sweep(source=helper, **request)), baseline="known.json", update=True)[0] == 0
+    write(
+        "a.json", sweep(source=helper.replace("at(x, i);", "at(x, i);\n    if (i == 11) y[i] = at(x, -1);"), **request)
+    )
+    code, said, _ = command("a.json", baseline="known.json")
+    assert (code, "but not through the call of at on line 6" in said) == (1, True), said
