@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
@@ -47,12 +46,8 @@ class Placer:
         column, update = getattr(item, "column", None), dict[str, object]()
         place = self._source_files.locate(self._kernel, stands.file, stands.line, column, self._frames)
         if not place.is_generated:
-            place = replace(place, text=files.locate_line(place.path, 1).text)
-            update = {"file": files.shown(place.path), "line": place.line} | (
-                {"column": place.column} if column else {}
-            )
-        else:
-            place = replace(place, text=self._kernel.source.text(stands.file))
+            update = {"file": files.shown(place.path), "line": place.line}
+            update |= {"column": place.column} if column else {}
         if item.physical:
             on_disk = Physical(file=files.shown(place.path), line=place.line or 0)
             update["physical"] = item.physical if place.is_generated else on_disk

@@ -5,7 +5,7 @@ import itertools
 import os
 from collections import deque
 from collections.abc import Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 
 from app import files
@@ -24,11 +24,16 @@ _EMBEDDED_SHARE = 0.8
 
 
 @cache
-def _lines(path: Path) -> list[str]:
+def _text(path: Path) -> str:
     with contextlib.suppress(OSError, Refusal):
         if path.stat().st_size <= _LARGEST_BYTES:
-            return files.read_text(path).split("\n")
-    return []
+            return files.read_text(path)
+    return ""
+
+
+@cache
+def _lines(path: Path) -> list[str]:
+    return _text(path).split("\n")
 
 
 def _walk(roots: Sequence[Path]) -> Iterator[os.DirEntry[str]]:
@@ -59,36 +64,55 @@ class SourceFiles:
     """Looks among the command's arguments, below the working directory, and in and beside the host's own sources."""
 
     def __init__(self, command: Sequence[str]) -> None:
-        self._named = [Path(each) for each in command if files.is_file(Path(each))]
+        named = [Path(each) for each in command if files.is_file(Path(each))]
+        self._named, self._roots = named, (Path.cwd(), *(each.parent for each in named))
+        self._listed: dict[tuple[Path, ...], list[Path]] = {}
+        self._found: dict[tuple[str, int, tuple[Path, ...]], tuple[Path, int] | None] = {}
+        self._missed: set[str] = set()
 
-    @cached_property
-    def _kernel_files(self) -> list[Path]:
-        return [*self._named, *self._below(Path.cwd(), *(each.parent for each in self._named))]
+    def _below(self, *roots: Path) -> list[Path]:
+        if roots not in self._listed:
+            entries = itertools.islice(_walk(list(dict.fromkeys(each.absolute() for each in roots))), _MOST_ENTRIES)
+            self._listed[roots] = [Path(entry.path) for entry in entries if entry.name.endswith(_SUFFIXES)]
+        return self._listed[roots]
 
-    @staticmethod
-    @cache
-    def _below(*roots: Path) -> list[Path]:
-        entries = itertools.islice(_walk(list(dict.fromkeys(each.absolute() for each in roots))), _MOST_ENTRIES)
-        return [Path(entry.path) for entry in entries if entry.name.endswith(_SUFFIXES)]
+    def _best(self, source: Sequence[str], line: int, hosts: Sequence[Path]) -> tuple[Path, int] | None:
+        """The file that has most of the source around this line, and the line's index in it."""
+        text = source[line - 1].strip()
+        beside_hosts = self._below(*(each.parent for each in hosts))
+        fits = (
+            (_fit(source, _lines(path), row + 1 - line, path in hosts), path, row)
+            for path in dict.fromkeys([*hosts, *self._named, *self._below(*self._roots), *beside_hosts])
+            for row, written in enumerate(_lines(path))
+            if text in written
+        )
+        count, path, row = max(fits, key=lambda each: each[0], default=(0, Path(), 0))
+        return (path, row) if count else None
+
+    def _find(self, whole: str, line: int, hosts: tuple[Path, ...]) -> tuple[Path, int] | None:
+        if (key := (whole, line, hosts)) not in self._found:
+            was_listed, source = bool(self._listed), split_lines(whole)
+            self._found[key] = self._best(source, line, hosts)
+            if self._found[key] is None and was_listed and whole not in self._missed:
+                # The program may have written the file since the folders were listed.
+                self._listed.clear()
+                self._found[key] = self._best(source, line, hosts)
+            if self._found[key] is None:
+                self._missed.add(whole)
+        return self._found[key]
 
     def locate(self, kernel: Kernel, name: str, line: int, column: int | None, frames: Sequence[Frame]) -> FileLocation:
         """Of a place in one of the checker's files, whose kernel was enqueued by `frames`."""
-        source = split_lines(kernel.source.text(name))
+        whole = kernel.source.text(name)
+        source = split_lines(whole)
         text = source[line - 1] if line <= len(source) else ""
         if path := kernel.source.paths.get(name):
-            return FileLocation(path, line, column, text)
-        hosts = list(dict.fromkeys(Path(frame.file or "") for frame in stacks.own_frames(frames)))
-        candidates = dict.fromkeys([*hosts, *self._kernel_files, *self._below(*(each.parent for each in hosts))])
-        fits = (
-            (_fit(source, _lines(path), row + 1 - line, path in hosts), path, row)
-            for path in candidates
-            for row, written in enumerate(_lines(path))
-            if text.strip() and text.strip() in written
-        )
-        count, path, row = max(fits, key=lambda each: each[0], default=(0, Path(), 0))
-        if not count:
+            return FileLocation(path, line, column, text, text=_text(path) or whole)
+        hosts = tuple(dict.fromkeys(Path(frame.file or "") for frame in stacks.own_frames(frames)))
+        if not text.strip() or (found := self._find(whole, line, hosts)) is None:
             label = f"<{name} of {kernel.unit.kernel.name}>"
-            return FileLocation(Path(label), line, column, text, is_generated=True)
+            return FileLocation(Path(label), line, column, text, is_generated=True, text=whole)
+        path, row = found
         written = _lines(path)[row]
         moved = written.index(text.strip()) - text.index(text.strip())
-        return FileLocation(path, row + 1, column and column + moved, written)
+        return FileLocation(path, row + 1, column and column + moved, written, text=_text(path))
