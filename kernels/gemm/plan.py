@@ -10,6 +10,7 @@ from kernels.common.indices import IndexMath, runs
 from kernels.common.post_ops import Unfused
 from kernels.common.sums import total
 from kernels.common.tilings import Product, TensorTiling, Tiling
+from kernels.gemm import vector
 from kernels.layer import Given, Layer
 from schemas.broadcast import common_shape
 from schemas.gemm import Blocks, Gemm, GemmReshape
@@ -80,6 +81,10 @@ def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
         return
     a = a.beside(b)
     *batch, m, n = product_shape(a, b)
+    is_one_product = math.prod(batch) == 1 and (a.k_last or m == 1)
+    if is_one_product and vector.gains(layer.device, n, a.k) and vector.takes(layer.device, a.buffer, b.buffer, m):
+        vector.multiply(layer, a.buffer, b.buffer, b.k_last, epilogue)
+        return
     product = Product(math.prod(batch), m, n, a.k)
     if chunks.take(layer.device, a.buffer, b.buffer):
         repacked = sum(each.buffer.size for each in (a, b) if not each.is_in_chunks)
