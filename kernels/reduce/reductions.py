@@ -7,6 +7,7 @@ from typing import Literal
 from kernels.common.indices import runs
 from kernels.layer import Given, Layer
 from kernels.math import REALS, Fold, convert, working
+from kernels.reduce import rows
 from kernels.reduce.lines import LineInput, LineKernel, Lines
 from schemas.plan import Buffer
 from schemas.values import DType
@@ -94,6 +95,16 @@ class Normalisation:
             hold, period = varying[0].stride if len(varying) == 1 else 1, operand.size
             reads[name], given[f"{name}_hold"], given[f"{name}_period"] = operand, divisor(hold), divisor(period)
             along &= (hold, period) == (self.lines.inner, self.lines.extent)
+        every = {"x": x, **reads, **({"addend": source.addend} if source.addend else {})}
+        if (
+            along
+            and source.factor == 1
+            and len(writes) == 1
+            and self.value != "float64"
+            and rows.takes(layer, self.lines, every, writes["dst"])
+        ):
+            rows.normalise(layer, self.lines, every, writes["dst"], self.epsilon, self.centres)
+            return
         macros = {"CENTRES": self.centres, "ALONG": along}
         kernel = LineKernel("reduce/normalise.cl", "normalise", self.value, macros, given)
         source.launch(layer, kernel, self.lines, reads, writes)
