@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from app.models.network import OnnxNode
+from app.models.views import View
 from kernels.layer import Layer
+from kernels.movement.strided import Window
 from kernels.op import Planner
 from schemas.base import parse
 from schemas.diagnostics import Finding
@@ -69,6 +71,9 @@ class Value:
     from_request: bool = False
     buffer: Buffer | None = None
     deferred: DeferredOp | None = None
+    # Until it is copied to a buffer of its own: the value that has its elements, and where.
+    base: "Value | None" = None
+    view: View | None = None
     # The node that its stage is named after, and all those that it stands for.
     host: OnnxNode | None = None
     nodes: tuple[OnnxNode, ...] = ()
@@ -120,6 +125,13 @@ class Call:
 
     def __getitem__(self, position: int) -> Buffer:
         return self._place(self.operand(position))
+
+    def window(self, position: int) -> Window:
+        """An input where it lies, for a kernel that takes any strides."""
+        value = self.operand(position)
+        if value.base and value.view and value.view.is_strided:
+            return value.view.window(self._place(value.base))
+        return Window.on(self[position])
 
     def get(self, position: int) -> Buffer | None:
         return self[position] if self.has(position) else None

@@ -1,20 +1,22 @@
 """The lowering pass: turns a network into launches, for one set of input shapes."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from app.graph.schedule import OpenStage, Schedule
-from app.models import fusion
+from app.models import fusion, in_place, layouts
 from app.models.blame import ShapeRefusal
 from app.models.call import SEED, SEED_SPEC, Call, DeferredOp, ReadFindings, Result, Value, checked
 from app.models.folding import ConstantFolder
 from app.models.network import Network, OnnxNode
 from app.models.operators import OPERATORS
 from app.models.patterns import Group
+from app.models.views import View
 from kernels.layer import Names
+from kernels.movement.strided import Window, copy
 from schemas.errors import Refusal
 from schemas.plan import Buffer, DeviceTraits
 from schemas.post_ops import port
@@ -43,6 +45,8 @@ class Lowering:
         self._folding = ConstantFolder(network)
         self._bodies: dict[tuple[str, str], tuple[Any, dict[str, TensorSpec]]] = {}
         self._readers: Counter[str] = Counter()
+        self._viewing: set[OnnxNode] = set()
+        self._channels_last: set[str] = set()
         # By the name of each buffer that holds one of the model's own constants: that constant's.
         self.weights: dict[str, str] = {}
         # By the name of each stage: the operators that it stands for.
@@ -56,18 +60,30 @@ class Lowering:
         deciding: Mapping[str, Array],
         outputs: Sequence[str],
         described: Sequence[str] = (),
+        keeps_layouts: bool = False,
     ) -> dict[str, Buffer]:
         """Gives the buffer of each output. An input that a launch reads has a buffer of its own name.
 
-        `spec` can then be asked of the `described` tensors.
+        `spec` can then be asked of the `described` tensors. With `keeps_layouts`, none has its channels last.
         """
         self._values |= {name: Value(name, spec, deciding.get(name), from_request=True) for name, spec in specs.items()}
         self._inputs.update(self._values[name] for name in specs)
         self._readers.update([*outputs, *described])
-        for node in (node for group in groups for node in group.nodes):
+        nodes = [node for group in groups for node in group.nodes]
+        if self._fuses:
+            self._viewing = in_place.leading_to_attention(groups)
+        if self._fuses and not keeps_layouts:
+            self._channels_last = layouts.channels_last(self._network, nodes, self._readers, self.schedule.device)
+        for node in nodes:
             self._readers.update(() if OPERATORS[node.op].reads_only_shapes else node.inputs)
-        for group in groups:
-            self._lower_group(group)
+        try:
+            for group in groups:
+                self._lower_group(group)
+        except Refusal:
+            # The same refusal, with the shapes that the model's author knows.
+            if self._channels_last:
+                Lowering(self._network, self.schedule.device).run(groups, specs, deciding, outputs, described, True)
+            raise
         return {name: self._place(self._values[name]) for name in outputs}
 
     def spec(self, name: str) -> TensorSpec:
@@ -83,9 +99,18 @@ class Lowering:
                 # Weights that a product unpacks for itself would be far larger as a tensor of their own.
                 if value.deferred and varies and not self._fuses:
                     self._place(value)
-                if value.buffer or value.known is not None:
+                if value.buffer and value.name in self._channels_last:
+                    found.append(self._with_channels_first(value))
+                elif value.buffer or value.known is not None:
                     found.append(value)
         return found
+
+    def _with_channels_first(self, value: Value) -> Value:
+        spec = TensorSpec(dtype=value.spec.dtype, shape=layouts.ordered(value.spec.shape, layouts.TO_FIRST))
+        view = View.of(value.spec.shape).permuted(layouts.TO_FIRST)
+        first = Value(value.name, spec, base=value, view=view, host=value.host, nodes=value.nodes)
+        self._place(first)
+        return first
 
     def _lower_group(self, group: Group) -> None:
         """The largest match that holds becomes one node."""
@@ -97,7 +122,7 @@ class Lowering:
                 if node not in match.nodes:
                     left.remove(node)
                     self._lower(node, (node,))
-            if one := match.rewritten(self._values):
+            if one := match.rewritten(self._values, self.schedule.device):
                 self._readers.subtract(name for node in match.nodes for name in node.inputs)
                 self._readers.update(one.inputs)
                 self._lower(one, match.nodes)
@@ -124,12 +149,23 @@ class Lowering:
         ranks = [len(each.spec.shape) if each else None for each in operands]
         for what in OPERATORS[node.op].unsupported(node, dtypes, ranks):
             raise call.refusal(f"not supported: {what}", "unsupported_operator")
-        host, nodes = node, stands_for
+        if (
+            node in self._viewing
+            and node.outputs[0] not in self._network.deciding
+            and (views := in_place.as_views(call))
+        ):
+            self._values |= {value.name: value for value in views}
+            return
+        if node.op == "Attention":
+            viewed = [each for each in operands[:3] if each and each.view]
+            self._join_projections(viewed)
+            stands_for = (*dict.fromkeys(earlier for each in viewed for earlier in each.nodes), *stands_for)
+        call, host, nodes = layouts.adapted(call, self._channels_last), node, stands_for
         if fused := fusion.fuse(call, lambda value: self._fuses and self._readers[value.name] == 1):
             host, nodes = fused[0].host or node, (*fused[0].nodes, *stands_for)
             results = list[Result | None]([fused[1]])
         else:
-            lowered = OPERATORS[node.op].lower(call)
+            lowered = layouts.lower(call, self._channels_last)
             results = list(lowered) if isinstance(lowered, list | tuple) else [lowered]  # type: ignore[list-item]
         made = {name: each for name, each in zip(node.outputs, results, strict=False) if name and each is not None}
         values = [self._value(name, result, host, nodes) for name, result in made.items()]
@@ -138,6 +174,18 @@ class Lowering:
             if call.read_findings:
                 self.assertions.append(DeviceAssertion(node.name, call.read_findings, stage.layer.evidence))
         self._values |= {value.name: value for value in values}
+
+    def _join_projections(self, views: Sequence[Value]) -> None:
+        """Products of one input become one, if nothing else reads them."""
+        kinds: dict[Hashable, list[Value]] = {}
+        for value in views:
+            names = [value.name, *(node.inputs[0] for node in value.nodes)]
+            if all(self._readers[name] == 1 for name in names) and all(node.op != "Split" for node in value.nodes):
+                kinds.setdefault(in_place.kind_of_projection(value), []).append(value)
+        for kind, alike in kinds.items():
+            if kind and len(alike) > 1 and (base := alike[0].base) and base.host:
+                stage = self.schedule.open(base.host.name, (), "forward", {})
+                self._close(stage, in_place.join(stage.layer, alike).nodes, [])
 
     def _value(self, name: str, result: Result, host: OnnxNode, nodes: tuple[OnnxNode, ...]) -> Value:
         if isinstance(result, Buffer):
@@ -159,6 +207,8 @@ class Lowering:
     def _place(self, value: Value) -> Buffer:
         if value.buffer is None and value.deferred is not None:
             self._plan_deferred(value, value.deferred)
+        if value.buffer is None and value.base and value.view:
+            self._copy_view(value, value.view.window(self._place(value.base)))
         if value.buffer is None and value in self._inputs:
             dtype, shape = value.spec.dtype, value.spec.shape
             buffer = Buffer(name=value.name, dtype=dtype, shape=shape, role="input", loc=("inputs",))
@@ -171,6 +221,16 @@ class Lowering:
             if value.name in self._network.constants:
                 self.weights[value.buffer.name] = value.name
         return value.buffer
+
+    def _copy_view(self, value: Value, window: Window) -> None:
+        if window.is_whole or not value.spec.size:
+            value.buffer = window.buffer.shaped(*value.spec.shape)
+            return
+        assert value.host is not None
+        stage = self.schedule.open(value.host.name, (), "forward", {})
+        value.buffer = stage.layer.scratch("result", value.spec.shape, value.spec.dtype)
+        copy(stage.layer, Window.on(value.buffer.shaped(*window.shape)), window)
+        self._close(stage, value.nodes, [value])
 
     def _plan_deferred(self, value: Value, deferred: DeferredOp) -> None:
         host = value.host

@@ -22,7 +22,7 @@ _EVALUATED_AS = {
     ("LayerNormalization", 1): 17,
 }
 _LAST_PLACES, _TRIALS, _ROOM = 4, 3, 8
-_QUANTISING_NOISE, _QUANTISING_ROOM = 16, 2
+_QUANTISING_NOISE, _QUANTISING_ROOM, _ROUNDING_ROOM = 16, 2, 2
 
 
 def _of_node(node: OnnxNode, inputs: Mapping[str, Array]) -> dict[str, Array]:
@@ -37,12 +37,17 @@ def _of_node(node: OnnxNode, inputs: Mapping[str, Array]) -> dict[str, Array]:
     return node.evaluate(inputs)
 
 
-def _evaluate(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array]) -> dict[str, Array]:
-    """As in the kernels, arithmetic on float16 is in float32."""
-    arrays = {name: each.astype(np.float32) if each.dtype == np.float16 else each for name, each in inputs.items()}
+def _evaluate(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array], rounds: bool = False) -> dict[str, Array]:
+    """As in the kernels, arithmetic on float16 is in float32. With `rounds`, each result is rounded to float16."""
+    arrays = {name: _widened(each) for name, each in inputs.items()}
     for node in nodes:
-        arrays |= _of_node(node, {name: arrays[name] for name in node.inputs if name})
+        for name, each in _of_node(node, {name: arrays[name] for name in node.inputs if name}).items():
+            arrays[name] = _widened(each.astype(np.float16) if rounds and each.dtype == np.float32 else each)
     return arrays
+
+
+def _widened(array: Array) -> Array:
+    return array.astype(np.float32) if array.dtype == np.float16 else array
 
 
 def _wrong_feature(node: OnnxNode) -> str | None:
@@ -78,7 +83,8 @@ def room(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array], name: str, expe
     """How far a correct result may be from the reference's, judged by how far that moves if the inputs are rounded.
 
     A sum that cancels moves by far more than its own last place. A quantised value that is nearly half way between two
-    steps moves by a whole step, or not at all, so the inputs are then changed by more.
+    steps moves by a whole step, or not at all, so the inputs are then changed by more. Fused attention in float16
+    rounds some of its steps, so it also gets what rounding them all changes.
     """
     quantises = any(node.op.endswith("QuantizeLinear") or node.op.startswith("QLinear") for node in nodes)
     random, moved = np.random.default_rng(0), 0.0
@@ -98,4 +104,17 @@ def room(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array], name: str, expe
                 moved = max(moved, float(change[np.isfinite(change)].max(initial=0)))
     if expected.dtype.kind != "f":
         return min(moved, 1) if quantises else 0
-    return moved * (_QUANTISING_ROOM if quantises else _ROOM)
+    return moved * (_QUANTISING_ROOM if quantises else _ROOM) + _ROUNDING_ROOM * _rounding(
+        nodes, inputs, name, expected
+    )
+
+
+def _rounding(nodes: Sequence[OnnxNode], inputs: Mapping[str, Array], name: str, expected: Array) -> float:
+    ops = {node.op for node in nodes}
+    if "MatMul" not in ops or ops.isdisjoint(("Softmax", "Attention")):
+        return 0
+    if all(each.dtype != np.float16 for each in inputs.values()):
+        return 0
+    with np.errstate(all="ignore"):
+        change = np.abs(_evaluate(nodes, inputs, rounds=True)[name] - expected)
+    return float(change[np.isfinite(change)].max(initial=0))

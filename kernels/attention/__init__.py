@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from kernels.attention.fused import FusedAttention, Zeroes
 from kernels.common.epilogue import Epilogue
 from kernels.gemm.plan import Operand, multiply
 from kernels.layer import Given, Layer
@@ -38,6 +39,13 @@ class Mask:
     after: int | None = None
     # The position of the first query. With None, the last is at the last key before `ends`.
     offset: int | None = 0
+
+    def fused(self, layer: Layer, scale: float, scores: Sequence[int]) -> FusedAttention:
+        """A mask that is one tensor is read as it is."""
+        alone = Mask(keep=self.keep, addend=self.addend, covered=scores[3], offset=self.offset)
+        if self == alone and (self.keep is None or self.keep.dtype == "bool"):
+            return FusedAttention(scale, Zeroes.WITHOUT_KEYS, keep=self.keep, addend=self.addend)
+        return FusedAttention(scale, Zeroes.WITHOUT_KEYS, addend=self.bias(layer, scores))
 
     def bias(self, layer: Layer, scores: Sequence[int]) -> Buffer | None:
         """What is added to scores of this shape, [batch, heads, queries, keys]."""

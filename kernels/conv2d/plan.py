@@ -10,10 +10,11 @@ from kernels.common.epilogue import Epilogue
 from kernels.common.sums import total
 from kernels.conv2d.product import Convolution, convolve
 from kernels.depthwise import plan as depthwise
+from kernels.gemm.plan import Operand, multiply
 from kernels.layer import Layer
 from schemas.conv2d import Conv2d, WeightSwizzle
 from schemas.plan import Buffer
-from schemas.tensor import ceil_div
+from schemas.tensor import ceil_div, dense_strides
 
 
 def _grouped(body: Conv2d, buffer: Buffer) -> Strided:
@@ -56,6 +57,24 @@ def forward(body: Conv2d, layer: Layer) -> None:
         return
     epilogue = windows.with_bias(body, layer["dst"], layer.get("bias"))
     convolve(layer, convolution(body, layer["x"], layer["weights"]), post_ops.fuse(epilogue, layer, body.post_ops))
+
+
+def forward_from(body: Conv2d, layer: Layer, x_layout: str) -> None:
+    """For a model, whose weights are constants. Without groups, x need not have the body's layout."""
+    if body.groups != 1:
+        forward(body, layer)
+        return
+    x, weights = layer["x"], layer["weights"]
+    epilogue = post_ops.fuse(windows.with_bias(body, layer["dst"], layer.get("bias")), layer, body.post_ops)
+    if x_layout == body.layout == "nhwc" and all(
+        (axis.taps, axis.stride, axis.padded) == (1, 1, axis.extent) for axis in body.axes
+    ):
+        multiply(layer, Operand(x, k_last=True), Operand(weights.shaped(*weights.shape[:2]), k_last=True), epilogue)
+        return
+    task = convolution(body, x, weights)
+    strides = dense_strides([task.x.extents["nchw".index(name)] for name in x_layout])
+    own = replace(task.x, strides=[strides[x_layout.index(name)] for name in "nchw"], group_stride=0)
+    convolve(layer, replace(task, x=own, is_prepacked=True), epilogue)
 
 
 def backward(body: Conv2d, derivative: Layer, gradient: Layer) -> None:

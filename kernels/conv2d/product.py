@@ -40,6 +40,8 @@ class Convolution:
     channel_axis: int | None = None
     # Of operands that have codes: `x_zero` and `weight_zeros`, as `conv2d.cl` describes them.
     zero_points: Mapping[str, Buffer] = field(default_factory=dict)
+    # Whether the weights are constants, whose packing a request does not pay for.
+    is_prepacked: bool = False
 
     @property
     def depth(self) -> int:
@@ -83,7 +85,7 @@ def _product(device: DeviceTraits, task: Convolution) -> Product:
     product = Product(task.groups, m, n, task.depth, not task.is_pointwise, transformed=_winograd_product(task))
     if not chunks.take(device, task.x.buffer, task.weights.buffer):
         return product
-    repacked = sum(chunks.repacked(each, task.groups) for each in operands)
+    repacked = sum(chunks.repacked(each, task.groups) for each in (operands[:1] if task.is_prepacked else operands))
     return replace(product, repacked=repacked, tf32=task.x.buffer.dtype == "float32")
 
 

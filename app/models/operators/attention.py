@@ -1,6 +1,7 @@
 """ONNX's Attention and RotaryEmbedding, and ONNX Runtime's Attention."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
@@ -12,7 +13,7 @@ from app.models.operators.elementwise import common_dtype
 from app.models.operators.movement import dense
 from app.models.operators.operands import at_least, below, integers, optional, shaped, unsuited
 from app.models.operators.table import ANY, FINITE, operator
-from kernels.attention import Attention, Mask, rotate
+from kernels.attention import Attention, Mask, fused, rotate
 from kernels.common.epilogue import Epilogue
 from kernels.gather.plan import take
 from kernels.gemm.plan import Operand, multiply
@@ -26,30 +27,55 @@ from schemas.tensor import spell_shape
 _SWAPPED = (0, 2, 1, 3)
 
 
-def _by_head(call: Call, x: Window, heads: int) -> Buffer:
+def _by_head(call: Call, x: Window, heads: int) -> Window:
     """From [batch, tokens, heads * width] to [batch, heads, tokens, width]."""
     batch, tokens, hidden = x.shape
     if hidden % heads:
         raise call.refusal(f"a width of {hidden} does not make {heads} heads")
     shape, strides = (batch, tokens, heads, hidden // heads), (*x.strides[:2], hidden // heads, 1)
-    return dense(call, replace(x, shape=shape, strides=strides).permuted(_SWAPPED))
+    return replace(x, shape=shape, strides=strides).permuted(_SWAPPED)
 
 
-def _by_token(call: Call, x: Buffer) -> Buffer:
-    batch, heads, tokens, width = x.shape
-    return dense(call, Window.on(x).permuted(_SWAPPED), (batch, tokens, heads * width))
+def _attend(
+    call: Call, plan: Attention, operands: Sequence[Window], by_token: bool, shown: int | None = None
+) -> tuple[Buffer, Buffer | None]:
+    """The result, with `by_token` as [batch, tokens, heads, width], and the scores that are `shown`."""
+    q, k, v = operands
+    shape, order = (*q.shape[:3], v.shape[3]), _SWAPPED if by_token else range(4)
+    tile = fused.choose(call.layer.device, q.buffer.dtype, q.shape[2], k.shape[2], (q.shape[3], v.shape[3]))
+    # A fused kernel cannot round each step, so that is left to the sizes at which it has little to gain.
+    is_stepwise = plan.rounds_steps and q.shape[2] < fused.FEW_QUERIES
+    if tile and math.prod(shape) and shown is None and plan.softcap <= 0 and not is_stepwise:
+        y = call.result([shape[axis] for axis in order])
+        steps = plan.mask.fused(call.layer, plan.scale, (*shape[:3], k.shape[2]))
+        steps.launch(call.layer, tile, Window.on(y).permuted(order), q, k, v)
+        return y, None
+    scores = plan.launch(call.layer, y := call.result(shape), dense(call, q), dense(call, k), dense(call, v), shown)
+    return dense(call, Window.on(y).permuted(order)), scores
 
 
-def _joined(call: Call, first: Window, second: Buffer, axis: int) -> Buffer:
+def _with_heads_joined(y: Buffer) -> Buffer:
+    return y.shaped(*y.shape[:2], y.shape[2] * y.shape[3])
+
+
+def _joined(call: Call, first: Window, second: Window, axis: int) -> Window:
     shape, old = list(second.shape), first.shape[axis]
     shape[axis] += old
     dst = call.result(shape)
     copy(call.layer, Window.on(dst).cut(axis, 0, old), first)
-    copy(call.layer, Window.on(dst).cut(axis, old, second.shape[axis]), Window.on(second))
-    return dst
+    copy(call.layer, Window.on(dst).cut(axis, old, second.shape[axis]), second)
+    return Window.on(dst)
 
 
-def _usual_scale(q: Buffer) -> float:
+def _in_place(call: Call, position: int, shape: Sequence[int | None]) -> Window:
+    """An input of this shape, in which None is any length, with no copy of it made."""
+    given = call.spec(position).shape
+    if len(given) != len(shape) or any(each not in (None, own) for each, own in zip(shape, given, strict=True)):
+        shaped(call, position, shape)
+    return call.window(position)
+
+
+def _usual_scale(q: Window) -> float:
     return 1 / math.sqrt(max(q.shape[3], 1))
 
 
@@ -86,20 +112,23 @@ def _onnx_mask(call: Call, scores: tuple[int, ...], past: int) -> Mask:
     ranks=(3, 4),
     row_axis=_onnx_rows,
 )
-def attention(call: Call) -> list[Buffer]:
+def attention(call: Call) -> list[Buffer | None]:
+    """A pattern may give it `by_token`, for a Transpose that follows, or put a `WrittenOut` in its place."""
+    if written_out := call.attribute("written_out"):
+        return [written_out.lower(call)]
     common_dtype(call, (0, 1, 2, 4, 5))
     if call.has(4) != call.has(5) or (call.has(4) and call.has(6)):
         message = "its past_key and past_value must be given together, and not with nonpad_kv_seqlen"
         raise call.refusal(message, "invalid_request")
-    q = call[0]
+    q = call.window(0)
     if packed := len(q.shape) == 3:
-        k = shaped(call, 1, (q.shape[0], None, None))
-        v, groups = shaped(call, 2, (*k.shape[:2], None)), at_least(call, "kv_num_heads", 1)
-        q = _by_head(call, Window.on(q), at_least(call, "q_num_heads", 1))
-        k, v = (_by_head(call, Window.on(each), groups) for each in (k, v))
+        k = _in_place(call, 1, (q.shape[0], None, None))
+        v, groups = _in_place(call, 2, (*k.shape[:2], None)), at_least(call, "kv_num_heads", 1)
+        q = _by_head(call, q, at_least(call, "q_num_heads", 1))
+        k, v = (_by_head(call, each, groups) for each in (k, v))
     else:
-        k = shaped(call, 1, (q.shape[0], None, None, q.shape[3]))
-        v = shaped(call, 2, (*k.shape[:3], None))
+        k = _in_place(call, 1, (q.shape[0], None, None, q.shape[3]))
+        v = _in_place(call, 2, (*k.shape[:3], None))
     if not k.shape[1] or q.shape[1] % k.shape[1] or q.shape[3] != k.shape[3]:
         heads = (f"{each.shape[1]} heads of {each.shape[3]}" for each in (q, k))
         raise call.refusal("queries in {} do not suit keys in {}".format(*heads))
@@ -107,10 +136,12 @@ def attention(call: Call) -> list[Buffer]:
     if old_k := optional(call, 4, (*k.shape[:2], None, k.shape[3])):
         old_v, past = shaped(call, 5, (*old_k.shape[:3], v.shape[3])), old_k.shape[2]
         k, v = _joined(call, Window.on(old_k), k, 2), _joined(call, Window.on(old_v), v, 2)
-    mask, y = _onnx_mask(call, call.fitting((*q.shape[:3], k.shape[2])), past), call.result((*q.shape[:3], v.shape[3]))
-    plan = Attention(call.attribute("scale", _usual_scale(q)), mask, call.attribute("softcap"), q.dtype == "float16")
-    scores = plan.launch(call.layer, y, q, k, v, call.attribute("qk_matmul_output_mode") if call.wants(3) else None)
-    return [_by_token(call, y) if packed else y, k, v, scores]
+    mask, is_half = _onnx_mask(call, call.fitting((*q.shape[:3], k.shape[2])), past), q.buffer.dtype == "float16"
+    plan = Attention(call.attribute("scale", _usual_scale(q)), mask, call.attribute("softcap"), is_half)
+    shown = call.attribute("qk_matmul_output_mode") if call.wants(3) else None
+    y, scores = _attend(call, plan, (q, k, v), packed or call.attribute("by_token", False), shown)
+    presents = (dense(call, each) if call.wants(position) else None for position, each in ((1, k), (2, v)))
+    return [_with_heads_joined(y) if packed else y, *presents, scores]
 
 
 def _runtime_rows(node: OnnxNode, position: int, rank: int) -> int | None:
@@ -162,10 +193,10 @@ def runtime_attention(call: Call) -> list[Buffer | None]:
     if past := optional(call, 4, (2, *k.shape[:2], None, k.shape[3])):
         old = Window.on(past.shaped(2 * k.shape[0], *past.shape[2:]))
         k, v = (_joined(call, old.cut(0, at * k.shape[0], k.shape[0]), new, 2) for at, new in enumerate((k, v)))
-    mask, y = _runtime_mask(call, call.fitting((*q.shape[:3], k.shape[2]))), call.result((*q.shape[:3], v.shape[3]))
-    Attention(call.attribute("scale") or _usual_scale(q), mask).launch(call.layer, y, q, k, v)
-    present = _joined(call, Window.on(k), v, 0).shaped(2, *k.shape) if call.wants(1) else None
-    return [_by_token(call, y), present]
+    mask = _runtime_mask(call, call.fitting((*q.shape[:3], k.shape[2])))
+    y, _ = _attend(call, Attention(call.attribute("scale") or _usual_scale(q), mask), (q, k, v), by_token=True)
+    present = _joined(call, k, v, 0).buffer.shaped(2, *k.shape) if call.wants(1) else None
+    return [_with_heads_joined(y), present]
 
 
 def _rotary_rows(node: OnnxNode, position: int, rank: int) -> int | None:

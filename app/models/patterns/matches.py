@@ -9,6 +9,7 @@ import numpy as np
 from app.models.call import Value
 from app.models.network import OnnxNode
 from kernels.math import REALS
+from schemas.plan import DeviceTraits
 from schemas.tensor import TensorSpec
 
 _COMMUTING = ("Add", "Mul")
@@ -108,6 +109,10 @@ class Pattern:
     term: Term
     # The one node that does the same, or None if axes, constants or shapes say otherwise.
     rewrite: Callable[["ShapedMatch"], OnnxNode | None]
+    # The tensors that that node can read with any strides.
+    in_place: tuple[Term, ...] = ()
+    # Whether later patterns are looked for among its nodes, for the plans in which it cannot be rewritten.
+    holds_others: bool = False
 
 
 @dataclass(frozen=True)
@@ -119,8 +124,8 @@ class Match:
     # In order. Only the last one's result is read by any other node, or is an output.
     nodes: tuple[OnnxNode, ...]
 
-    def rewritten(self, values: Mapping[str, Value]) -> OnnxNode | None:
-        found = ShapedMatch(self, values)
+    def rewritten(self, values: Mapping[str, Value], device: DeviceTraits) -> OnnxNode | None:
+        found = ShapedMatch(self, values, device)
         numbers = (term for term in self.bound if isinstance(term, Number))
         return self.pattern.rewrite(found) if found.x.dtype in REALS and all(map(found.has_value, numbers)) else None
 
@@ -131,6 +136,7 @@ class ShapedMatch:
 
     match: Match
     values: Mapping[str, Value]
+    device: DeviceTraits
 
     def __contains__(self, term: Term) -> bool:
         return term in self.match.bound

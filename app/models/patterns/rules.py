@@ -17,7 +17,7 @@ _ADDEND = Term()
 _LARGEST_FACTOR = 2.0**16
 
 
-class _Scaling:
+class Scaling:
     """A tensor times or over a constant, or left as it is."""
 
     def __init__(self, tensor: Term) -> None:
@@ -91,7 +91,7 @@ def _residual_layer_norm(found: ShapedMatch) -> OnnxNode | None:
 
 
 # Softmax and LogSoftmax: written out, or after attention's scale and mask.
-_SCALING = _Scaling(X)
+_SCALING = Scaling(X)
 _SCORES = _SCALING.term + _ADDEND | _SCALING.term
 _PEAK = OpTerm("ReduceMax", _SCORES)
 _SHIFTED = _SCORES - _PEAK
@@ -123,15 +123,15 @@ def _attention_softmax(found: ShapedMatch) -> OnnxNode | None:
 
 
 # A MatMul whose operands are first transposed or scaled, which the GEMM can do as it goes.
-def _swaps_last_two(node: OnnxNode) -> bool:
+def swaps_last_two(node: OnnxNode) -> bool:
     order = list(node.attributes.get("perm", (1, 0)))
     return order == [*range(len(order) - 2), len(order) - 1, len(order) - 2]
 
 
 class _Operand:
     def __init__(self, tensor: Term) -> None:
-        self.tensor, self.transposed = tensor, OpTerm("Transpose", tensor, when=_swaps_last_two)
-        self.scaling = _Scaling(self.transposed | tensor)
+        self.tensor, self.transposed = tensor, OpTerm("Transpose", tensor, when=swaps_last_two)
+        self.scaling = Scaling(self.transposed | tensor)
 
     def factor(self, found: ShapedMatch) -> float | None:
         """The operand's scale, or None if its transpose and scale are not to be fused."""
