@@ -240,12 +240,10 @@ def test_what_only_looks_like_attention_or_does_not_suit_the_kernel_is_left_apar
 
 
 def test_one_query_of_many_keys_still_has_the_smaller_patterns(load):
-    inputs = {"q": normal(2, 1, 8), "k": normal(2, 8, 200), "v": normal(2, 200, 8), "mask": normal(200)}
-    assert [each for each in kernels_of(load(bare(inputs)), inputs) if each != "add_parts"] == [
-        "gemm",
-        "softmax",
-        "gemm",
-    ]
+    inputs = {"q": normal(2, 1, 8), "rows": normal(2, 200, 8), "v": normal(2, 200, 8), "mask": normal(200)}
+    proto = bare(inputs)
+    proto.graph.node.insert(0, node("Transpose", "rows", "k", perm=[0, 2, 1]))
+    assert [each for each in kernels_of(load(proto), inputs) if each != "add_parts"] == ["gemm", "softmax", "gemm"]
 
 
 def test_inner_tensors_can_be_asked_for_and_inspected(load, infer):

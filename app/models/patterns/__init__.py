@@ -40,8 +40,11 @@ def grouped(network: Network, outputs: Sequence[str]) -> list[Group]:
                 own = {node.outputs[0]: free.pop(node.outputs[0]) for node in search.in_order(members)}
                 matches = [match for node in own.values() for match in search.matches(pattern, node, own)]
                 matches.sort(key=lambda each: -len(each.nodes))
-                for node, other in product(own.values(), PATTERNS if pattern.holds_others else ()):
-                    matches += sorted(search.matches(other, node, own), key=lambda each: -len(each.nodes))
+                if pattern.holds_others:
+                    # To try a smaller match would lower the nodes that it leaves out, which the others may want.
+                    del matches[1:]
+                    for node, other in product(own.values(), PATTERNS):
+                        matches += sorted(search.matches(other, node, own), key=lambda each: -len(each.nodes))
                 for node in members - {last}:
                     del groups[node]
                 groups[last] = Group(tuple(own.values()), tuple(matches))
