@@ -18,7 +18,7 @@ from app.settings import Limits
 from schemas.errors import Loc, Refusal
 
 # What the processes take before any request, with their compilers loaded.
-_SERVER_BYTES, _WORKER_BYTES = 2**28, 3 * 2**27
+_SERVER_BYTES, WORKER_BYTES = 2**28, 3 * 2**27
 # The rest is for caches, builds, and what the C library does not give back.
 _SHARE, _LEAST_SHARE = 2 / 3, 1 / 8
 # Large requests leave this much of the budget free, for those that each hold at most the second share of it.
@@ -48,7 +48,7 @@ class Budget:
 
     def __init__(self, limits: Limits, workers: int) -> None:
         self._total = total = limits.max_memory_bytes
-        self.capacity = int(max(total * _SHARE - _SERVER_BYTES - workers * _WORKER_BYTES, total * _LEAST_SHARE))
+        self.capacity = int(max(total * _SHARE - _SERVER_BYTES - workers * WORKER_BYTES, total * _LEAST_SHARE))
         # A request that waits has one of the server's slots, and those that fit need some too.
         self._most_waiting = max(limits.max_requests // 2, 1)
         self._changed = threading.Condition()

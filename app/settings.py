@@ -130,6 +130,7 @@ class Settings(BaseSettings, Limits):
     grpc_port: int | None = Field(None, ge=0, le=65535, description="By default there is no gRPC.")
     device: Annotated[str, AfterValidator(str.lower)] | None = None
     workers: int = Field(1, ge=1, description="For each device: this many for ops, and as many for callers' kernels.")
+    builders: int | None = Field(None, ge=0, description="For each device: the most processes that build for models.")
     api_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     admin_keys: Annotated[list[SecretStr], NoDecode, BeforeValidator(_split)] = []
     allowed_origins: Annotated[list[Annotated[str, AfterValidator(_origin)]], NoDecode, BeforeValidator(_split)] = []

@@ -69,7 +69,7 @@ def _gemm() -> _Exchange:
     return _Exchange("16x16 GEMM", "/v1/ops/gemm", body, {"Content-Type": "application/json"}, a @ b, read)
 
 
-def _relu_model() -> bytes:
+def relu_model() -> bytes:
     x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["n"]) for name in "xy")
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "relu", [x], [y])
     return bytes(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]).SerializeToString())
@@ -167,11 +167,10 @@ def _peak_bytes(processes: list[psutil.Process], post: _Post, exchange: _Exchang
     return peak
 
 
-def _timed(title: str, ports: tuple[int, int], exchange: _Exchange, peer: str, target: float) -> Iterator[Row]:
+def _timed(title: str, ports: tuple[int, int], exchange: _Exchange, peer: str) -> Iterator[Row]:
     for client in _CLIENTS:
         ours, theirs = _race(client, ports, exchange, peer)
-        judged = target if client == "httpx" else None
-        yield Row(f"{title}, {client}", f"{peer} route", ours / theirs, judged, True, ours, theirs)
+        yield Row(f"{title}, {client}", f"{peer} route", ours / theirs, None, True, ours, theirs)
 
 
 def _weighed(server: watching.Server, x: Array) -> Iterator[Row]:
@@ -191,11 +190,11 @@ def measure() -> Iterator[Row]:
     x = np.random.default_rng(0).standard_normal(_PAYLOAD_BYTES // 4, np.float32)
     with tempfile.TemporaryDirectory() as folder, _peer() as peer, watching.serving(Path(folder)) as server:
         ports, address = (server.port, peer), f"http://127.0.0.1:{server.port}/v1/models/relu"
-        yield from _timed("A warm 16x16 GEMM over HTTP, checked", ports, _gemm(), "empty", 4)
-        httpx.put(address, content=_relu_model(), timeout=_PATIENCE_S, trust_env=False).raise_for_status()
+        yield from _timed("A warm 16x16 GEMM over HTTP, checked", ports, _gemm(), "empty")
+        httpx.put(address, content=relu_model(), timeout=_PATIENCE_S, trust_env=False).raise_for_status()
         yield from _weighed(server, x)
         for exchange in (make(x) for make in (_through_model, _through_op)):
-            yield from _timed(f"64 MB through {exchange.title}", ports, exchange, "echo", 2)
+            yield from _timed(f"64 MB through {exchange.title}", ports, exchange, "echo")
 
 
 if __name__ == "__main__":

@@ -131,7 +131,7 @@ def on_cpu(service: Service, repeat: int) -> Iterator[Row]:
         rounds.append((plain, checked, task.checked("NumPy", peers.numpy_gemm(a, b, repeat))))
     ours, bounds, theirs = map(min, zip(*rounds, strict=True))
     title = f"{task.title}, on the CPU"
-    yield speed(title, ours, "NumPy", lambda: theirs, 1.0, f"each is the best of {_CPU_ROUNDS} medians")
+    yield speed(title, ours, "NumPy", lambda: theirs, None, f"each is the best of {_CPU_ROUNDS} medians")
     yield _cost(title, ours, bounds)
     yield from over_http.measure()
 

@@ -43,12 +43,17 @@ class Server:
 
 
 @contextlib.contextmanager
-def serving(models: Path, through: Sequence[str] = (), variables: Mapping[str, str] | None = None) -> Iterator[Server]:
-    """Always on a CPU device: a GPU must be spared endless kernels and wild writes.
+def serving(
+    models: Path,
+    through: Sequence[str] = (),
+    variables: Mapping[str, str] | None = None,
+    flags: Sequence[str] = ("--device", "cpu"),
+) -> Iterator[Server]:
+    """By default on a CPU device: a GPU must be spared endless kernels and wild writes.
 
     `through` is a command that ends by executing the one that follows it.
     """
-    options = ["--host", "127.0.0.1", "--port", "0", "--device", "cpu", "--models", str(models)]
+    options = ["--host", "127.0.0.1", "--port", "0", "--models", str(models), *flags]
     with (log := models / "log").open("w") as output:
         command = [*through, sys.executable, "-c", "from app.cli.main import main; main()", "serve", *options]
         # In a session of its own, as a service is, so that it does not share one slice of the processors with its load.

@@ -29,6 +29,8 @@ class CachedPlan:
     constants: Mapping[str, DeviceConstant]
     # A model's plan may have hundreds of launches, and constants that take long to make again.
     of_model: bool = True
+    # Its kernels keep every check, so that their builds serve any shape, with no proof.
+    is_general: bool = False
     key: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property

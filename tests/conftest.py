@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import logging
+import os
 import tempfile
 
 import pytest
@@ -26,6 +27,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 # At the usual threshold, the collector spends much of a run going through this process's many modules.
 gc.set_threshold(20_000)
+
+# On a GPU every upload would start a dozen processes. The tests of builders ask for them.
+os.environ.setdefault("FENCEPOST_BUILDERS", "0")
 
 _AUDITOR = Auditor()
 

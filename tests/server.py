@@ -26,7 +26,7 @@ _COMMAND = [
     "-c",
     "from tests.audit import journal; journal.keep(); from app.cli.main import main; main()",
 ]
-_INHERITED_SETTINGS = ("FENCEPOST_DEVICE", "FENCEPOST_CACHE_DIR", "FENCEPOST_FETCH_POCL")
+_INHERITED_SETTINGS = ("FENCEPOST_DEVICE", "FENCEPOST_CACHE_DIR", "FENCEPOST_FETCH_POCL", "FENCEPOST_BUILDERS")
 
 
 def _environment(variables, scratch):

@@ -5,11 +5,14 @@ import contextlib
 import logging
 import resource
 import time
+import weakref
+from functools import partial
 from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
 from app.api.errors import ErrorResponse
+from app.api.shared_body import READ_INTO, DirectReader
 from app.settings import Limits
 from schemas.errors import Refusal
 
@@ -39,6 +42,11 @@ def raise_descriptor_limit() -> None:
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
+def _read_into(connection: "weakref.ref[Connection]", request_number: int, room: memoryview) -> DirectReader | None:
+    """The reference is weak since the connection keeps the scope that has this."""
+    return alive.read_into(request_number, room) if (alive := connection()) else None
+
+
 class Connection(HttpToolsProtocol):
     """Uvicorn's HTTP protocol, with limits that apply before any key is seen.
 
@@ -50,7 +58,7 @@ class Connection(HttpToolsProtocol):
         super().__init__(*arguments, **options)
         self._limits = limits
         self._in_body = False
-        self._head_bytes = self._unsent = 0
+        self._head_bytes = self._unsent = self._request_number = 0
         # When the caller last did its part, or it became the caller's turn.
         self._progress_at = self._head_at = time.monotonic()
         self._reply_at: float | None = None
@@ -73,7 +81,29 @@ class Connection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._head_bytes = 0
         self._in_body, self._head_at, self._reply_at = True, time.monotonic(), None
+        self._request_number += 1
+        cast("dict[str, Any]", self.scope)[READ_INTO] = partial(_read_into, weakref.ref(self), self._request_number)
         super().on_headers_complete()
+
+    def read_into(self, request_number: int, room: memoryview) -> DirectReader | None:
+        """Has the rest of a request's body read into `room`, which is of just that size, unless any is buffered."""
+        if request_number != self._request_number or not self._in_body or self.cycle.body:
+            return None
+        if self.transport.is_closing():
+            return None
+        self.transport.set_protocol(reader := DirectReader(self, room))
+        self.flow.resume_reading()
+        return reader
+
+    def on_direct_read(self, is_last: bool) -> None:
+        self._progress_at = time.monotonic()
+        self._unset_keepalive_if_required()
+        if is_last:
+            self.transport.set_protocol(self)
+            # The old one still awaits the body.
+            self.parser = type(self.parser)(self)
+            self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
+            self.on_message_complete()
 
     def on_body(self, body: bytes) -> None:
         self._head_bytes, self._progress_at = 0, time.monotonic()

@@ -12,7 +12,7 @@ from app.models import batchability, blame, parts
 from app.models.importer import reading
 from app.models.network import Network, OnnxNode, Subgraph, input_problems, unknown_outputs
 from app.models.parts import Part, Program
-from app.models.planning import PartPlanner, Planned, require_small
+from app.models.planning import PartPlanner, Planned, Plans, require_small
 from app.settings import Settings
 from schemas.base import Content
 from schemas.errors import Refusal
@@ -90,6 +90,11 @@ class Model:
             return graph.planners[graph.program.first].plan(specs, values, device)
         except Refusal as refusal:
             raise self.explained(refusal, specs) from None
+
+    def plans(self, specs: Mapping[str, TensorSpec], device: DeviceTraits) -> Plans:
+        """Those of the first part, for the usual outputs of a model that has no `deciding` input."""
+        graph = self.compiled()
+        return graph.planners[graph.program.first].plans(specs, {}, device)
 
     def explained(self, refusal: Refusal, specs: Mapping[str, TensorSpec]) -> Refusal:
         """Adds to a node's refusal of its shapes which of the request's inputs led to them."""

@@ -2,8 +2,8 @@
 
 import enum
 import threading
-from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from cachetools import LRUCache
@@ -14,6 +14,7 @@ from app.models.call import SEED, Value
 from app.models.lowering import DeviceAssertion, Lowering
 from app.models.network import Network, Port
 from app.models.parts import Part
+from kernels.common import general
 from schemas.cached_plan import CachedPlan
 from schemas.errors import Refusal
 from schemas.plan import Buffer, DeviceTraits, Plan
@@ -55,6 +56,26 @@ class Planned:
         return [each for each in self.cached_plan.plan.buffers if each.carried]
 
 
+class Plans:
+    """The two plans for one set of input shapes, each made when it is first asked for."""
+
+    def __init__(self, made: Mapping[bool, Planned], make: Callable[[bool], Planned]) -> None:
+        """Both go by whether the plan is general."""
+        self._made, self._make = made, make
+
+    @property
+    def specialised_if_made(self) -> Planned | None:
+        return self._made.get(False)
+
+    def specialised(self) -> Planned:
+        """With the tilings that suit these shapes."""
+        return self._made.get(False) or self._make(False)
+
+    def general(self) -> Planned:
+        """With kernels that other shapes use too."""
+        return self._made.get(True) or self._make(True)
+
+
 def require_small(name: str, spec: TensorSpec, kind: str = "tensor") -> None:
     if spec.nbytes > _MOST_DECIDING_BYTES:
         message = f"the {kind} {name!r} decides a shape, and may have at most {_MOST_DECIDING_BYTES:,} bytes"
@@ -69,7 +90,7 @@ class PartPlanner:
         self._part, self._identity = part, identity
         self._constants = {name: constants[name] for node in part.nodes for name in node.inputs if name in constants}
         self._groups: list[patterns.Group] | None = None
-        self._plans: LRUCache[Hashable, Planned] = LRUCache(MOST_PLANS)
+        self._plans: LRUCache[Hashable, dict[bool, Planned]] = LRUCache(MOST_PLANS)
         self._lock = threading.Lock()
 
     def plan(
@@ -81,16 +102,33 @@ class PartPlanner:
         watch: Watch = Watch.NONE,
     ) -> Planned:
         """Only the `deciding` inputs need values. Those that are `on_device` were left there by an earlier part."""
+        return self.plans(specs, values, device, on_device, watch).specialised()
+
+    def plans(
+        self,
+        specs: Mapping[str, TensorSpec],
+        values: Mapping[str, Array],
+        device: DeviceTraits,
+        on_device: Collection[str] = (),
+        watch: Watch = Watch.NONE,
+    ) -> Plans:
+        """As for `plan`, but nothing is planned yet."""
         specs = {name: specs[name] for name in self._part.inputs}
         deciding = {name: values[name].copy() for name in specs if name in self._part.deciding}
         forms = tuple((spec.dtype, spec.shape, name in on_device) for name, spec in specs.items())
         key = (device, forms, tuple(each.tobytes() for each in deciding.values()), watch)
+
+        def make(is_general: bool) -> Planned:
+            traits = general.traits(device) if is_general else device
+            planned = self._lower(specs, deciding, traits, on_device, watch)
+            planned.cached_plan = replace(planned.cached_plan, is_general=is_general)
+            with self._lock:
+                self._plans[key] = made = self._plans.get(key, made_so_far)
+                return made.setdefault(is_general, planned)
+
         with self._lock:
-            if cached := self._plans.get(key):
-                return cached
-        planned = self._lower(specs, deciding, device, on_device, watch)
-        with self._lock:
-            return self._plans.setdefault(key, planned)
+            made_so_far = self._plans.get(key, {})
+        return Plans(made_so_far, make)
 
     def _lower(
         self,

@@ -36,6 +36,7 @@ class PlanBuffers:
         self._words = aligned_words((len(executable.launches) or 1) * MARK_WORDS).reshape(-1, MARK_WORDS)
         self._has_run = self._has_inputs = False
         self._arrays: Mapping[str, Array] = {}
+        self._uploaded: Mapping[str, cl.Buffer] = {}
         self._pooled: dict[int, cl.Buffer] | None = None
         self._images: dict[str, cl.Image] = {}
 
@@ -64,16 +65,21 @@ class PlanBuffers:
         return {id(buffer): buffer for buffer in (*allocations.values(), *[self.marks] * (not self._uses_host))}
 
     @contextlib.contextmanager
-    def opened(self, arrays: Mapping[str, Array], keys: Mapping[str, str]) -> Iterator[None]:
-        """For one job, whose values are in `arrays`, and whose carried buffers are the residents with these `keys`."""
+    def opened(
+        self, arrays: Mapping[str, Array], keys: Mapping[str, str], uploaded: Mapping[str, cl.Buffer]
+    ) -> Iterator[None]:
+        """For one job, whose values are in `arrays`, and whose carried buffers are the residents with these `keys`.
+
+        The inputs that are `uploaded` have their values in those buffers instead.
+        """
         backend = self._backend
         if self._pooled is None or self._images or not backend.pool.take_again(self._pooled.values()):
             self._pooled = None
             self._pooled = self._allocate()
         try:
-            self._arrays, self._has_inputs = arrays, False
+            self._arrays, self._uploaded, self._has_inputs = arrays, uploaded, False
             for name in self._in_host:
-                self.handles[name] = over_host(backend.context, arrays[name])
+                self.handles[name] = uploaded.get(name) or over_host(backend.context, arrays[name])
             for name in self._carried:
                 if keys[name] not in backend.residents:
                     backend.residents[keys[name]] = backend.pool.take(self._plan.named[name].nbytes)
@@ -89,7 +95,7 @@ class PlanBuffers:
             for image in self._images.values():
                 image.release()
             # It must not keep the shared memory mapped.
-            self._arrays = {}
+            self._arrays, self._uploaded = {}, {}
             for name in (*self._in_host, *self._carried):
                 self.handles.pop(name, None)
 
@@ -128,6 +134,8 @@ class PlanBuffers:
                 images.upload(self._backend.queue, self._images[name], self._arrays[name])
             elif name in self._in_host:
                 self._arrays[name].fill(0)
+            elif name in self._uploaded:
+                self._backend.copy(self._buffers[name], self._uploaded[name], buffer.nbytes)
             elif buffer.role == "output":
                 transfers.clear(self._buffers[name], buffer.nbytes)
             else:

@@ -2,20 +2,23 @@
 
 import contextlib
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
+from app import request_context
 from app.models.model import Model
-from app.models.planning import Planned
+from app.models.planning import Planned, Plans
 from app.service.limits import limit_request
 from app.service.runs import Service
 from app.service.validation import TYPICAL_GPU
 from app.service.workload import Outcome
-from app.serving.execution import Held, PartRunner, require_room_for
+from app.serving.execution import Held, PartRunner, require_room_for, specialised
 from app.serving.flow import Flow
 from app.serving.inspecting import Inspector, Statistics, Verifier
+from app.serving.specialising import SPECIALISER
 from app.workers.carried import Lost
-from app.workers.messages import Job
+from app.workers.device import Device
 from schemas.errors import Refusal
 from schemas.options import InferOptions, Precision
 from schemas.plan import DeviceTraits
@@ -24,12 +27,30 @@ from schemas.tensor import TensorSpec, spec_of
 from schemas.values import Array
 
 _ATTEMPTS = 2
+# Besides 1, the lengths of dynamic axes whose general plans are built ahead. Some kernels need a multiple of 4.
+_USUAL_LENGTHS = (32, 3)
+
+
+def _specs(model: Model, length: int) -> dict[str, TensorSpec]:
+    """With this length for each dynamic axis."""
+    return {
+        port.name: TensorSpec(
+            dtype=port.dtype, shape=tuple(axis if isinstance(axis, int) else length for axis in port.shape or ())
+        )
+        for port in model.inputs
+    }
+
+
+def _dynamic_axes(model: Model) -> set[int]:
+    return {at for port in model.inputs for at, axis in enumerate(port.shape or ()) if not isinstance(axis, int)}
 
 
 class Engine:
     """Runs, warms up and releases compiled models on a service's devices. It has no state of its own."""
 
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, general_first: bool = False) -> None:
+        """With `general_first`, a new shape runs on its general plan until builders have made the specialised one."""
+        self._general_first = general_first
         self._service, self._devices, self._limits = service, service.devices, service.limits
 
     @property
@@ -61,7 +82,10 @@ class Engine:
         graph = model.compiled(outputs)
 
         def run(inspector: Inspector | None) -> Outcome:
-            runner = PartRunner(self._service, options, seed, len(graph.program.steps) > 1, inspector)
+            # A request that measures or inspects the model is about the plan that usually runs.
+            is_plain = options.checks == "bounds" and not (inspector or options.profile or options.repeat > 1)
+            specialise = partial(SPECIALISER.request, model) if self._general_first and is_plain else None
+            runner = PartRunner(self._service, options, seed, len(graph.program.steps) > 1, inspector, specialise)
             try:
                 results = Flow(model, runner).run(graph, given)
             except Refusal as refusal:
@@ -69,6 +93,8 @@ class Engine:
                 if faults := runner.total.faults(options):
                     raise Refusal([*faults, *refusal.problems]) from None
                 raise
+            for each in runner.afterwards.values():
+                each()
             return runner.outcome(dict(zip(graph.program.outputs, map(runner.array, results), strict=True)))
 
         statistics = Statistics() if options.statistics else None
@@ -81,32 +107,52 @@ class Engine:
             outcome = replace(run(verifier), node_verification=verifier.result())
         return replace(outcome, statistics=statistics.result()) if statistics else outcome
 
-    def _plan_ahead(self, model: Model, device: DeviceTraits) -> Planned | None:
-        """Plans the first part with 1 for each dynamic axis. None if that fails, unless the shapes contradict."""
+    def _plan_ahead(
+        self, model: Model, device: DeviceTraits, which: Callable[[Plans], Planned] = Plans.specialised, length: int = 1
+    ) -> Planned | None:
+        """Plans the first part with one length for each dynamic axis.
+
+        None if that fails, unless the shapes are fixed or contradict each other.
+        """
         if model.deciding or any(port.shape is None for port in model.inputs):
             return None
-        shapes = {
-            port: tuple(axis if isinstance(axis, int) else 1 for axis in port.shape or ()) for port in model.inputs
-        }
-        specs = {port.name: TensorSpec(dtype=port.dtype, shape=shape) for port, shape in shapes.items()}
-        fixed = all(port.shape == shape for port, shape in shapes.items())
-        with contextlib.nullcontext() if fixed or model.contradicts_itself else contextlib.suppress(Refusal):
-            require_room_for(self._limits, planned := model.plan(specs, {}, (), device), device)
-            return planned
-        return None
+        specs = _specs(model, length)
+        try:
+            require_room_for(self._limits, planned := which(model.plans(specs, device)), device)
+        except Refusal as refusal:
+            if length == 1 and (model.contradicts_itself or not _dynamic_axes(model)):
+                raise model.explained(refusal, specs) from None
+            return None
+        return planned
 
     def warm(self, model: Model, precision: Precision = "exact") -> None:
         """Packs its weights on each default device, and builds its kernels, if it can be planned without a request."""
         if not self._devices.served:
             self._plan_ahead(model, TYPICAL_GPU.traits)
-        for device in self._devices.defaults:
-            if planned := self._plan_ahead(model, device.traits.allowing(precision == "tf32")):
-                job = Job(
-                    plan=planned.cached_plan.plan, checks=InferOptions().checks, build_only=True, spares_events=True
-                )
-                device.warm_up(job, self._limits.timeout_s, planned.cached_plan)
+        caller = request_context.current()
+        with request_context.patient() as context, caller.on_hang_up(context.hang_up):
+            context.build_s = caller.build_s
+            for device in self._devices.defaults:
+                traits = device.traits.allowing(precision == "tf32")
+                if self._general_first and device.builders.most and _dynamic_axes(model):
+                    self._warm_for_any_shape(model, device, traits)
+                elif planned := self._plan_ahead(model, traits):
+                    device.prepare(planned.cached_plan, "bounds")
+            caller.build_s = context.build_s
+
+    def _warm_for_any_shape(self, model: Model, device: Device, traits: DeviceTraits) -> None:
+        lengths = (1, *_USUAL_LENGTHS[: 1 if _dynamic_axes(model) == {0} else None])
+        made = {length: self._plan_ahead(model, traits, Plans.general, length) for length in lengths}
+        general = [each.cached_plan for each in made.values() if each]
+        device.load_kernels(general, "bounds")
+        for cached_plan in general:
+            device.prepare(cached_plan, "bounds")
+        if first := made[1]:
+            plans = model.plans(_specs(model, 1), traits)
+            SPECIALISER.request(model, device, first.cached_plan, partial(specialised, self._limits, plans, traits))
 
     def release(self, model: Model) -> None:
+        SPECIALISER.cancel(model)
         model.forget_plans()
         for device in self._devices.served:
             device.evict()

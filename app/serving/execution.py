@@ -1,14 +1,17 @@
 """Runs the parts of a model for one inference, and keeps the tensors that pass between them."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+from cachetools import LRUCache
 
 from app import budget, request_context
 from app.models.call import SEED
 from app.models.parts import Part
-from app.models.planning import PartPlanner, Planned, Watch, require_small
+from app.models.planning import MOST_PLANS, PartPlanner, Planned, Plans, Watch, require_small
 from app.service.limits import require_room
 from app.service.runs import Service
 from app.service.workload import Judgement, Outcome, PlannedRun, Workload
@@ -16,7 +19,8 @@ from app.serving import outcomes
 from app.serving.inspecting import Inspector
 from app.settings import Limits
 from app.workers.carried import Carried, DeviceTensor, Home
-from app.workers.device import Result
+from app.workers.device import Device, Result
+from schemas.cached_plan import CachedPlan
 from schemas.errors import Refusal, enforce_limit
 from schemas.options import InferOptions
 from schemas.plan import Buffer, DeviceTraits
@@ -51,6 +55,11 @@ def require_room_for(limits: Limits, planned: Planned, device: DeviceTraits) -> 
         planned.fits = True
 
 
+def specialised(limits: Limits, plans: Plans, device: DeviceTraits) -> Planned:
+    require_room_for(limits, planned := plans.specialised(), device)
+    return planned
+
+
 class _PartWorkload(Workload):
     """The run of one part, which is planned already."""
 
@@ -83,9 +92,19 @@ class PartRunner:
     """One inference on one device, from its first part to its last. Not thread-safe."""
 
     def __init__(
-        self, service: Service, options: InferOptions, seed: int, is_cut: bool, inspector: Inspector | None
+        self,
+        service: Service,
+        options: InferOptions,
+        seed: int,
+        is_cut: bool,
+        inspector: Inspector | None,
+        specialise: Callable[[Device, CachedPlan, Callable[[], Planned]], None] | None = None,
     ) -> None:
-        """`seed` is that of the options, or one that was drawn in its place."""
+        """`seed` is that of the options, or one that was drawn in its place.
+
+        With `specialise`, a part runs on its general plan until that has made the specialised one.
+        """
+        self._specialise = specialise
         self._service, self._limits, self._inspector = service, service.limits, inspector
         self._device = service.devices.pick(options.device)
         self._asked, self._options = (
@@ -98,6 +117,8 @@ class PartRunner:
         # Differs between the iterations of loops.
         self.iteration = 0
         self.total = outcomes.Total()
+        # To be called when the inference has ended.
+        self.afterwards = LRUCache[CachedPlan, Callable[[], None]](MOST_PLANS)
 
     def array(self, tensor: Held) -> Array:
         """Its values, which are read back if the host lacks them. Zeros, if only its shape was kept."""
@@ -150,8 +171,21 @@ class PartRunner:
             require_small(name, specs[name])
             values[name] = self.array(given[name])
         on_device = {name for name in specs if given[name].on_device}
-        planned = planner.plan(specs, values, self._device.traits.allowing(self._options.allows_tf32), on_device, watch)
-        require_room_for(self._limits, planned, self._device.traits)
+        device, checks = self._device, self._options.checks
+        plans = planner.plans(specs, values, device.traits.allowing(self._options.allows_tf32), on_device, watch)
+        best = partial(specialised, self._limits, plans, device.traits)
+        if not device.builders.most:
+            return best()
+        if (planned := plans.specialised_if_made) and planned.fits and device.is_prepared(planned.cached_plan, checks):
+            return planned
+        require_room_for(self._limits, planned := plans.general() if self._specialise else best(), device.traits)
+        if not device.is_prepared(planned.cached_plan, checks):
+            started = time.monotonic()
+            device.prepare(planned.cached_plan, checks)
+            self.total.build_ms += (time.monotonic() - started) * 1000
+        if self._specialise:
+            # Planning would compete with this request for the GIL.
+            self.afterwards[planned.cached_plan] = partial(self._specialise, device, planned.cached_plan, best)
         return planned
 
     def _launch(self, planned: Planned, inputs: Mapping[str, Held], on_device: Mapping[str, DeviceTensor]) -> Outcome:

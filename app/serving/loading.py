@@ -1,6 +1,7 @@
 """Reads models' versions from their files, and brings what a server holds of a model up to date with the folder."""
 
 import logging
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,8 @@ _TRANSIENT = ("overloaded", "not_ready")
 _FILE_ERRORS = ("invalid_request", "unsupported_operator", "shape_mismatch")
 # The file, protobuf's copy of it, and the arrays.
 _COPIES_WHILE_READING = 3
+# Such a model has many kernels, and takes about as long to read as builders take to start.
+_LARGE_BYTES = 2**24
 
 # Makes a version from its number and what is being read, or gives None to have it read from the folder.
 VersionFactory = Callable[[int, LoadAttempt], Version | None]
@@ -67,11 +70,14 @@ class Loader:
         """Imports and warms up a version, from a model's folder or a draft. `content` is an upload's ONNX file."""
         if (path := repository.model_file(folder / str(number), config)) is None:
             raise Refusal.of("invalid_request", repository.no_model_file(name, number, config))
-        memory = self._service.devices.budget
+        memory, began = self._service.devices.budget, time.monotonic()
         with memory.claim():
             budget.hold((_COPIES_WHILE_READING - (content is not None)) * path.stat().st_size, "reading the model")
+            for device in self._service.devices.defaults[:1] if path.stat().st_size >= _LARGE_BYTES else ():
+                device.builders.start(device.builders.most)
             model = Model(path, self._settings, content, uploaded=folder != self._repository.root / name)
             memory.keep(model, model.host_bytes)
+        _log.debug("Read version %d of the model %r in %.2f s", number, name, time.monotonic() - began)
         with memory.claim():
             home = folder if content is None else self._repository.root / name
             loaded = Loaded(name, number, model, config, home, self._service, self._settings)

@@ -59,7 +59,7 @@ class Loaded:
         self, name: str, number: int, model: Model, config: Config, folder: Path, service: Service, settings: Settings
     ) -> None:
         """`folder` is the model's, which has its labels and its samples' files."""
-        engine = Engine(service)
+        engine = Engine(service, general_first=True)
         self.name, self.number, self.model = name, number, model
         self.config, self.interface = config, Interface(model.inputs, model.outputs, config)
         unused = config.max_batch_size and not self.interface.max_batch_size and not config.batching
@@ -72,7 +72,7 @@ class Loaded:
         self._warmup, self._devices = Warmup(config, self.interface.inputs, folder, settings), service.devices
         self.not_batched = batcher.obstacle(model) if config.batching else None
         self.batching = None if self.not_batched else config.batching
-        self._engine = engine
+        self._engine, self._for_samples = engine, Engine(service)
         self._batcher = Batcher(engine, model, self.batching, settings) if self.batching else None
         self._lock = threading.Lock()
         self._users = 0
@@ -122,7 +122,7 @@ class Loaded:
 
     def _run_sample(self, call: Call) -> Outcome:
         inputs, outputs = self.interface.to_model(call.inputs, call.outputs)
-        return self._engine.infer(self.model, inputs, outputs, self._configured(call).options)
+        return self._for_samples.infer(self.model, inputs, outputs, self._configured(call).options)
 
     def retire(self) -> None:
         """Takes the version out of service. Requests that have it finish, and the last frees its memory."""

@@ -2,9 +2,27 @@
 
 import weakref
 from collections.abc import Mapping
+from typing import NamedTuple
+
+from cachetools import FIFOCache
 
 from app.workers.messages import Forget
 from schemas.cached_plan import CachedPlan
+from schemas.diagnostics import Checks
+from schemas.plan import Program
+
+# As many as a worker keeps.
+_MOST_KERNELS = 256
+
+
+class KernelKey(NamedTuple):
+    """What decides a built-in kernel's build, but for the proofs of a launch."""
+
+    program: Program
+    name: str | None
+    read_only: frozenset[str]
+    checks: Checks
+    is_proved: bool
 
 
 class WorkerCache:
@@ -13,7 +31,10 @@ class WorkerCache:
     def __init__(self) -> None:
         # By its key, each plan that has been sent, with the keys of its constants.
         self._sent: dict[str, tuple[weakref.ref[CachedPlan], frozenset[str]]] = {}
-        self._replayable: set[str] = set()
+        # By its key, the levels of checks at which each plan is compiled.
+        self._replayable: dict[str, frozenset[Checks]] = {}
+        # Those that were loaded ahead of their jobs. One that the worker has dropped since, it loads again by itself.
+        self.kernels = FIFOCache[KernelKey, None](_MOST_KERNELS)
         self._of_models: set[str] = set()
         # Any thread may append to it.
         self._collected: list[str] = []
@@ -34,6 +55,13 @@ class WorkerCache:
     def can_replay(self, cached_plan: CachedPlan) -> bool:
         return cached_plan.key in self._replayable
 
+    def is_compiled(self, cached_plan: CachedPlan, checks: Checks) -> bool:
+        return checks in self._replayable.get(cached_plan.key, ())
+
+    def add_kernel(self, key: KernelKey) -> None:
+        if not key.is_proved:
+            self.kernels[key] = None
+
     def add_constants(self, sizes: Mapping[str, int]) -> None:
         """Records uploaded constants. The next `evict` drops those that no added plan uses."""
         self.held, self._may_have_orphans = self.held.union(sizes), True
@@ -46,8 +74,8 @@ class WorkerCache:
         if cached_plan.of_model:
             self._of_models.add(key)
 
-    def mark_replayable(self, cached_plan: CachedPlan) -> None:
-        self._replayable.add(cached_plan.key)
+    def mark_replayable(self, cached_plan: CachedPlan, checks: Checks) -> None:
+        self._replayable[cached_plan.key] = self._replayable.get(cached_plan.key, frozenset()) | {checks}
 
     def drop_carried(self, key: str) -> None:
         """Has the next `evict` free a request's tensor. Safe from any thread."""
@@ -62,7 +90,7 @@ class WorkerCache:
         self._may_have_orphans = False
         for key in dead:
             del self._sent[key]
-        self._replayable.difference_update(dead)
+            self._replayable.pop(key, None)
         self._of_models.difference_update(dead)
         before, self.held = self.held, frozenset().union(*(constants for _, constants in self._sent.values()))
         self._sizes = {key: size for key, size in self._sizes.items() if key in self.held}

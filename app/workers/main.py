@@ -13,6 +13,7 @@ from app.checker import compile, signature
 from app.checker.launch import verdicts
 from app.checker.launch.backend import LaunchError
 from app.runtime import device
+from app.runtime.slots import InputSlots
 from app.sandbox import entry, folders
 from app.sandbox.channel import Channel
 from app.sandbox.policy import Confinement, Policy
@@ -24,6 +25,7 @@ from app.workers.messages import (
     DeviceList,
     Forget,
     Job,
+    Listen,
     Listing,
     Prove,
     Proved,
@@ -35,6 +37,7 @@ from app.workers.messages import (
     WorkerResponse,
     Working,
 )
+from app.workers.receiver import Receiver
 from app.workers.runner import Runner, ServerObserver
 from app.workers.shared_memory import MOST_KEPT_BYTES, SharedMemory
 from schemas.build_options import Options, read_options
@@ -142,8 +145,15 @@ class _Handler:
             return Described(kernels=signature.describe(request.program, request.kernel, dialect))
         if isinstance(request, Forget):
             return runner.forget(request)
+        if isinstance(request, Listen):
+            assert descriptor is not None
+            runner.slots = InputSlots(runner.backend)
+            Receiver(descriptor, runner.slots)
+            return RunReport(contained=True)
         job = runner.recall(request) if isinstance(request, Replay) else request
         assert isinstance(job, Job)
+        if job.may_pause:
+            return runner.load(job)
         arrays = {} if descriptor is None else self._mappings.views(job, descriptor)
         return runner.run(job, arrays, isinstance(request, Replay))
 

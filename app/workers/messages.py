@@ -75,12 +75,20 @@ class Job(BaseModel):
     new_residents: tuple[str, ...] = ()
     # The key of each buffer that is `carried`. One that the worker does not hold yet is allocated, and then stays.
     carried: dict[str, str] = {}
+    # The slot of each input that an `Upload` has put on the device. Its place in the shared memory is not filled.
+    uploaded: dict[str, int] = {}
     # The key under which the worker keeps the plan, for a `Replay`.
     cached_plan: str | None = None
     # Without it, a small launch keeps all its checks, which take less time than a proof.
     always_proves: bool = True
     # Build each kernel in the plain way: with all its checks, and with no option of ours to hurry the build.
     plain: bool = False
+    # With `build_only`: stop after a few milliseconds, so that others get their turn. What is done so far is kept.
+    may_pause: bool = False
+
+    @property
+    def proves(self) -> bool:
+        return self.checks == "bounds" and not self.plain
 
 
 class Replay(BaseModel):
@@ -93,6 +101,27 @@ class Replay(BaseModel):
     build_only: bool
     profile: bool
     carried: dict[str, str] = {}
+    uploaded: dict[str, int] = {}
+
+
+class Listen(BaseModel):
+    """Asks the worker to take uploads on the socket that comes with it."""
+
+    kind: Literal["listen"] = "listen"
+
+
+class Upload(BaseModel):
+    """On that socket: asks for a part of the shared memory that comes with it to be copied to the device."""
+
+    slot: int
+    offset: int
+    nbytes: int
+
+
+class Uploaded(BaseModel):
+    """The response to `Upload`."""
+
+    succeeded: bool
 
 
 class Forget(BaseModel):
@@ -170,6 +199,8 @@ class RunReport(BaseModel, frozen=True):
     launch_ms: list[float] = Field(default_factory=list)
     # Whether the driver failed a build on the way, so that a lesser one may have run.
     build_failed: bool = False
+    # The job stopped early, as `may_pause` allows, and must be sent again.
+    paused: bool = False
 
 
 class Refused(BaseModel):
@@ -180,7 +211,7 @@ class Refused(BaseModel):
     build_failed: bool = False
 
 
-WorkerRequest = ListDevices | SelfTest | Describe | Prove | Job | Replay | Forget
+WorkerRequest = ListDevices | SelfTest | Describe | Prove | Job | Replay | Listen | Forget
 WorkerResponse = DeviceList | Working | Described | Proved | Phase | RunReport | Refused
 REQUEST: TypeAdapter[WorkerRequest] = TypeAdapter(Annotated[WorkerRequest, Field(discriminator="kind")])
 RESPONSE: TypeAdapter[WorkerResponse] = TypeAdapter(Annotated[WorkerResponse, Field(discriminator="kind")])

@@ -1,6 +1,8 @@
 """A worker's side of a job: compiles its plan or recalls it, and checks its launches."""
 
 import contextlib
+import gc
+import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,15 +12,18 @@ from app.checker.launch.backend import Observer, Printed
 from app.checker.launch.check import RunSettings, check_launches
 from app.checker.launch.compiled import BuildPolicy
 from app.checker.launch.disk_cache import DiskCache
-from app.checker.launch.programs import ProgramCache
+from app.checker.launch.programs import Paused, ProgramCache
 from app.checker.launch.run import Executable
 from app.runtime import images, printing
 from app.runtime.backend import OpenCLBackend
 from app.runtime.buffers import PlanBuffers
+from app.runtime.slots import InputSlots
 from app.workers.messages import Forget, Job, Phase, Replay, RunReport
 from schemas.diagnostics import Checks
 from schemas.errors import Refusal
 from schemas.values import Array
+
+_PAUSE_AFTER_S = 0.004
 
 
 @dataclass
@@ -53,6 +58,7 @@ class Runner:
     def __init__(self, backend: OpenCLBackend, observer: Observer, disk_cache: Path | None = None) -> None:
         self.backend, self._observer = backend, observer
         self.programs = ProgramCache(backend, DiskCache(disk_cache) if disk_cache else None)
+        self.slots: InputSlots | None = None
         # By key: the first job of each cached plan, and the plan as compiled for each level that it has run at.
         self.cached_plans: dict[str, tuple[Job, dict[Checks, PlanBuffers]]] = {}
         # A caller's kernel comes twice: to be built, and then to run.
@@ -62,6 +68,8 @@ class Runner:
         return self.cached_plans[request.cached_plan][0].model_copy(update={**vars(request), "kind": "job"})
 
     def forget(self, request: Forget) -> RunReport:
+        if request.cached_plans:
+            gc.unfreeze()
         for key in request.cached_plans:
             self.cached_plans.pop(key, None)
         for key in request.residents:
@@ -87,6 +95,19 @@ class Runner:
             self.programs, job.plan, job.checks, BuildPolicy.PLAIN if job.plain else proofs, self._observer
         )
 
+    def load(self, job: Job) -> RunReport:
+        """Builds a job's kernels, or as much of them as a short turn allows."""
+        self.programs.spent_s, self.programs.allowed_s = 0, _PAUSE_AFTER_S
+        try:
+            self._compile(job)
+        except Paused:
+            return RunReport(contained=True, paused=True)
+        finally:
+            self.programs.allowed_s = math.inf
+            # A full collection of the kernels' trees would take several turns. `forget` hands them back.
+            gc.freeze()
+        return RunReport(contained=True)
+
     def run(self, job: Job, arrays: Mapping[str, Array], replayed: bool = False) -> RunReport:
         """`arrays` has the shared memory's views of the buffers that cross."""
         self.programs.spent_s, compiled = 0, self._compiled_for(job)
@@ -101,7 +122,8 @@ class Runner:
             return RunReport(contained=executable.contained, build_ms=self.programs.spent_s * 1000, **built)
         if is_new or not replayed:
             self._observer.phase("run")
-        with memory.opened(arrays, job.carried):
+        buffers = self.slots.buffers if self.slots else {}
+        with memory.opened(arrays, job.carried, {name: buffers[slot] for name, slot in job.uploaded.items()}):
             settings = RunSettings(job.repeat, times_each=job.profile or not job.spares_events)
             report = check_launches(executable, memory, settings, self._observer)
             memory.download()

@@ -6,7 +6,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -58,6 +58,7 @@ class SharedMemory:
             self.close()
             raise
         self.size = len(self._memory)
+        self.address: int = np.frombuffer(self._memory, np.uint8).ctypes.data
         self._viewed: Callable[[], Array | None] = lambda: None
 
     def is_behind(self, descriptor: int) -> bool:
@@ -65,13 +66,17 @@ class SharedMemory:
 
     @property
     def is_viewed(self) -> bool:
-        """Whether any array that `views` last gave still exists, or any view of one."""
+        """Whether any array that `whole` or `views` last gave still exists, or any view of one."""
         return self._viewed() is not None
 
+    def whole(self) -> Array:
+        """Its bytes. The mapping lasts as long as any view of them, even past `close`."""
+        self._viewed = weakref.ref(whole := np.frombuffer(self._memory, np.uint8))
+        return whole
+
     def views(self, buffers: Sequence[Buffer]) -> dict[str, Array]:
-        """An array for each buffer. The mapping lasts as long as any of them, even past `close`."""
-        arrays, offset, whole = dict[str, Array](), 0, np.frombuffer(self._memory, np.uint8)
-        self._viewed = weakref.ref(whole)
+        """An array for each buffer."""
+        arrays, offset, whole = dict[str, Array](), 0, self.whole()
         for buffer in buffers:
             arrays[buffer.name] = array = np.ndarray(buffer.shape, buffer.dtype, whole, offset)
             offset += _room(array.nbytes)
@@ -95,25 +100,30 @@ def _write_inputs(shared: SharedMemory, plan: Plan, inputs: Inputs) -> dict[str,
 
 
 def transfer(
-    plan: Plan, inputs: Inputs, send: Callable[[int], RunReport], reuse: Callable[[int], SharedMemory] | None = None
+    plan: Plan,
+    inputs: Inputs,
+    send: Callable[[int], RunReport],
+    reuse: Callable[[int], SharedMemory] | None = None,
+    uploaded: Collection[str] = (),
 ) -> tuple[RunReport, dict[str, Array]]:
     """Writes a job's inputs to shared memory, calls `send` with its descriptor, and returns the buffers' contents.
 
     `inputs` has the values that the plan lacks. `reuse` lends a mapping of at least the given size, for a new one.
+    The inputs that are `uploaded` are on the device already.
     """
-    size = room(plan.crossing)
+    size, crossing = room(plan.crossing), {name: given for name, given in inputs.items() if name not in uploaded}
+    unchanged = {name: given for name, given in inputs.items() if not isinstance(given, Tensor)}
     if reuse is None or size > MOST_KEPT_BYTES:
         with contextlib.closing(SharedMemory(anonymous_file(size))) as shared:
-            arrays = _write_inputs(shared, plan, inputs)
-            return send(shared.descriptor), arrays
-    arrays = _write_inputs(shared := reuse(size), plan, inputs)
+            arrays = _write_inputs(shared, plan, crossing)
+            return send(shared.descriptor), arrays | {name: unchanged[name] for name in uploaded}
+    arrays = _write_inputs(shared := reuse(size), plan, crossing)
     for buffer in plan.crossing:
         # Whatever the worker will not overwrite still holds an earlier caller's bytes.
         overwritten = plan.launches and (buffer.memory is not None or (buffer.role == "output" and buffer.returned))
         if buffer.values is None and buffer.name not in inputs and not overwritten:
             arrays[buffer.name].fill(0)
     report = send(shared.descriptor)
-    unchanged = {name: given for name, given in inputs.items() if not isinstance(given, Tensor)}
     results = {name: array for name, array in arrays.items() if name not in unchanged}
     if sum(array.nbytes for array in results.values()) < ZERO_COPY_BYTES:
         results = {name: array.copy() for name, array in results.items()}

@@ -3,6 +3,7 @@
 import contextlib
 import enum
 import logging
+import socket
 import threading
 import time
 from collections import Counter
@@ -13,9 +14,10 @@ from app.budget import Budget
 from app.settings import Settings
 from app.workers.cache import WorkerCache
 from app.workers.discovery import DeviceInfo
-from app.workers.messages import Forget, RunReport, WorkerRequest
+from app.workers.messages import Forget, Listen, RunReport, WorkerRequest
 from app.workers.process import Abandoned, Expected, Worker
 from app.workers.shared_memory import SharedMemory, anonymous_file
+from app.workers.uploads import Uploader
 from schemas.errors import Refusal
 
 _log = logging.getLogger("fencepost")
@@ -100,6 +102,8 @@ class Supervisor:
         self._started_at = 0.0
         self._start_backoff, self._drop_backoff = _Backoff(0.25, 15), _Backoff(60, 3600)
         self._start_failed = self._job_dropped_cache = False
+        # The current worker's, once `listen` has been called. Any thread may use it.
+        self.uploader: Uploader | None = None
         self.state = State.STOPPED
         self.cache = WorkerCache()
         # How many workers have ended, by cause.
@@ -311,6 +315,7 @@ class Supervisor:
         self._charge_budget()
         if worker:
             worker.close()
+        self._close_uploader()
         if worker or cause == "start_failed":
             # A new counter, since the metrics read it from another thread.
             self.restarts = self.restarts + Counter([cause])
@@ -329,9 +334,27 @@ class Supervisor:
         if dropped:
             dropped.close()
 
+    def listen(self) -> None:
+        """Opens the worker's socket for uploads, if that is not open."""
+        if self.uploader is None and self._budget:
+            (ours, theirs), limit_s = socket.socketpair(), self._settings.build_timeout_s
+            with theirs, contextlib.ExitStack() as on_failure:
+                on_failure.enter_context(ours)
+                self.ask(Listen(), RunReport, limit_s, limit_s, theirs.fileno())
+                on_failure.pop_all()
+            self.uploader = Uploader(ours, self._budget.capacity)
+
+    def _close_uploader(self) -> None:
+        """Close the worker first, which ends any upload that is under way."""
+        with self._lock:
+            uploader, self.uploader = self.uploader, None
+        if uploader:
+            uploader.close()
+
     def close(self) -> None:
         with self._lock:
             self.state, workers = State.CLOSED, (self._worker, self._suspended)
         for worker in filter(None, workers):
             worker.close()
+        self._close_uploader()
         self._drop_memory()

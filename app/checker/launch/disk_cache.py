@@ -18,7 +18,7 @@ import clang
 from app.checker.analysis.prover import Prover
 from app.checker.analysis.ranges.launch import LaunchFacts
 from app.checker.ast import Node
-from app.checker.compile import PreparedKernel
+from app.checker.compile import PreparedKernel, Variant
 
 MOST_BYTES = 2**28
 _BLOCK_BYTES = 4096
@@ -71,7 +71,9 @@ class Files:
                 path.unlink(missing_ok=True)
 
 
-class _CachedProver(Prover):
+class CachedProver(Prover):
+    """A prover whose results are kept on disk."""
+
     def __init__(self, checked: PreparedKernel, files: Files, identity: bytes) -> None:
         """`identity` stands for this very tree, so that its checks can be known by their order."""
         super().__init__(checked)
@@ -85,6 +87,15 @@ class _CachedProver(Prover):
         proved = self._prove(launch)
         self._files.put(key, bytes(access in proved for access in self.provable))
         return proved
+
+    def first_text(self, proved: frozenset[Node]) -> str | None:
+        """The text of the first pass without these checks. None if the kernel would stay as it is."""
+        key = _digest(self._identity, b"text", bytes(access in proved for access in self.provable))
+        if (text := self._files.get(key)) is None:
+            prepared = self.specialised(proved)
+            is_same = prepared is self._checked or (self.uniform in proved and prepared is self.unpredicated)
+            self._files.put(key, text := b"" if is_same else prepared.text(Variant.FIRST).encode())
+        return text.decode() or None
 
 
 def _unpickled(content: bytes) -> PreparedKernel:
@@ -112,4 +123,4 @@ class DiskCache:
             self._files.put(key, content := pickle.dumps(prepared, pickle.HIGHEST_PROTOCOL))
         else:
             return prepared, Prover(prepared)
-        return prepared, _CachedProver(prepared, self._files, _digest(key, content))
+        return prepared, CachedProver(prepared, self._files, _digest(key, content))

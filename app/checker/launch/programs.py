@@ -1,6 +1,7 @@
 """The cache of instrumented and built kernels."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
@@ -16,13 +17,17 @@ from app.checker.ast import Node
 from app.checker.compile import PreparedKernel, Variant
 from app.checker.launch.backend import Backend, BuildError, Kernel
 from app.checker.launch.compiler import Compiler
-from app.checker.launch.disk_cache import DiskCache
+from app.checker.launch.disk_cache import CachedProver, DiskCache
 from app.checker.options import CheckOptions
 from schemas.build_options import read_options
 from schemas.plan import Program
 
 _CAPACITY = 256
 _MOST_SPECIALISATIONS = 8
+
+
+class Paused(Exception):
+    """The time that was allowed has been spent. All that was made is kept, so the same call gets further next time."""
 
 
 @dataclass
@@ -42,8 +47,19 @@ class CachedKernel:
     # By variant and `extra_flags`, which a launch may find that it needs.
     builds: dict[tuple[Variant, tuple[str, ...]], Kernel] = field(default_factory=dict)
     extra_flags: tuple[str, ...] = ()
+    # Stands in for the text of `prepared`, which then has more checks than the build.
+    first_text: str | None = None
     # The kinds of range that each variant has been launched over.
     launched: dict[Variant, set[object]] = field(default_factory=dict)
+
+
+def _without_checks(cached: CachedKernel, proved: frozenset[Node], first: Variant) -> CachedKernel | None:
+    """None if no check goes. A built-in kernel's first pass only raises a flag, so nothing but its text is needed."""
+    prover, prepared = cached.prover, cached.prepared
+    only_flags = prepared.program.is_builtin and prepared.options.checks == "bounds" and first is Variant.FIRST
+    if only_flags and isinstance(prover, CachedProver):
+        return CachedKernel(prepared, prover, first_text=text) if (text := prover.first_text(proved)) else None
+    return None if (specialised := prover.specialised(proved)) is prepared else CachedKernel(specialised, prover)
 
 
 class ProgramCache:
@@ -53,6 +69,8 @@ class ProgramCache:
         self.compiler, self._disk_cache = Compiler(backend), disk_cache
         self._kernels: LRUCache[tuple[Program, str | None, CheckOptions], CachedKernel] = LRUCache(_CAPACITY)
         self.spent_s = 0.0
+        # Once more than this is spent, the next step raises Paused.
+        self.allowed_s = math.inf
 
     def get(
         self, program: Program, name: str | None, options: CheckOptions, admit: Callable[[PreparedKernel], object]
@@ -112,11 +130,11 @@ class ProgramCache:
         is_new = not (elided or cached.builds or cached.prepared.program.is_builtin)
         if proved not in elided and (is_large or is_new) and len(elided) < _MOST_SPECIALISATIONS:
             with self.timed():
-                prepared = cached.prover.specialised(proved)
-            if prepared is not cached.prepared:
+                candidate = _without_checks(cached, proved, first)
+            if candidate:
                 # If it fails, so will the build with every check, which is then explained.
                 with contextlib.suppress(BuildError):
-                    self.kernel(candidate := CachedKernel(prepared, cached.prover), first)
+                    self.kernel(candidate, first)
                     elided[proved] = candidate
         if fitting := [each for each in elided if each <= proved]:
             return elided[max(fitting, key=len)]
@@ -156,12 +174,14 @@ class ProgramCache:
     def kernel(self, cached: CachedKernel, variant: Variant) -> Kernel:
         if (key := (variant, cached.extra_flags)) not in cached.builds:
             with self.timed():
-                text = cached.prepared.text(variant)
+                text = cached.first_text or cached.prepared.text(variant)
                 cached.builds[key] = self.compiler.build(cached.prepared, text, cached.extra_flags)
         return cached.builds[key]
 
     @contextlib.contextmanager
     def timed(self) -> Iterator[None]:
+        if self.spent_s > self.allowed_s:
+            raise Paused
         started = time.perf_counter()
         try:
             yield
