@@ -70,7 +70,7 @@ INTRINSICS = {
     "__fp_stream_copy": [Effect(0, "write"), Effect(1, "read")],
     "__fp_stream_commit": [],
     "__fp_stream_wait": [],
-    WARPGROUP_MULTIPLY: [Effect(0, "read"), Effect(2, "read")],
+    WARPGROUP_MULTIPLY: [Effect(2 * panel, "read") for panel in range(5)],
     "__fp_warp_group_wait": [],
     "__fp_warp_group_publish": [],
     "__fp_warp_group_descriptor": [],

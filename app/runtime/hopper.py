@@ -7,8 +7,8 @@ import re
 
 from app.checker.launch.backend import BuildError
 
-# The most that such a kernel may declare. Through OpenCL C, the driver allows 48 KiB.
-LOCAL_MEMORY_BYTES = 227 * 1024
+# What such a kernel may declare, of the chip's 227 KiB. Through OpenCL C, the driver allows 48.
+LOCAL_MEMORY_BYTES = 200 * 1024
 _TARGET = re.compile(rb"^\.target sm_90\b", re.MULTILINE)
 _COMMENT = b"// sm_90a: "
 

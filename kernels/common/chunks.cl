@@ -3,7 +3,7 @@
 // dst has five axes, of which the first is as long as it takes. `strides` and `outer_stride` are x's, for a step
 // along each. Along the axis `cut`, a step is a chunk, whose elements lie `pitch` apart, and are 0 from `extent` on.
 //
-//   T, PER_CHUNK   ushort and 8, or uint and 4
+//   T, PER_CHUNK   ushort and 8, or uint and 4. Floats are rounded to TF32
 #include "common/indices.cl"
 
 kernel void pack_chunks(const index_t size, const divisor_t second, const divisor_t third, const divisor_t fourth,
@@ -23,5 +23,10 @@ kernel void pack_chunks(const index_t size, const divisor_t second, const diviso
     const index_t at = start + outer * outer_stride + flat(place, strides), count = extent - PER_CHUNK * flat(place, cut);
     T elements[PER_CHUNK];
     EACH(i, PER_CHUNK) elements[i] = (index_t)i < count ? x[at + (index_t)i * pitch] : 0;
-    dst[id] = PASTE(vload, PER_CHUNK)(0, elements);
+#if PER_CHUNK == 4
+    const uint4 exact = vload4(0, elements);
+    dst[id] = select(ROUND_TO_TF32(exact) & ~0x1fffu, (uint4)(INT_MAX), isnan(as_float4(exact)));
+#else
+    dst[id] = vload8(0, elements);
+#endif
 }

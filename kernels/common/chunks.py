@@ -1,4 +1,7 @@
-"""Operands for tensor cores, which read aligned chunks of 16 bytes. `chunks.cl` copies what is not laid out so."""
+"""Operands for tensor cores, which read aligned chunks of 16 bytes. `chunks.cl` copies what is not laid out so.
+
+A copy of floats is also rounded to TF32, which saves the product from doing that for each tile.
+"""
 
 import math
 from collections.abc import Sequence
@@ -40,10 +43,8 @@ def _pack(layer: Layer, x: Strided, groups: int, order: Sequence[int]) -> Buffer
 
 
 def padded(layer: Layer, x: Buffer) -> Buffer:
-    """The tensor with zeros after its last axis, up to a whole chunk."""
+    """A copy of the tensor, with zeros after its last axis, up to a whole chunk."""
     (*outer, columns), per = x.shape, length(x)
-    if columns % per == 0:
-        return x
     return _pack(layer, Strided.dense(x, (math.prod(outer), columns, 1, 1)), 1, range(4)).shaped(
         *outer, ceil_div(columns, per) * per
     )

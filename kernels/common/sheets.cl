@@ -13,8 +13,8 @@
 
 #define FINISH_ROWS(guard)                                                                       \
     for (uint turn = 0; turn < WARP_N / 8; turn++) {                                             \
-        const uint row = turn * 128 / WARP_N + lane / (WARP_N / 4);                              \
-        const uint column = turn * 128 % WARP_N + lane % (WARP_N / 4) * 4;                       \
+        const uint row = turn * (128 / WARP_N) + lane / (WARP_N / 4);                            \
+        const uint column = lane % (WARP_N / 4) * 4;                                             \
         const index_t m = top + (index_t)row, n = n0 + (index_t)(first_n + column);              \
         if (guard)                                                                               \
             FINISH(*(local float4 *)(sheet + (row * SHEET_PITCH + column)), m, n, part * PITCH); \
@@ -30,7 +30,7 @@
         }                                                                                   \
     }
 #if UNROLL_EPILOGUE
-#define FINISH_WHOLE_ROWS _Pragma("unroll 8") FINISH_ROWS(true)
+#define FINISH_WHOLE_ROWS _Pragma("unroll") FINISH_ROWS(true)
 #else
 #define FINISH_WHOLE_ROWS
 #endif

@@ -42,6 +42,9 @@ INLINE ushort4 to_halves(float4 v)
 #define STORE_uchar(p, i, v) ((p)[i] = (uchar)(v))
 #define STORE4_uchar(p, i, v) (*(global uchar4 *)((p) + (i)) = convert_uchar4(v))
 
+// Of a uint4 of floats' bits, whose lowest 13 are then dropped. Unlike an addition of integers, this keeps every NaN.
+#define ROUND_TO_TF32(bits) as_uint4(fma(as_float4((bits) & 0xff800000u), 0x1p-11f, as_float4(bits)))
+
 // Up to four consecutive elements from any index; lanes from `count` on are 0, and are not read.
 #define LOAD_LANES(T, p, i, count)                                                            \
     (float4)((count) > 0 ? LOAD(T, p, i) : 0.0f, (count) > 1 ? LOAD(T, p, (i) + 1) : 0.0f,    \

@@ -10,6 +10,7 @@
 //   TILE_M, TILE_N, TILE_K, WARP_M, WARP_N   powers of two, from 16. Each tile has a chunk for every work-item
 //   STAGES                                   2 to 4
 //   TF32                                     a chunk is 4 floats, and both operands are ALONG_K
+//   ROUNDED_A, ROUNDED_B                     the operand needs no rounding
 //   UNROLL_EPILOGUE                          as in tiles_gpu.cl
 
 #define WARPS_N (TILE_N / WARP_N)
@@ -98,8 +99,8 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void KERNEL(TILE_PARAM
         stage = current == STAGES - 1 ? 0 : current + 1;
         EACH(slice, SLICES)
         {
-            EACH(i, WARP_M / 16) left[i] = WARP_ROUND(next_a[i]);
-            EACH(j, WARP_N / 16) right[j] = WARP_ROUND(next_b[j]);
+            EACH(i, WARP_M / 16) left[i] = ROUNDED_A ? next_a[i] : WARP_ROUND(next_a[i]);
+            EACH(j, WARP_N / 16) right[j] = ROUNDED_B ? next_b[j] : WARP_ROUND(next_b[j]);
             // Once its last slice is in registers, a stage is free for the next copies.
             const bool is_last = slice == SLICES - 1;
             if (is_last) {

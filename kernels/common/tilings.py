@@ -112,8 +112,16 @@ class WarpgroupTiling(TensorTiling):
     pending: int = 1
 
     @classmethod
-    def of(cls, tile_m: int, tile_n: int, stages: int, pending: int) -> "WarpgroupTiling":
-        return cls(tile_m, tile_n, 64, warp_m=16, warp_n=tile_n, stages=stages, pending=pending)
+    def of(cls, tile_m: int, tile_n: int, stages: int, pending: int, tf32: bool = False) -> "WarpgroupTiling":
+        return cls(tile_m, tile_n, 32 if tf32 else 64, warp_m=16, warp_n=64, stages=stages, tf32=tf32, pending=pending)
+
+    @property
+    def items(self) -> int:
+        return 2 * self.tile_m
+
+    @property
+    def local_bytes(self) -> int:
+        return max(super().local_bytes, 2 * self.items * (self.warp_n + 8) * (self.tile_n // self.warp_n))
 
     def fits(self, device: DeviceTraits) -> bool:
         room = max(device.warpgroup_memory_bytes, device.local_memory_bytes)

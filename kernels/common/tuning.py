@@ -47,6 +47,7 @@ _COSTS: dict[Tiling, Cost] = {
     WarpgroupTiling.of(128, 256, stages=4, pending=1): Cost(700, 4000, 300, 7000, 1.1),
     WarpgroupTiling.of(128, 128, stages=3, pending=0): Cost(400, 2000, 300, 7000, 1.2),
     WarpgroupTiling.of(64, 64, stages=4, pending=1): Cost(170, 700, 250, 6000, 1.2),
+    WarpgroupTiling.of(64, 64, stages=4, pending=1, tf32=True): Cost(170, 700, 250, 6000, 1.2),
     TensorTiling(128, 128, 16, warp_m=64, warp_n=64, stages=3, tf32=True): Cost(330, 5400, 152, 6500, 1.3),
     TensorTiling(128, 64, 16, warp_m=64, warp_n=32, stages=4, tf32=True): Cost(240, 2700, 76, 6360, 1.4),
     TensorTiling(64, 64, 32, warp_m=32, warp_n=32, stages=3, tf32=True): Cost(290, 1600, 58, 6570, 1.9),

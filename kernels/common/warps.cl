@@ -19,8 +19,7 @@
 #define INTRINSIC static inline __attribute__((always_inline))
 
 #if TF32
-// Adds half of the last bit that is kept. Unlike an addition of integers, this keeps every NaN.
-#define WARP_ROUND(chunk) as_uint4(fma(as_float4((chunk) & 0xff800000u), 0x1p-11f, as_float4(chunk)))
+#define WARP_ROUND ROUND_TO_TF32
 #define SHAPE_AND_TYPES "m16n8k8.row.col.f32.tf32.tf32.f32"
 #else
 #define WARP_ROUND(chunk) (chunk)

@@ -105,6 +105,8 @@ def convolve(layer: Layer, task: Convolution, epilogue: Epilogue) -> None:
         weights = chunks.of_filters(layer, task.weights, task.groups)
         product = replace(product, k=tap_rows * tap_columns * channels * chunks.length(x.buffer))
         macros |= {"X_T": "uint4", "W_T": "uint4", "BY_CHANNEL": True}
+        of_x, of_weights = ("A", "B") if task.run is None else ("B", "A")
+        macros |= {f"ROUNDED_{of_x}": x.buffer is not task.x.buffer or not method.tf32, f"ROUNDED_{of_weights}": True}
     else:
         x, shape = task.x, (task.groups * ceil_div(filters, FACTOR), channels, tap_rows, tap_columns, FACTOR)
         weights = copies.swizzle(layer, layer.scratch("swizzled", shape, task.weights.buffer.dtype), task.weights)

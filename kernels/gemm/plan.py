@@ -47,7 +47,7 @@ class Operand:
         return not self._must_turn and self.buffer.shape[-1] % chunks.length(self.buffer) == 0
 
     def in_chunks(self, layer: Layer) -> "Operand":
-        """As tensor cores take it, with zeros after its last axis."""
+        """A copy as tensor cores take it, with zeros after its last axis."""
         if self._must_turn:
             return Operand(chunks.transposed(layer, self.buffer), k_last=True)
         return Operand(chunks.padded(layer, self.buffer), self.k_last)
@@ -93,9 +93,12 @@ def multiply(layer: Layer, a: Operand, b: Operand, epilogue: Epilogue) -> None:
     assert isinstance(tiling, Tiling)
     macros, buffers = dict[str, object](), dict[str, Buffer]()
     for side, operand in (("A", a), ("B", b)):
-        taken = operand.in_chunks(layer) if isinstance(tiling, TensorTiling) else operand
+        is_copied = isinstance(tiling, TensorTiling) and (not operand.is_in_chunks or (tiling.tf32 and side == "B"))
+        taken = operand.in_chunks(layer) if is_copied else operand
         buffers[side.lower()] = taken.buffer
-        macros |= taken.macros(side) | ({f"{side}_T": "uint4"} if isinstance(tiling, TensorTiling) else {})
+        macros |= taken.macros(side)
+        if isinstance(tiling, TensorTiling):
+            macros |= {f"{side}_T": "uint4", f"ROUNDED_{side}": is_copied or not tiling.tf32}
     indices = IndexMath.reaching(dst.size, *(each.size for each in buffers.values()))
     given: dict[str, Given] = {**buffers, "batches": batch_table(layer, a, b, batch, indices)}
     kernel = Kernel("gemm/gemm.cl", "gemm", macros, indices, given, 0, n % 4 == 0, len(dst.shape) - 1)

@@ -233,6 +233,11 @@ class _Checks:
             return self._lacked_by_chunk(terms[0], False, terms[1])
         if name == f"{OWN}stream_copy":
             return self._lacked_by_chunk(terms[0], True) or self._lacked_by_chunk(terms[1], False, terms[2])
+        if name == f"{OWN}warp_group_multiply":
+            shares = zip(terms[0:10:2], terms[1:10:2], strict=True)
+            return next(
+                filter(None, (self._lacked_by_chunk(each, False, wanted, size=64) for each, wanted in shares)), None
+            )
         if name.startswith(OWN) or name in self._excused.built_ins or _HARMLESS.fullmatch(name):
             return None
         pointers = [(term, kind.element) for term, kind in call.arguments if kind.is_pointer or kind.is_array]
@@ -258,10 +263,10 @@ class _Checks:
         lacks = self._lacked_by_bounds(spelled[2].bounds) if subscripted else None
         return lacks or self._lacked_by_span(_Span(pointer, pointer, element.size, element.size, writes))
 
-    def _lacked_by_chunk(self, pointer, writes, *wanted):
-        """An intrinsic moves 16 aligned bytes, and reads them only if it is told that they are wanted."""
+    def _lacked_by_chunk(self, pointer, writes, *wanted, size=16):
+        """An intrinsic moves aligned bytes, and reads them only if it is told that they are wanted."""
         checks = _Checks(self._values, (*self._conditions, *wanted), self._full, self._excused)
-        return checks._lacked_by_span(_Span(pointer, pointer, 16, 16, writes))
+        return checks._lacked_by_span(_Span(pointer, pointer, size, size, writes))
 
     def _lacked_by_wait(self, counted, listed):
         """The library reads the list of events, and is given a count of 0 where it may not."""

@@ -22,7 +22,7 @@ BOTH = [False, True]
 SMALL = [1, 2, 3, 4, 5, 7, 8, 9, 13]
 TILINGS = {"cpu": tuning.CPU, **{f"gpu{position}": tiling for position, tiling in enumerate(tuning.GPU)}}
 TENSOR_TILINGS = {
-    f"{'tf32' if each.tf32 else 'warpgroup' if isinstance(each, WarpgroupTiling) else 'tensor'}"
+    f"{'warpgroup' if isinstance(each, WarpgroupTiling) else 'tensor'}{'-tf32' * each.tf32}"
     f"-{each.tile_m}x{each.tile_n}": each
     for each in tuning.TENSOR
 }

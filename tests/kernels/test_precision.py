@@ -17,11 +17,14 @@ def test_float32_goes_to_tensor_cores_only_when_that_is_asked_for(given, rounds)
     assert ("-DTF32=1" in plan.launches[-1].program.options) == rounds
 
 
-def test_each_factor_is_rounded_to_the_nearest_and_special_values_are_kept(run_clean, use_tiling):
-    use_tiling(TENSOR_TILINGS["tf32-32x32"])
+@pytest.mark.parametrize("tiling", ["tensor-tf32-32x32", "warpgroup-tf32-64x64"])
+def test_each_factor_is_rounded_to_the_nearest_and_special_values_are_kept(run_clean, use_tiling, tiling):
+    use_tiling(TENSOR_TILINGS[tiling])
     all_ones = np.array([0xFFFFFFFF], np.uint32).view(np.float32)[0]
     given = [1 + 0.4 * 2**-10, -(1 + 0.6 * 2**-10), 3 + 2**-9, np.inf, all_ones]
     body = {"a": np.array(given, np.float32).reshape(5, 1), "b": np.array([[1, 1 + 0.9 * 2**-10, 2]], np.float32)}
+    # With a whole chunk of k, `a` is read where it lies, and only `b` is rounded ahead.
+    body = {"a": np.pad(body["a"], [(0, 0), (0, 3)]), "b": np.pad(body["b"], [(0, 3), (0, 0)])}
     dst = run_clean("gemm", **body, precision="tf32").outputs["dst"]
     expected = np.outer([1, -(1 + 2**-10), 3 + 2**-9, np.inf, np.nan], [1, 1 + 2**-10, 2])
     np.testing.assert_array_equal(dst, expected.astype(np.float32))

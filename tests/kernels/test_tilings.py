@@ -11,7 +11,7 @@ from tests.kernels.cases import BOTH, SMALL, TENSOR_TILINGS, TILINGS, Slide, bui
 from tests.kernels.test_conv2d import last_launch
 
 EVERY = TILINGS | TENSOR_TILINGS
-SMALLEST_TENSOR, SMALLEST_TF32, SMALLEST_WARPGROUP = "tensor-32x32", "tf32-32x32", "warpgroup-64x64"
+SMALLEST_TENSOR, SMALLEST_TF32, SMALLEST_WARPGROUP = "tensor-32x32", "tensor-tf32-32x32", "warpgroup-64x64"
 H100 = TYPICAL_GPU.traits.model_copy(
     update={"compute_units": 132, "max_work_group_size": 1024, "local_memory_bytes": 49152, "tensor_cores": True}
 )
