@@ -19,6 +19,9 @@ from app.runtime.allocator import aligned_words, over_host
 from app.runtime.backend import OpenCLBackend, PreboundLaunch
 from schemas.values import Array
 
+# Each takes a third of a millisecond, during which other jobs wait.
+_BOUND_IN_A_RUN = 64
+
 
 class PlanBuffers:
     """The device memory of one executable, and its launches as they are bound to that."""
@@ -101,9 +104,8 @@ class PlanBuffers:
 
     def bound_launches(self) -> list[PreboundLaunch]:
         """A first run settles what a driver does only at a launch: it may compile, or refuse for want of registers."""
-        for slot, each in enumerate(
-            self.executable.launches if self._may_bind and self._has_run and not self._bound else ()
-        ):
+        launches, done = self.executable.launches if self._may_bind and self._has_run else [], len(self._bound)
+        for slot, each in enumerate(launches[done : done + _BOUND_IN_A_RUN], done):
             arguments = each.arguments(self.handles, Hidden(self.marks, slot))
             self._bound.append(
                 bound := PreboundLaunch(self._backend, each.kernel(Variant.FIRST), arguments, each.launch.range)
@@ -113,7 +115,7 @@ class PlanBuffers:
                 for place in each.buffer_positions
                 if place[1] in self._in_host or place[1] in self._carried
             ]
-        return self._bound
+        return self._bound if len(self._bound) == len(launches) else []
 
     def initialised(self, name: str) -> bool | Array:
         if not (buffer := self._plan.named[name]).unwritten:

@@ -137,16 +137,16 @@ class Engine:
                 if self._general_first and device.builders.most and _dynamic_axes(model):
                     self._warm_for_any_shape(model, device, traits)
                 elif planned := self._plan_ahead(model, traits):
-                    device.prepare(planned.cached_plan, "bounds")
+                    device.plans.prepare(planned.cached_plan, "bounds")
             caller.build_s = context.build_s
 
     def _warm_for_any_shape(self, model: Model, device: Device, traits: DeviceTraits) -> None:
         lengths = (1, *_USUAL_LENGTHS[: 1 if _dynamic_axes(model) == {0} else None])
         made = {length: self._plan_ahead(model, traits, Plans.general, length) for length in lengths}
         general = [each.cached_plan for each in made.values() if each]
-        device.load_kernels(general, "bounds")
+        device.plans.load_kernels(general, "bounds")
         for cached_plan in general:
-            device.prepare(cached_plan, "bounds")
+            device.plans.prepare(cached_plan, "bounds")
         if first := made[1]:
             plans = model.plans(_specs(model, 1), traits)
             SPECIALISER.request(model, device, first.cached_plan, partial(specialised, self._limits, plans, traits))

@@ -176,12 +176,16 @@ class PartRunner:
         best = partial(specialised, self._limits, plans, device.traits)
         if not device.builders.most:
             return best()
-        if (planned := plans.specialised_if_made) and planned.fits and device.is_prepared(planned.cached_plan, checks):
+        if (
+            (planned := plans.specialised_if_made)
+            and planned.fits
+            and device.plans.is_prepared(planned.cached_plan, checks)
+        ):
             return planned
         require_room_for(self._limits, planned := plans.general() if self._specialise else best(), device.traits)
-        if not device.is_prepared(planned.cached_plan, checks):
+        if not device.plans.is_prepared(planned.cached_plan, checks):
             started = time.monotonic()
-            device.prepare(planned.cached_plan, checks)
+            device.plans.prepare(planned.cached_plan, checks)
             self.total.build_ms += (time.monotonic() - started) * 1000
         if self._specialise:
             # Planning would compete with this request for the GIL.

@@ -76,7 +76,7 @@ class Specialiser:
                 return None
         try:
             with task.context:
-                task.device.prepare(task.plan().cached_plan, "bounds", in_background=True)
+                task.device.plans.prepare(task.plan().cached_plan, "bounds", in_background=True)
         except Exception as error:
             self._retry_at[task.general] = time.monotonic() + RETRY_S
             if not isinstance(error, Refusal | BuildFailed):

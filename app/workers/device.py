@@ -1,10 +1,8 @@
 """Dispatches jobs to the workers of one device."""
 
 import contextlib
-import logging
 import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -13,15 +11,14 @@ from app.budget import Budget
 from app.settings import LONGEST_WAIT_S, Settings
 from app.workers import footprint
 from app.workers.builders import Builders
+from app.workers.cached_plans import CachedPlans
 from app.workers.carried import Carried, DeviceTensor, Home
 from app.workers.discovery import DeviceInfo
 from app.workers.messages import Describe, Job, Prove, Replay, RunReport
 from app.workers.pool import WorkerPool
-from app.workers.preparation import KernelLoader
 from app.workers.process import Expected, Worker
 from app.workers.shared_memory import Inputs, transfer
 from app.workers.supervisor import Supervisor
-from app.workers.uploads import large_inputs
 from schemas.cached_plan import CachedPlan
 from schemas.diagnostics import Checks
 from schemas.errors import Refusal
@@ -29,7 +26,6 @@ from schemas.plan import Buffer, DeviceTraits, Plan
 from schemas.tensor import Tensor, TensorSpec
 from schemas.values import Array
 
-_log = logging.getLogger("fencepost")
 # However short a caller's `timeout_s`, a worker that holds models is given this long before it is killed.
 _GRACE_S = 2
 
@@ -44,12 +40,6 @@ class Result:
     def with_earlier_builds(self, build_ms: float) -> "Result":
         """A copy whose report includes the time of the builds that prepared for the job."""
         return Result(self.report.model_copy(update={"build_ms": self.report.build_ms + build_ms}), self.arrays)
-
-
-def _as_cached(job: Job, cached_plan: CachedPlan) -> Job:
-    """The job that a worker is sent, for it to keep the plan."""
-    policy = {"always_proves": not cached_plan.of_model, "plain": cached_plan.is_general}
-    return job.model_copy(update={"cached_plan": cached_plan.key, **policy})
 
 
 class SharedResources:
@@ -86,10 +76,7 @@ class Device:
         assert info.traits is not None
         self.info = info
         self.traits: DeviceTraits = info.traits
-        # A CPU has no bus to keep busy, and with several workers one uploads while another runs.
-        self.uploads_ahead = info.type != "cpu" and settings.workers == 1
         self._build_s = settings.build_timeout_s
-        self._setup_s = max(settings.timeout_s, self._build_s)
         self._shared = shared or SharedResources(settings)
         self.budget = self._shared.budget
         self._footprints = WeakKeyDictionary[CachedPlan, dict[Checks, int]]()
@@ -107,7 +94,7 @@ class Device:
 
         self.pools = self.ops, self.kernels = pool("ops", True), pool("kernels", False)
         self.builders = Builders(info, settings, self.budget)
-        self._loader = KernelLoader(self.builders, self.ops, self._build_s)
+        self.plans = CachedPlans(info, settings, self.ops, self.builders, self.budget, lambda *job: self._execute(*job))
 
     def adopt(self, worker: Worker) -> None:
         """Gives the next caller's kernel a worker that already has this device open."""
@@ -131,31 +118,14 @@ class Device:
         if cached_plan and carried:
             job = job.model_copy(update={"carried": carried.keys})
             return self._serve_at(
-                carried.home, lambda each: self._run_cached(each, job, timeout_s, cached_plan, inputs or {})
+                carried.home, lambda each: self.plans.run(each, job, timeout_s, cached_plan, inputs or {})
             )
-        if cached_plan and self.uploads_ahead and (large := large_inputs(job.plan, inputs or {}, self.traits)):
-            return self._run_after_uploads(job, timeout_s, cached_plan, inputs or {}, large)
         if cached_plan:
-            return self.ops.serve(lambda each: self._run_cached(each, job, timeout_s, cached_plan, inputs or {}))
+            return self.plans.serve(job, timeout_s, cached_plan, inputs or {})
         if job.plan.is_builtin:
             return self.ops.serve(lambda each: self._execute(each, job, timeout_s, {}, job))
         with self._shared.admit_kernel():
             return self.kernels.serve(lambda each: self._run_untrusted(each, job, timeout_s))
-
-    def _run_after_uploads(
-        self, job: Job, timeout_s: float, cached_plan: CachedPlan, inputs: Inputs, large: Mapping[str, Array]
-    ) -> Result:
-        uploader = next(iter(self.ops)).uploader
-        with contextlib.ExitStack() as stack:
-            slots = stack.enter_context(uploader.uploading(large)) if uploader else {}
-
-            def run(supervisor: Supervisor) -> Result:
-                # The worker may have been replaced meanwhile.
-                sent = job.model_copy(update={"uploaded": slots}) if supervisor.uploader is uploader else job
-                supervisor.listen()
-                return self._run_cached(supervisor, sent, timeout_s, cached_plan, inputs)
-
-            return self.ops.serve(run)
 
     def store(self, home: Home, array: Array) -> DeviceTensor:
         """Copies an array to the worker of `home`, for later jobs to read."""
@@ -191,54 +161,6 @@ class Device:
         with self._shared.admit_kernel():
             return self.kernels.serve(ask)
 
-    def is_prepared(self, cached_plan: CachedPlan, checks: Checks) -> bool:
-        """Whether every worker for ops that works could run it at once."""
-        return all(each.cache.is_compiled(cached_plan, checks) for each in self.ops if not each.problem)
-
-    def load_kernels(self, cached_plans: Iterable[CachedPlan], checks: Checks, in_background: bool = False) -> None:
-        """Has the builders make the kernels of these plans and of their constants, and the workers load them."""
-        held = frozenset.intersection(*(each.cache.held for each in self.ops))
-        jobs = []
-        for cached_plan in cached_plans if self.builders.most else ():
-            missing = cached_plan.making(cached_plan.residents, held)
-            jobs += [_as_cached(Job(plan=cached_plan.plan, checks=checks), cached_plan), self._setup(missing, ())]
-        self._loader.load(jobs, in_background)
-
-    def prepare(self, cached_plan: CachedPlan, checks: Checks, in_background: bool = False) -> None:
-        """Gets a model's plan ready to run in each worker for ops, in short steps between which they serve others.
-
-        A worker that cannot start is skipped, as are all that remain once the caller has hung up.
-        """
-        began = time.monotonic()
-        self.load_kernels([cached_plan], checks, in_background)
-        loaded = time.monotonic()
-        job = Job(plan=cached_plan.plan, checks=checks, build_only=True, spares_events=True)
-        for supervisor in self.ops:
-            try:
-                if not supervisor.cache.is_compiled(cached_plan, checks):
-                    with self.budget.claim():
-                        budget.hold(self._missing_bytes(supervisor, cached_plan), "making the model's constants")
-                        while not self.ops.serve(lambda each: self._advance(each, job, cached_plan), only=supervisor):
-                            pass
-            except Refusal as refusal:
-                if refusal.code != "not_ready":
-                    raise
-        kind, times = (
-            "general" if cached_plan.is_general else "specialised",
-            (loaded - began, time.monotonic() - loaded),
-        )
-        _log.debug("Prepared a %s plan: its kernels in %.2f s, and the rest in %.2f s", kind, *times)
-
-    def _advance(self, supervisor: Supervisor, job: Job, cached_plan: CachedPlan) -> bool:
-        """Makes one batch of the plan's constants or, once the worker has them all, compiles it and says so."""
-        if batch := next(cached_plan.setups(supervisor.cache.held), None):
-            # Or else the next job would evict them.
-            supervisor.cache.add_plan(cached_plan)
-            self._make_constants(supervisor, self._setup(*batch), self._setup_s)
-        else:
-            self._run_cached(supervisor, job, self._setup_s, cached_plan, {})
-        return batch is None
-
     def evict(self) -> None:
         """Frees the cached plans that no longer exist, and the constants that only they used."""
         with request_context.patient():
@@ -248,56 +170,8 @@ class Device:
         known = self._footprints.setdefault(cached_plan, {}) if cached_plan else {}
         if job.checks not in known:
             known[job.checks] = footprint.of_plan(job.plan, job.checks, self.info)
-        constants = max(self._missing_bytes(each, cached_plan) for each in self.ops) if cached_plan else 0
+        constants = max(self.plans.missing_bytes(each, cached_plan) for each in self.ops) if cached_plan else 0
         return known[job.checks] + constants
-
-    def _missing_bytes(self, supervisor: Supervisor, cached_plan: CachedPlan) -> int:
-        cache = supervisor.cache
-        return 0 if cache.can_replay(cached_plan) else footprint.of_constants(cached_plan, cache.held, self.info)
-
-    def _run_cached(
-        self, supervisor: Supervisor, job: Job, timeout_s: float, cached_plan: CachedPlan, inputs: Inputs
-    ) -> Result:
-        """Replays the plan if the worker has it, and otherwise sends it, after its constants."""
-        key, build_ms = cached_plan.key, 0.0
-        if supervisor.cache.can_replay(cached_plan):
-            request: Job | Replay = Replay(
-                cached_plan=key,
-                checks=job.checks,
-                repeat=job.repeat,
-                build_only=job.build_only,
-                profile=job.profile,
-                carried=job.carried,
-                uploaded=job.uploaded,
-            )
-        else:
-            request = _as_cached(job, cached_plan)
-            for batch in cached_plan.setups(supervisor.cache.held):
-                build_ms += self._make_constants(supervisor, self._setup(*batch), max(timeout_s, self._build_s))
-            supervisor.cache.add_plan(cached_plan)
-        supervisor.evict()
-        result = self._execute(supervisor, job, timeout_s, inputs, request)
-        supervisor.cache.mark_replayable(cached_plan, job.checks)
-        return result.with_earlier_builds(build_ms) if build_ms else result
-
-    def _setup(self, plan: Plan, new_residents: tuple[str, ...]) -> Job:
-        """The job that makes a batch of constants. Builders make its kernels for any size, since each runs but once."""
-        return Job(plan=plan, checks="bounds", new_residents=new_residents, plain=self.builders.most > 0)
-
-    def _make_constants(self, supervisor: Supervisor, setup: Job, timeout_s: float) -> float:
-        """Gives the time that their kernels took to build."""
-        try:
-            report = self._execute(supervisor, setup, timeout_s, {}, setup).report
-        except Refusal:
-            # So that the pool's monitor frees the earlier batches.
-            supervisor.eviction_due = True
-            raise
-        if report.findings or report.not_checked:
-            supervisor.retire("internal_error")
-            cause = report.findings[0].message if report.findings else report.not_checked[0].reason
-            raise Refusal.of("internal_error", f"the model's constants could not be prepared: {cause}")
-        supervisor.add_constants({key: setup.plan.named[key].nbytes for key in setup.new_residents})
-        return report.build_ms
 
     def _build_timeout_s(self, job: Job) -> float:
         """The limit on a job's builds: one for a whole request, but one a kernel for background work."""

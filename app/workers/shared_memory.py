@@ -86,15 +86,15 @@ class SharedMemory:
         os.close(self.descriptor)
 
 
-def _write_inputs(shared: SharedMemory, plan: Plan, inputs: Inputs) -> dict[str, Array]:
+def _write_inputs(shared: SharedMemory, plan: Plan, inputs: Inputs, uploaded: Collection[str]) -> dict[str, Array]:
     arrays = shared.views(plan.crossing)
     for buffer in plan.crossing:
-        if buffer.values is not None:
+        if buffer.values is not None and buffer.name not in uploaded:
             buffer.values.write(arrays[buffer.name])
     for name, given in inputs.items():
         if isinstance(given, Tensor):
             given.write(arrays[name])
-        elif name in arrays:
+        elif name in arrays and name not in uploaded:
             copy_into(arrays[name], given)
     return arrays
 
@@ -111,13 +111,13 @@ def transfer(
     `inputs` has the values that the plan lacks. `reuse` lends a mapping of at least the given size, for a new one.
     The inputs that are `uploaded` are on the device already.
     """
-    size, crossing = room(plan.crossing), {name: given for name, given in inputs.items() if name not in uploaded}
+    size = room(plan.crossing)
     unchanged = {name: given for name, given in inputs.items() if not isinstance(given, Tensor)}
     if reuse is None or size > MOST_KEPT_BYTES:
         with contextlib.closing(SharedMemory(anonymous_file(size))) as shared:
-            arrays = _write_inputs(shared, plan, crossing)
-            return send(shared.descriptor), arrays | {name: unchanged[name] for name in uploaded}
-    arrays = _write_inputs(shared := reuse(size), plan, crossing)
+            arrays = _write_inputs(shared, plan, inputs, uploaded)
+            return send(shared.descriptor), arrays | {name: unchanged[name] for name in uploaded if name in unchanged}
+    arrays = _write_inputs(shared := reuse(size), plan, inputs, uploaded)
     for buffer in plan.crossing:
         # Whatever the worker will not overwrite still holds an earlier caller's bytes.
         overwritten = plan.launches and (buffer.memory is not None or (buffer.role == "output" and buffer.returned))

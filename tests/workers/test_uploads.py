@@ -31,7 +31,7 @@ def run(service, monkeypatch, tmp_path):
     """Checks one answer, and gives the names of the inputs that went ahead of each job so far."""
     (path := tmp_path / "model.onnx").write_bytes(DIFFERENCE.SerializeToString())
     loaded, engine, ahead, execute = Model(path), Engine(service), [], Device._execute
-    monkeypatch.setattr(service.devices.pick(None), "uploads_ahead", True)
+    monkeypatch.setattr(service.devices.pick(None).plans, "uploads_ahead", True)
     monkeypatch.setattr(Device, "_execute", lambda *given: ahead.append({*given[2].uploaded}) or execute(*given))
 
     def run(seed, checks="bounds"):
@@ -70,6 +70,31 @@ def test_an_input_is_sent_again_if_its_worker_is_replaced_after_the_upload(run, 
         patch.setattr(Uploader, "uploading", then_killed)
         assert run(1) == set()
     assert run(2) == {"a", "b"}
+
+
+def test_a_large_weight_goes_ahead_of_the_job_that_keeps_it(service, monkeypatch, tmp_path):
+    table, ids = uniform(1, table=(4200, 1024)), np.array([0, 4199, 77])
+    lookup = model([node("Gather", "table ids", "y")], {"ids": ("int64", [3])}, constants=table)
+    (path := tmp_path / "model.onnx").write_bytes(lookup.SerializeToString())
+    loaded, engine, ahead, execute = Model(path), Engine(service), [], Device._execute
+    monkeypatch.setattr(service.devices.pick(None).plans, "uploads_ahead", True)
+    monkeypatch.setattr(Device, "_execute", lambda *given: ahead.extend(given[2].uploaded) or execute(*given))
+    engine.warm(loaded)
+    assert len(ahead) == 1
+    outcome = engine.infer(loaded, {"ids": ids}, (), InferOptions())
+    np.testing.assert_array_equal(outcome.outputs["y"], table["table"][ids])
+    engine.release(loaded)
+
+
+def test_a_long_plan_gives_the_same_answer_while_its_launches_are_bound_over_several_runs(service, tmp_path):
+    steps = [node("Softmax", f"t{at}", f"t{at + 1}") for at in range(149)]
+    chain = model([node("Identity", "x", "t0"), *steps, node("Add", "t149 x", "y")], {"x": ("float32", [4])})
+    (path := tmp_path / "model.onnx").write_bytes(chain.SerializeToString())
+    loaded, engine = Model(path), Engine(service)
+    for seed in range(6):
+        outcome = engine.infer(loaded, inputs := uniform(seed, x=(4,)), (), InferOptions())
+        np.testing.assert_allclose(outcome.outputs["y"], inputs["x"] + 0.25, atol=1e-6)
+    engine.release(loaded)
 
 
 def test_memory_is_lent_again_only_once_its_last_view_is_gone():
