@@ -72,7 +72,7 @@ class _Bench:
         """The callers have begun when the block starts, and their times are there when it ends."""
         until, times = self.folder / f"until-{time.monotonic_ns()}", _Times()
         (started := until.with_suffix(".started")).touch()
-        caller = partial(serving_clients.repeat, *request, until=until, pauses=pauses)
+        caller = partial(serving_clients.repeat, until, pauses, *request)
         callers = [self.pool.submit(caller) for _ in range(count)]
         try:
             while started.stat().st_size < count and not any(each.done() for each in callers):

@@ -78,7 +78,7 @@ Client = Callable[[int, str, Mapping[str, Array]], contextlib.AbstractContextMan
 
 
 def repeat(
-    client: Client, port: int, model: str, inputs: Mapping[str, Array], expected: Array, until: Path, pauses: bool
+    until: Path, pauses: bool, client: Client, port: int, model: str, inputs: Mapping[str, Array], expected: Array
 ) -> list[tuple[float, float, float]]:
     """Sends a request again and again until a file exists. Gives each one's start, end and `total_ms`."""
     times, tolerance = [], 1e-3 * np.abs(expected).max()

@@ -13,6 +13,7 @@ from fastapi import Request
 from starlette.types import Message
 
 from app import budget, request_context
+from app.api import shared_body
 from app.api.body import Body
 from app.request_context import RequestContext
 from app.settings import Limits
@@ -77,6 +78,16 @@ class Admission:
     async def with_bytes(self, request: Request, work: Callable[[Content], Result]) -> Result:
         """Runs `work` on a body of any type, which may have been sent compressed."""
         return await self.with_unread(request, lambda body: work(body.inflate(self._limits)))
+
+    async def with_tensors(self, request: Request, work: Callable[[Content], Result]) -> Result:
+        """As `with_bytes`, but a large body goes where a worker can read it, and `work` must not keep it."""
+        if (room := shared_body.room_for(request.headers)) is None:
+            return await self.with_bytes(request, work)
+        with self._slot() as context:
+            received = 0
+            async for piece in self._paced(shared_body.filling(request, room), context).stream():
+                received += len(piece)
+            return await self._in_thread(context, lambda: work(room[:received].toreadonly()))
 
     async def with_unread(self, request: Request, work: Callable[[Body], Result]) -> Result:
         with self._slot() as context:

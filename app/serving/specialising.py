@@ -82,7 +82,7 @@ class Specialiser:
             if not isinstance(error, Refusal | BuildFailed):
                 _log.exception("Specialising a model's plan failed")
             elif not (isinstance(error, Refusal) and error.code == "not_ready"):
-                _log.warning("A model stays on its general kernels for one shape, and is slower: %s", error)
+                _log.warning("A model stays on its general kernels for one shape, and is slower: %s", str(error))
         with self._lock:
             self._current = None
         return task.device

@@ -3,7 +3,6 @@
 Builders do the work, a kernel each. A worker then loads each result from the disk caches, in steps that are short.
 """
 
-import contextlib
 import time
 from collections.abc import Iterable, Iterator
 from concurrent import futures
@@ -64,10 +63,12 @@ class KernelLoader:
         }
         try:
             for future in self._as_completed(set(pending)):
-                with contextlib.nullcontext() if in_background else contextlib.suppress(BuildFailed):
-                    future.result()
+                if future.exception() is None:
                     for supervisor in working:
                         self._load(supervisor, *pending[future])
+                elif in_background:
+                    # The future's own would be in a cycle with this frame, which would keep the plan on the device.
+                    raise BuildFailed(str(future.exception()))
         finally:
             for future in pending:
                 future.cancel()

@@ -1,6 +1,7 @@
 """Builders, and the general plans that answer while they work."""
 
 import contextlib
+import gc
 import threading
 
 import numpy as np
@@ -36,9 +37,12 @@ def expected(x):
 
 @pytest.fixture(scope="module")
 def building():
+    """With no collector, so that a cycle that keeps a plan on the device is always seen."""
     settings = Settings(builders=2)
     with contextlib.closing(Devices(settings)) as devices:
+        gc.disable()
         yield Service(devices, settings)
+        gc.enable()
 
 
 @pytest.fixture

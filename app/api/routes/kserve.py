@@ -102,7 +102,7 @@ def router(protocol: InferenceProtocol, admission: Admission) -> APIRouter:
                 lambda asked, version, answer: inference.write(asked, version, answer, limits, coding, started),
             )
 
-        return await admission.with_bytes(request, work)
+        return await admission.with_tensors(request, work)
 
     _add_repository(routes, protocol, admission, limits)
     return routes

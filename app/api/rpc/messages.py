@@ -4,6 +4,8 @@ Only numbers and types go over the wire, so messages of the same form are declar
 this server reads or writes. Fields have the names that they have in the protocol's JSON.
 """
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -90,9 +92,28 @@ class _Measure:
 
 def parse(name: str, serialised: bytes, limits: Limits) -> Any:
     """Parses a request, once its memory is held. Not for the event loop."""
+    with _reading(name, serialised, limits):
+        return CLASSES[name].FromString(serialised)
+
+
+def parse_inference(serialised: bytes, limits: Limits) -> tuple[Any, list[memoryview]]:
+    """An InferRequest without its `raw_input_contents`, and views of those, which protobuf would copy twice."""
+    kind, whole = CLASSES["InferRequest"], memoryview(serialised)
+    wanted, raw, rest, kept_from = kind.DESCRIPTOR.fields_by_name["raw_input_contents"].number, [], [], 0
+    with _reading("InferRequest", serialised, limits):
+        for number, value, place in wire_fields(whole):
+            if number == wanted and value is not None:
+                raw.append(value)
+                rest.append(whole[kept_from : place.start])
+                kept_from = place.stop
+        return kind.FromString(b"".join([*rest, whole[kept_from:]]) if raw else serialised), raw
+
+
+@contextlib.contextmanager
+def _reading(name: str, serialised: bytes, limits: Limits) -> Iterator[None]:
     try:
         budget.hold(_Measure(limits).of(memoryview(serialised), CLASSES[name].DESCRIPTOR), "the message")
-        return CLASSES[name].FromString(serialised)
+        yield
     except (IndexError, ValueError, DecodeError):
         raise Refusal.of("malformed_request", "the message is not this method's request, or is cut short") from None
 

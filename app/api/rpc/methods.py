@@ -81,20 +81,22 @@ class _Answers:
         name, version = self._version(request)
         return serialise("StatisticsReply", **self._protocol.statistics(name or None, version).model_dump())
 
-    def _infer(self, message: Any, started: float, encode: Callable[[dict[str, Any]], bytes]) -> bytes:
+    def _infer(
+        self, message: Any, raw: list[memoryview], started: float, encode: Callable[[dict[str, Any]], bytes]
+    ) -> bytes:
         return self._protocol.infer(
             message.model_name,
             message.model_version or None,
-            lambda _: tensors.read(message, self._limits),
+            lambda _: tensors.read(message, raw, self._limits),
             lambda asked, version, answer: encode(tensors.write(asked, version, answer, self._limits, started)),
         )
 
     def infer(self, request: bytes, _: Caller) -> bytes:
-        started, message = time.perf_counter(), messages.parse("InferRequest", request, self._limits)
-        return self._infer(message, started, lambda fields: serialise("InferReply", **fields))
+        started, (message, raw) = time.perf_counter(), messages.parse_inference(request, self._limits)
+        return self._infer(message, raw, started, lambda fields: serialise("InferReply", **fields))
 
     def infer_in_stream(self, request: bytes, _: Caller) -> bytes:
-        started, message = time.perf_counter(), messages.parse("InferRequest", request, self._limits)
+        started, (message, raw) = time.perf_counter(), messages.parse_inference(request, self._limits)
 
         def encode(fields: dict[str, Any]) -> bytes:
             # Triton's clients look for it, since some of its models answer a request many times.
@@ -102,7 +104,7 @@ class _Answers:
             return serialise("StreamReply", infer_response=fields)
 
         try:
-            return self._infer(message, started, encode)
+            return self._infer(message, raw, started, encode)
         except Refusal as refusal:
             named = StreamRefusal(refusal.problems)
             named.request_id = message.id

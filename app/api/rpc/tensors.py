@@ -46,21 +46,24 @@ def _typed(tensor: Any, datatype: Datatype, position: int) -> Array:
     return np.fromiter(values, dtype, len(values))
 
 
-def _contents(message: Any, request: InferenceRequest, limits: Limits) -> list[memoryview | Array | None]:
+def _contents(
+    message: Any, raw: list[memoryview], request: InferenceRequest, limits: Limits
+) -> list[memoryview | Array | None]:
     listed = sum(len(values) for each in message.inputs for _, values in each.contents.ListFields())
-    if not message.raw_input_contents:
+    if not raw:
         advice = "; send them in raw_input_contents"
         enforce_limit("max_data_elements", limits.max_data_elements, listed, "the number of listed values", (), advice)
         return [_typed(message.inputs[n], each.datatype, n) for n, each in enumerate(request.inputs)]
     if listed:
         raise Refusal.of("invalid_request", "with raw_input_contents, no input may have contents too", ("inputs",))
-    if (given := len(message.raw_input_contents)) != len(message.inputs):
+    if (given := len(raw)) != len(message.inputs):
         cause = f"raw_input_contents has {given} entries, but needs one for each of the {len(message.inputs)} inputs"
         raise Refusal.of("invalid_request", cause, ("raw_input_contents",))
-    return [memoryview(each) for each in message.raw_input_contents]
+    return [*raw]
 
 
-def read(message: Any, limits: Limits) -> tuple[InferenceRequest, Call]:
+def read(message: Any, raw: list[memoryview], limits: Limits) -> tuple[InferenceRequest, Call]:
+    """`raw` is the message's `raw_input_contents`."""
     inputs = [
         {"name": x.name, "datatype": x.datatype, "shape": list(x.shape), "parameters": values_of(x.parameters)}
         for x in message.inputs
@@ -68,7 +71,7 @@ def read(message: Any, limits: Limits) -> tuple[InferenceRequest, Call]:
     outputs = [{"name": each.name, "parameters": values_of(each.parameters)} for each in message.outputs]
     body = {"id": message.id or None, "parameters": values_of(message.parameters), "inputs": inputs, "outputs": outputs}
     request = parse(InferenceRequest, body)
-    return request, inference.call_of(request, _contents(message, request, limits), limits)
+    return request, inference.call_of(request, _contents(message, raw, request, limits), limits)
 
 
 def write(request: InferenceRequest, version: Loaded, answer: Answer, limits: Limits, started: float) -> dict[str, Any]:
