@@ -20,7 +20,7 @@ from schemas.tensor import ceil_div
 
 @dataclass(frozen=True)
 class Cost:
-    """A tile's cost in nanoseconds, fitted to an H100's times. `edge` is what its start and end take."""
+    """A tile's cost in nanoseconds, fitted to an H100's or an H200's times. `edge` is what its start and end take."""
 
     # What a work-group adds to the time of a busy compute unit.
     step: float
@@ -39,19 +39,22 @@ LARGE_CPU, _LEAST_LARGE = Tiling(tile_m=516, tile_n=512, tile_k=128), 2**29
 # private arrays for every work-item that it can hold, so they must be small.
 FRUGAL = Tiling(tile_m=12, tile_n=16, tile_k=16)
 _COSTS: dict[Tiling, Cost] = {
-    TensorTiling(128, 128, 32, warp_m=64, warp_n=64, stages=3): Cost(320, 4400, 152, 6500, 1.3),
-    TensorTiling(128, 64, 32, warp_m=64, warp_n=32, stages=4): Cost(232, 2170, 76, 6360, 1.4),
-    TensorTiling(64, 64, 64, warp_m=32, warp_n=32, stages=3): Cost(280, 1310, 58, 6570, 1.9),
-    TensorTiling(16, 64, 64, warp_m=16, warp_n=32, stages=4): Cost(202, 418, 92, 7360, 2.5),
-    TensorTiling(32, 32, 64, warp_m=16, warp_n=16, stages=4): Cost(269, 339, 37, 6570, 1.1),
-    WarpgroupTiling.of(128, 256, stages=4, pending=1): Cost(700, 4000, 300, 7000, 1.1),
-    WarpgroupTiling.of(128, 128, stages=3, pending=0): Cost(400, 2000, 300, 7000, 1.2),
-    WarpgroupTiling.of(64, 64, stages=4, pending=1): Cost(170, 700, 250, 6000, 1.2),
-    WarpgroupTiling.of(64, 64, stages=4, pending=1, tf32=True): Cost(170, 700, 250, 6000, 1.2),
-    TensorTiling(128, 128, 16, warp_m=64, warp_n=64, stages=3, tf32=True): Cost(330, 5400, 152, 6500, 1.3),
-    TensorTiling(128, 64, 16, warp_m=64, warp_n=32, stages=4, tf32=True): Cost(240, 2700, 76, 6360, 1.4),
-    TensorTiling(64, 64, 32, warp_m=32, warp_n=32, stages=3, tf32=True): Cost(290, 1600, 58, 6570, 1.9),
-    TensorTiling(32, 32, 32, warp_m=16, warp_n=16, stages=4, tf32=True): Cost(275, 400, 37, 6570, 1.1),
+    TensorTiling(128, 128, 32, warp_m=64, warp_n=64, stages=3): Cost(292, 3330, 148, 8390, 1.08),
+    TensorTiling(128, 64, 32, warp_m=64, warp_n=32, stages=4): Cost(174, 1660, 124, 6500, 1.17),
+    TensorTiling(64, 64, 64, warp_m=32, warp_n=32, stages=3): Cost(213, 880, 142, 6090, 1.16),
+    TensorTiling(16, 64, 64, warp_m=16, warp_n=32, stages=4): Cost(102, 369, 148, 5780, 1.14),
+    TensorTiling(32, 32, 64, warp_m=16, warp_n=16, stages=4): Cost(109, 400, 66, 5830, 1),
+    TensorTiling(128, 128, 16, warp_m=64, warp_n=64, stages=3, tf32=True): Cost(327, 3250, 143, 8470, 1.14),
+    TensorTiling(128, 64, 16, warp_m=64, warp_n=32, stages=4, tf32=True): Cost(208, 1780, 106, 7680, 1.24),
+    TensorTiling(32, 32, 32, warp_m=16, warp_n=16, stages=4, tf32=True): Cost(103, 434, 78, 7430, 1.26),
+    WarpgroupTiling.of(128, 256, stages=4, pending=1): Cost(620, 6060, 129, 8200, 1.18),
+    WarpgroupTiling.of(128, 192, stages=4, pending=1): Cost(551, 4720, 157, 6400, 1.18),
+    WarpgroupTiling.of(128, 128, stages=3, pending=0): Cost(366, 3130, 177, 6560, 1.14),
+    WarpgroupTiling.of(64, 64, stages=4, pending=1): Cost(159, 818, 128, 5920, 1.21),
+    WarpgroupTiling.of(128, 256, stages=4, pending=1, tf32=True): Cost(795, 6540, 101, 7880, 1.14),
+    WarpgroupTiling.of(128, 192, stages=4, pending=1, tf32=True): Cost(716, 4900, 90, 8970, 1.07),
+    WarpgroupTiling.of(128, 128, stages=3, pending=0, tf32=True): Cost(514, 3260, 339, 8530, 1),
+    WarpgroupTiling.of(64, 64, stages=4, pending=1, tf32=True): Cost(238, 1110, 228, 6050, 1.08),
     GpuTiling(128, 128, 8, item_m=16, item_n=8, lanes_m=8): Cost(690, 6000, 1200, 7560, 1.3),
     GpuTiling(128, 64, 8, item_m=8, item_n=8): Cost(389, 1200, 375, 6210, 1.1),
     GpuTiling(64, 128, 8, item_m=8, item_n=8): Cost(408, 1300, 379, 5340, 1.15),
@@ -68,6 +71,8 @@ TENSOR = tuple(each for each in _COSTS if isinstance(each, TensorTiling))
 
 # In nanoseconds: one more launch, with the gap before it, and a pass's time for each byte.
 _LAUNCH_NS, _BYTE_NS = 6000, 0.0004
+# What the host takes to make a launch. Tensor cores finish a small product sooner, so there that is the cost.
+_HOST_LAUNCH_NS = 10_000
 # What a CPU takes, in multiplications, to start and end one sum, and to pack one element.
 _CPU_EDGE, _CPU_PACKING = 32, 30
 # No part of a sum is shorter. Cutting is for results too small to fill the device, so all the parts stay small.
@@ -135,7 +140,8 @@ def _time(device: DeviceTraits, product: Product, method: Method) -> float:
     slowed = steps * (cost.gathering if product.of_patches else 1)
     time = math.hypot(each_unit * (slowed * cost.step + cost.edge), slowed * cost.lone_step + cost.lone_edge)
     if parts > 1:
-        time += _LAUNCH_NS + 4 * parts * product.size * _BYTE_NS
+        launch = _HOST_LAUNCH_NS if isinstance(method, TensorTiling) else _LAUNCH_NS
+        time += launch + 4 * parts * product.size * _BYTE_NS
     if isinstance(method, TensorTiling) and product.repacked:
         time += _LAUNCH_NS + 4 * product.repacked * _BYTE_NS
     return time
