@@ -15,12 +15,15 @@ class KnownEntry(Strict):
     kind: str
     severity: Literal["error", "warning"] = Field("error", description="A warning's entry covers no error.")
     file: str | None = None
+    also_in: list[str] = Field([], description="Further files that have the same kernel and fault.")
     node: str | None = None
     kernel: str | None = None
     buffer: str | None = None
     source_line: str | None = None
     message: str | None = Field(None, description="Of a `not_checked` entry: its `reason`.")
-    ways: list[str] = Field([], description="The fingerprints of the paths of calls and macros that had the fault.")
+    ways: list[str] = Field(
+        [], description="The fingerprints of the calls, macros and other accesses at fault."
+    )
     seen_in: list[str] = Field([], description="The request files and programs that had it.")
     reason: str | None = Field(None, description="Why it is tolerated. The user writes this, and an update keeps it.")
 

@@ -117,6 +117,7 @@ class OtherAccess(BaseModel):
     source_line: str
     physical: Physical | None = None
     work_item: WorkItem | None = None
+    fingerprint: str | None = Field(None, description="Like a finding's, of this place.")
 
 
 class Finding(BaseModel):

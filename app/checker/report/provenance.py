@@ -46,6 +46,12 @@ def describe(
     return finding
 
 
+def of_site(symbols: Symbolizer, site: Site) -> str:
+    """The fingerprint of the other access of a race, or of a violation of `restrict`."""
+    function = site.function or symbols.kernel.unit.kernel
+    return digest(function.name, _describe(symbols, site.at, function))
+
+
 def _describe(symbols: Symbolizer, at: Location, function: Function | None) -> object:
     """What stands for a place in a fingerprint. The body of a macro from the options has none."""
     at, kernel = at.physical, symbols.kernel

@@ -1,7 +1,7 @@
 """Findings of races. Each stands on a store, the earlier in the source if both sides store, and names the other."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from app.checker.abi.records import WARP, Fault, Record, Trait
@@ -21,6 +21,7 @@ class _Side:
     only_reads: bool
     at: Location
     access: Access
+    site: int = field(compare=False)
 
     @property
     def verb(self) -> Literal["read", "write"]:
@@ -41,7 +42,7 @@ class _Side:
 def _side(symbols: Symbolizer, site: int | None) -> _Side:
     assert site is not None
     access = symbols.table.shadowed[site].access
-    return _Side(not access.writes, symbols.table.sites[site].at, access)
+    return _Side(not access.writes, symbols.table.sites[site].at, access, site)
 
 
 def _sides(symbols: Symbolizer, record: Record) -> list[_Side]:
@@ -135,8 +136,8 @@ def _finding(symbols: Symbolizer, memory: str, group: list[Record]) -> Finding:
         last_index=last,
         buffer_elements=target.elements,
         work_item=items[0] or symbols.work_item(lead.racer),
-        other=OtherAccess(access=other.verb, **symbols.place(other.at), work_item=items[1]),
-        others=[OtherAccess(access=side.verb, **symbols.place(side.at)) for side in more[:MOST_OTHERS]] or None,
+        other=_other_access(symbols, other, items[1]),
+        others=[_other_access(symbols, side) for side in more[:MOST_OTHERS]] or None,
         message=message,
         hint=hint,
     )
@@ -146,6 +147,11 @@ def _finding(symbols: Symbolizer, memory: str, group: list[Record]) -> Finding:
         return target.reached(min(each.first for each in parts), max(each.last for each in parts))
 
     return provenance.describe(symbols, finding, [site for site in sites if site is not None], group, indices)
+
+
+def _other_access(symbols: Symbolizer, side: _Side, item: WorkItem | None = None) -> OtherAccess:
+    fingerprint = provenance.of_site(symbols, symbols.table.sites[side.site])
+    return OtherAccess(access=side.verb, **symbols.place(side.at), work_item=item, fingerprint=fingerprint)
 
 
 def _spell(side: _Side, own: _Side) -> str:

@@ -80,6 +80,7 @@ def _finding(symbols: Symbolizer, pairs: list[tuple[Record, Record | None]]) -> 
     promising = [each.name for each in (_parameter(symbols, write), rival) if each.is_restrict]
     finding.first_index, finding.last_index = first, last
     finding.other = OtherAccess(access="read" if site.mode == "read" else "write", **symbols.place(site.at))
+    finding.other.fingerprint = provenance.of_site(symbols, site)
     finding.message = (
         f"this writes through {target.name} where line {site.at.line} {finding.other.access}s through {rival.name}, "
         f"in {span('element', first, last)} of one buffer, but {' and '.join(promising)} "

@@ -1,5 +1,6 @@
 """A baseline: the known findings and gaps that fail no build, matched by fingerprint."""
 
+import contextlib
 import os
 import shutil
 from collections import Counter
@@ -56,6 +57,7 @@ def _joined(one: KnownEntry, other: KnownEntry) -> KnownEntry:
     """The first, widened to cover what the second does."""
     update = {
         "severity": "error" if "error" in (one.severity, other.severity) else "warning",
+        "also_in": sorted({*one.also_in, *other.also_in, other.file or ""} - {"", one.file}),
         "ways": sorted({*one.ways, *other.ways}),
         "seen_in": sorted({*one.seen_in, *other.seen_in}),
         "reason": one.reason or other.reason,
@@ -84,6 +86,13 @@ class Baseline:
         """A path as the file has it, which is from the file's own folder."""
         relative = os.path.relpath(os.path.realpath(path), self._real.parent)
         return os.fsencode(relative).decode(errors="replace")
+
+    def still_holds(self, name: str, entry: KnownEntry) -> bool:
+        """Whether one of an entry's files is there, and has its statement."""
+        with contextlib.suppress(Refusal):
+            text = files.read_text(self._real.parent / name)
+            return fingerprints.squeezed(entry.source_line or "") in fingerprints.squeezed(text)
+        return False
 
     def meet(self, entry: KnownEntry) -> None:
         self._met[entry.fingerprint] = _joined(self._met.get(entry.fingerprint, entry), entry)
@@ -184,11 +193,19 @@ class Comparison:
         if not self._baseline.updates:
             if known is None:
                 return finding
-            if change := _change(known, finding):
+            if change := _change(known, finding) or self._copied(known, met):
                 return finding.model_copy(update={"hint": "; ".join(filter(None, (finding.hint, change)))})
         self.has_ignored = True
         reason = (known and known.reason) or f"it is in the baseline {files.shown(self._baseline.path)}"
         return finding.model_copy(update={"severity": "ignored", "reason": reason})
+
+    def _copied(self, known: KnownEntry, met: KnownEntry) -> str | None:
+        """A fault in another file than the entry's is a new one, unless it has left one of the entry's."""
+        names = [name for name in (known.file, *known.also_in) if name]
+        if met.file is None or not names or met.file in names:
+            return None
+        is_left = all(self._baseline.still_holds(name, known) for name in names)
+        return f"the baseline has this access, but in {names[0]}" if is_left else None
 
     def gaps(self, placed: Sequence[tuple[SomeGap, FileLocation]]) -> list[SomeGap]:
         """The gaps, ignored if the baseline covers them.
@@ -210,13 +227,15 @@ class Comparison:
 
 
 def _ways(finding: Finding) -> dict[str, str]:
-    """By fingerprint: each way through helpers or macros by which a site had its fault, and words for it."""
+    """By fingerprint: the calls, macros and other accesses with which a site had its fault, and words for each."""
     ways = {}
     for call in finding.calls or ():
         steps = " and ".join(f"of {site.function} on line {site.line}" for site in call.path)
         ways[call.fingerprint or ""] = f"through the call {steps}" if steps else "made directly"
     for use in finding.macros or ():
         ways |= dict.fromkeys(use.fingerprints, f"through line {use.line} of the macro {use.name}")
+    for other in filter(None, (finding.other, *(finding.others or ()))):
+        ways[other.fingerprint or ""] = f"together with the {other.access} on line {other.line}"
     return ways
 
 

@@ -190,3 +190,24 @@ def test_flags_that_cannot_work_are_refused_before_anything_runs(write, command,
     with pytest.raises(Refusal, match=said):
         command(write("a.json", shift()), **flags)
     assert json.loads(Path("a.json").read_text()) == shift()
+
+
+def test_one_more_access_that_races_with_a_known_one_fails(adopt, write, command):
+    racing = SHIFT.replace("y[i] = x[i + n];", "float s = y[(i + 1) % 4];\n    y[i] = s;")
+    adopt(racing, "full", y={"role": "inout", "shape": [4], "data": [1, 2, 3, 4]})
+    write("k.cl", racing.replace("y[i] = s;", "s += y[(i + 2) % 4];\n    y[i] = s;"))
+    code, said, _ = command("a.json", baseline="known.json", checks="full")
+    assert (code, "but not together with the read on line" in said) == (1, True), said
+
+
+def test_a_copy_of_a_known_fault_in_another_file_fails_until_it_is_recorded_or_the_first_is_gone(adopt, write, command):
+    adopt()
+    write("copy.cl", SHIFT)
+    write("b.json", shift(source_file="copy.cl"))
+    code, said, _ = command("a.json", "b.json", baseline="known.json")
+    assert (code, "the baseline has this access, but in k.cl" in said) == (1, True), said
+    Path("k.cl").rename("away.cl")
+    assert command("b.json", baseline="known.json")[0] == 0
+    Path("away.cl").rename("k.cl")
+    command("a.json", "b.json", baseline="known.json", update=True)
+    assert command("a.json", "b.json", baseline="known.json")[0] == 0
