@@ -60,6 +60,8 @@ def read_options(options: Sequence[str]) -> Options:
     for option in remaining:
         if option in ("-D", "-U"):
             option += next(remaining, "")
+        if option in ("-D", "-U"):
+            raise ValueError(f"{option} needs a macro's name after it")
         if _SEVERAL.search(option):
             raise ValueError(
                 f"{option!r} holds several options; give each as an item of the list, or all as one string"

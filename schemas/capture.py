@@ -49,6 +49,7 @@ class RunFinding(Finding):
     host_stack: list[Frame] = Field([], description="Who made the call, innermost first.")
     allocated_at: list[Frame] | None = Field(None, description="Who created `buffer`.")
     saved: str | None = Field(None, description="With `--save`: a request file that `fencepost check` runs.")
+    saved_apart: bool | None = Field(None, description="Arguments that overlapped have a buffer each in `saved`.")
 
 
 class RunNotChecked(Gap, frozen=True):

@@ -31,7 +31,7 @@ class Interval(Strict):
 
     min: Integer
     max: Integer
-    step: Integer = Field(1, ge=1, description="Counted from `min`.")
+    step: int = Field(1, ge=1, lt=2**64, description="Counted from `min`.")
 
     @model_validator(mode="after")
     def _not_empty(self) -> Self:

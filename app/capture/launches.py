@@ -15,7 +15,7 @@ from app.capture.memory import Memories
 from app.capture.options import RunOptions
 from app.capture.planning import InvalidLaunch, PlannedLaunch
 from app.capture.programs import Programs, Unchecked
-from app.capture.saving import Saver
+from app.capture.saving import Saver, separates
 from app.capture.templates import Template, Templates
 from app.capture.unchecked import UncheckedLaunches
 from app.capture.wire import Connection, Disconnected, DriverError, Field, Reader, signed, word_field
@@ -145,7 +145,7 @@ class Launcher:
                 if self._saver and (new or self._options.saves_all):
                     path = self._saver.save(seen, planned, backend, {**planned.memories, **memory.copies}, initialised)
                     for finding in new:
-                        finding.finding.saved = path
+                        finding.finding.saved, finding.finding.saved_apart = path, separates(planned) or None
                 self._collector.announce(new)
             except Disconnected:
                 raise

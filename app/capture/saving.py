@@ -73,6 +73,12 @@ def _plain(argument: Argument, kind: Type, raw: bytes) -> Json:
     return {"base64": _encoded(raw)} if kind.dtype is None else {"value": value_of(kind, raw)}
 
 
+def separates(planned: PlannedLaunch) -> bool:
+    """Whether two arguments reach one memory by different parts or names, which a saved request does not keep."""
+    ways = {(each.buffer, each.offset) for each in planned.launch.buffers.values()}
+    return len(ways) > len({(planned.plan.named[name].parent or (name, 0))[0] for name, _ in ways})
+
+
 class Saver:
     """The folder of `--save`. It overwrites nothing, and writes equal launches once."""
 

@@ -87,3 +87,9 @@ def test_a_signature_takes_the_options_of_the_first_point(client):
 
 def test_a_search_that_is_posted_as_a_run_is_told_where_to_go(client):
     assert PATH in client.post("/v1/kernels/run", json=request(args=[X])).json()["error"]
+
+
+@pytest.mark.parametrize("step", [0, -1])
+def test_a_step_must_be_positive(client, step):
+    response = client.post(PATH, json=request(vary={"n": {"min": 1, "max": 5, "step": step}}))
+    assert (response.status_code, response.json()["errors"][0]["loc"][-1]) == (422, "step")

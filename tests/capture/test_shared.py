@@ -80,3 +80,9 @@ def test_a_saved_launch_has_the_same_fault(runs, host, service, scenario):
     request = parse(KernelRequest, json.loads((host.folder / finding["saved"]).read_text()))
     found = [fields(dict(each), *KEYS) for each in service.run_kernel(request).diagnostics.findings]
     assert fields(finding, *KEYS) in found
+
+
+def test_a_saved_race_through_shared_memory_says_that_it_was_saved_apart(runs):
+    races = [each for each in runs["full"].report["findings"] if each["kind"] == "data_race"]
+    assert races and all(each["saved_apart"] for each in races)
+    assert not runs["full"].finding("svm_unset").get("saved_apart")

@@ -127,14 +127,14 @@ VALUES = """kernel void k(global const float *x, global float *o, int width, lon
     sum += x[before];
     { int row = 50; sum += line[-row]; }
     tile[n++] = 1;
-    sum += tile[n++];
+    sum += tile[n++] + line[-1];
     o[row] = sum;
 }"""
 
 
 @LEVELS
 def test_the_values_are_those_of_the_lowest_work_items_first_fault(errors, checks):
-    found = errors(VALUES, {"name": "width", "value": 2}, {"name": "far", "value": -(2**40)}, checks=checks)
+    *found, after = errors(VALUES, {"name": "width", "value": 2}, {"name": "far", "value": -(2**40)}, checks=checks)
     assert {each.line: (each.work_item.global_id, each.values) for each in found} == {
         8: ([3], {"k": 2, "row": 3, "width": 2}),
         9: ([0], {"far": -(2**40), "row": 0}),
@@ -144,6 +144,7 @@ def test_the_values_are_those_of_the_lowest_work_items_first_fault(errors, check
         13: ([0], {"row": 50, "width": 2}),
         15: ([0], {"n": 4}),
     }
+    assert after.values == {"row": 0, "width": 2}
 
 
 def test_an_uninitialised_read_has_its_values(errors):

@@ -29,14 +29,14 @@ class IndexVariables:
     def __init__(self, unit: Unit, function: Function) -> None:
         self._tokens = unit.tokens
         self._initialisers: dict[Variable, Node] = {}
-        # The tokens at which each variable is changed, and at which each name is declared, in ascending order.
+        # The tokens at which each variable is changed, in ascending order.
         self._changes: dict[Variable, list[int]] = defaultdict(list)
-        self._declarations: dict[str, list[int]] = defaultdict(list)
+        # By name: the token of each declaration, and the last one of its scope.
+        self._scopes: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._loops: list[Node] = []
         self._has_gotos = False
         for node in function.body.walk():
             if node.kind is Kind.DECLARATION and node.variable is not None:
-                bisect.insort(self._declarations[node.variable.name], node.variable.token)
                 self._initialisers.update((node.variable, each) for each in node.children[:1])
             elif (variable := node.changed) is not None:
                 bisect.insort(self._changes[variable], node.first)
@@ -44,6 +44,9 @@ class IndexVariables:
                     self._initialisers.pop(variable, None)
             elif node.kind is Kind.LOOP:
                 self._loops.append(node)
+            for declarations in (child for child in node.children if child.kind is Kind.DECLARATIONS):
+                for declared in filter(None, (each.variable for each in declarations.children)):
+                    self._scopes[declared.name].append((declared.token, node.last))
             self._has_gotos |= node.kind is Kind.JUMP and node.word == "goto"
 
     def of(self, access: Node, parts: Sequence[Node]) -> tuple[IndexVariable, ...]:
@@ -68,7 +71,8 @@ class IndexVariables:
 
     def _is_as_it_was(self, variable: Variable, declared: Variable, access: Node) -> bool:
         """Whether at the access its name still gives the value that went into the initialiser of `declared`."""
-        if variable.addressed or _has_between(self._declarations[variable.name], variable.token, access.last):
+        scopes = self._scopes[variable.name]
+        if variable.addressed or any(variable.token < start <= access.last <= end for start, end in scopes):
             return False
         if not (changes := self._changes.get(variable)):
             return True

@@ -27,7 +27,7 @@ _SCALARS = {
     TypeKind.FLOAT: ("float", "float32"),
     TypeKind.DOUBLE: ("double", "float64"),
 }
-_QUALIFIERS = re.compile(r"\b(?:const|volatile|__(?:global|local|constant|private|generic)) | ?\(\w+ .*\)")
+_QUALIFIERS = re.compile(r"\b(?:const|volatile|__(?:global|local|constant|private|generic)) | ?(?:\w+::)*\(\w+ .*\)")
 
 
 class Types:

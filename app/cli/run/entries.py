@@ -52,6 +52,7 @@ def _context(finding: RunFinding) -> Iterator[str]:
         yield f"{finding.buffer or 'the memory'} was allocated by {_callers(finding.allocated_at)}"
     if finding.saved:
         caveat = ", though a request cannot show this mistake of the host's" * (finding.kind in _OF_THE_HOST)
+        caveat = caveat or ", though arguments that share memory have a buffer each there" * bool(finding.saved_apart)
         yield f"saved as {finding.saved}{caveat}"
 
 
