@@ -83,6 +83,8 @@ class Flag(IntFlag):
     RACED = 4
     OUT_OF_EPOCHS = 8
     OUT_OF_COPIES = 16
+    # A group found no free slot for the shadow of its local memory, so nothing that the shadow says can be believed.
+    OUT_OF_SLOTS = 32
     HELD = 64
 
 

@@ -1,7 +1,7 @@
 """Lays out a plan's shadow memory, and the table that tells a kernel where it is. `cells.cl` is the other half.
 
 cells:  each buffer's | each view's | for each launch, one for each granule of local memory, to mark races in | slots
-slot:   how many work-items use it | how many copies are listed | the list | a group's local memory
+slot:   its group, and how many work-items use it | how many copies are listed | the list | a group's local memory
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -124,10 +124,12 @@ class ShadowPlan:
         launches: Sequence[ShadowedLaunch],
         finer: Mapping[Owner, int],
         concurrency: int,
+        least_slots: int = 1,
     ) -> None:
         """`uninitialised` names the buffers that start so, wholly or in part.
 
         `finer` has the granules that an earlier attempt found too coarse. `concurrency` counts groups.
+        `least_slots` overrides that, and the usual limit on the slots' memory.
         """
         self._uninitialised = uninitialised
         self.launches = launches
@@ -160,7 +162,7 @@ class ShadowPlan:
         self._local_start = Slot.LIST + MOST_COPIES * _COPY_WORDS * any(each.has_copies for each in launches)
         self._slot_words = self._local_start + max((region.cells for region in self.local_races), default=0)
         groups = max((each.launch.range.most_groups for each in launches), default=1)
-        self.slots = max(1, min(groups, concurrency, _SLOTS_BYTES // WORD_BYTES // self._slot_words))
+        self.slots = min(groups, max(least_slots, min(concurrency, _SLOTS_BYTES // WORD_BYTES // self._slot_words)))
         self.words += self.slots * self._slot_words
 
     def _has_words(self, buffer: Buffer) -> bool:

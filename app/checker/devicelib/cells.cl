@@ -162,6 +162,47 @@ INLINE uint __fp_full_group_size(void)
 #endif
 }
 
+#if LOCAL_MEMORY
+// There is shadow for only so many groups' local memory. Where there are more groups, each takes any slot that is free,
+// and never waits for one, since OpenCL does not promise that another group makes progress meanwhile. A slot's first
+// word has its group's number, above a count that each work-item lowers as it ends.
+#define USERS ((1ul << GROUP_BITS) - 1)
+#define MOST_PROBES 64
+
+INLINE volatile __global ulong *__fp_slot_at(CONTEXT, ulong number)
+{
+    return c->cells + c->shadow->first_slot + number * c->shadow->slot_words;
+}
+
+// The step is a prime, so the probes all differ, and it is long, since neighbouring groups run together.
+INLINE uint __fp_probe(CONTEXT, ulong group, uint probe) { return (group + probe * 2654435761ul) % c->shadow->slots; }
+
+OUTLINE void __fp_take_slot(CONTEXT, ulong group, bool shares, uint items)
+{
+    for (uint probe = 0; probe < MOST_PROBES; probe++) {
+        volatile __global ulong *slot = __fp_slot_at(c, __fp_probe(c, group, probe));
+        const ulong old = slot[SLOT_USERS];
+        if (!shares || (!(old & USERS) && atom_cmpxchg(slot + SLOT_USERS, old, group << GROUP_BITS | items) == old)) {
+            slot[SLOT_COPIES] = 0;
+            return;
+        }
+    }
+}
+
+// A group that has none uses another's, and the host discards the run.
+OUTLINE uint __fp_find_slot(CONTEXT, ulong group)
+{
+    for (uint probe = 0; probe < MOST_PROBES; probe++) {
+        const uint number = __fp_probe(c, group, probe);
+        const ulong word = __fp_slot_at(c, number)[SLOT_USERS];
+        if (word & USERS && word >> GROUP_BITS == group)
+            return number;
+    }
+    c->flags |= FLAG_OUT_OF_SLOTS;
+    return 0;
+}
+#endif
+
 INLINE void __fp_open(CONTEXT, __global ulong *shadow, __global ulong *cells, __global ulong *rows)
 {
     c->shadow = (__global struct __fp_shadow_layout *)shadow;
@@ -195,15 +236,12 @@ INLINE void __fp_open(CONTEXT, __global ulong *shadow, __global ulong *cells, __
     c->group_shift = 64 - c->shadow->launch_bits - __fp_bits_for(groups);
     c->stamp[0] = c->stamp[1] = c->shadow->launch | group << c->group_shift | item << STAMP_SHIFT;
 #if LOCAL_MEMORY
-    // There is shadow for only so many groups' local memory. Each work-item leaves its slot by counting it down.
-    c->slot_number = group % c->shadow->slots;
-    c->slot = cells + c->shadow->first_slot + c->slot_number * c->shadow->slot_words;
-    if (__fp_leads_group()) {
-        while (groups > c->shadow->slots && atom_cmpxchg(c->slot + SLOT_USERS, 0, __fp_group_size()))
-            ;
-        c->slot[SLOT_COPIES] = 0;
-    }
+    const bool shares = groups > c->shadow->slots;
+    if (__fp_leads_group())
+        __fp_take_slot(c, group, shares, __fp_group_size());
     barrier(BOTH_FENCES);
+    c->slot_number = shares ? __fp_find_slot(c, group) : group;
+    c->slot = __fp_slot_at(c, c->slot_number);
 #endif
 }
 

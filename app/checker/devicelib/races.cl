@@ -150,7 +150,8 @@ INLINE void __fp_close(CONTEXT)
                 __fp_note(c, LISTED(position)->site, LISTED(position)->id, FAULT_UNWAITED, 0, 0);
 #endif
 #if LOCAL_MEMORY
-    if ((ulong)get_num_groups(0) * get_num_groups(1) * get_num_groups(2) > c->shadow->slots)
+    const ulong groups = (ulong)get_num_groups(0) * get_num_groups(1) * get_num_groups(2);
+    if (groups > c->shadow->slots && !(c->flags & FLAG_OUT_OF_SLOTS))
         atom_dec(c->slot + SLOT_USERS);
 #endif
 }

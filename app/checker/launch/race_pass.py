@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from app.checker.abi.records import Fault, Record
+from app.checker.abi.records import Fault, Flag, Record
 from app.checker.abi.shadow import WORD_BYTES, ShadowLayout, Storage
 from app.checker.abi.sites import SiteTable
 from app.checker.compile import Variant
@@ -49,8 +49,9 @@ class RacePass:
             share = np.arange(number, keys.size, runs)
             if not number:
                 share = np.sort(np.concatenate([share, ends[ends % runs != 0]]))
-            came_again[share] |= self._run_once(keys[share], int(np.searchsorted(share, global_keys.size)))
-            traced += len(range(number, keys.size, runs))
+            if (again := self._run_once(keys[share], int(np.searchsorted(share, global_keys.size)))) is not None:
+                came_again[share] |= again
+                traced += len(range(number, keys.size, runs))
         harmful = any(record.fault == Fault.RACE for found in self._found for record in found)
         if traced < keys.size:
             reason = f"{keys.size:,} places in memory have a race, and the lines were traced for {traced:,} of them"
@@ -60,14 +61,23 @@ class RacePass:
             self.not_checked.append(raced.note(reason))
         return self._found
 
-    def _run_once(self, keys: Array, global_keys: int) -> Array:
-        """Says for each key whether its race came again."""
+    def _run_once(self, keys: Array, global_keys: int) -> Array | None:
+        """Says for each key whether its race came again. None if the device has no room to find out."""
+        traits, slot_words = self._backend.device.traits, max((keys.size - global_keys) * self._row_words, 1)
+        spare = min(traits.max_buffer_bytes, traits.global_memory_bytes // 4) // WORD_BYTES - _ROWS_WORDS
+        # Each slot has rows of its own, so there are only as many as the groups that run at once turn out to need.
+        most = min(int(self._layouts[0].header["slots"][0]), max(max(spare, _ROWS_WORDS) // slot_words, 1))
+        slots = min(most, max(_ROWS_WORDS // slot_words, traits.compute_units))
+        while (came_again := self._run_in(slots, keys, global_keys)) is None and slots < most:
+            slots = min(4 * slots, most)
+        return came_again
+
+    def _run_in(self, slots: int, keys: Array, global_keys: int) -> Array | None:
+        """None if more groups ran at once than there are slots."""
         run, local_keys = self._run, keys.size - global_keys
-        # With fewer slots, fewer groups run at once.
-        slots = int(self._layouts[0].header["slots"][0])
-        slots = min(slots, max(_ROWS_WORDS // max(local_keys * self._row_words, 1), 1))
         words = 2 * keys.size + (global_keys + slots * local_keys) * self._row_words
         rows, came_again, marks = run.allocate(words * WORD_BYTES), np.zeros(keys.size, bool), np.empty_like(keys)
+        traced = []
         run.restore()
         for position, (on_device, layout) in enumerate(zip(self._tables, self._layouts, strict=True)):
             table = layout.array.copy()
@@ -78,12 +88,16 @@ class RacePass:
             self._backend.write(rows, keys)
             hidden = replace(run.hidden(position), layouts=on_device, cells=self._cells, rows=rows)
             _, mark, found = run.record(position, Variant.TRACE, hidden)
-            if not run.launches[position].prepared.needs_log:
-                self._found[position] += [each for each in found if each.fault in (Fault.RACE, Fault.SAME_STORE)]
-            self.not_checked += limits_met(run.launches[position], mark.flags)
+            traced.append((mark.flags, found))
             self._backend.read(marks, rows, keys.nbytes)
             came_again |= marks != 0
         run.release(rows)
+        if any(Flag.OUT_OF_SLOTS in flags for flags, _ in traced):
+            return None
+        for launch, races, (flags, found) in zip(run.launches, self._found, traced, strict=True):
+            if not launch.prepared.needs_log:
+                races += [each for each in found if each.fault in (Fault.RACE, Fault.SAME_STORE)]
+            self.not_checked += limits_met(launch, flags)
         return came_again
 
 

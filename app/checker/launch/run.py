@@ -24,6 +24,7 @@ _LIMITS = {
     Flag.OUT_OF_RECORDS: f"more than {records.CAPACITY} places were at fault; not all are listed",
     Flag.OUT_OF_EPOCHS: "a group passed more barriers than the shadow can count, so races were not judged",
     Flag.OUT_OF_COPIES: "a group had more async copies under way than can be listed; the rest were not followed",
+    Flag.OUT_OF_SLOTS: "more groups ran at once than there was shadow for, so races were not judged",
     Flag.HELD: "an index or a pointer's step of over 2^61 bytes was held at that, so where it led was not checked",
 }
 # A first pass that raises one of these has to be explained.

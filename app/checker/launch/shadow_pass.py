@@ -24,6 +24,8 @@ from schemas.values import Array
 _PIECE = 2**22
 # More groups than a compute unit can hold at once.
 _GROUPS_PER_UNIT = 32
+# With either, a cell that is marked need not have a race.
+_UNJUDGED = Flag.OUT_OF_EPOCHS | Flag.OUT_OF_SLOTS
 
 
 @dataclass
@@ -38,7 +40,11 @@ class _Observed:
 
     @property
     def raced(self) -> bool:
-        return Flag.RACED in self.mark.flags and Flag.OUT_OF_EPOCHS not in self.mark.flags
+        return Flag.RACED in self.mark.flags and not self.mark.flags & _UNJUDGED
+
+
+def _lacked_slots(observed: list[_Observed]) -> bool:
+    return any(Flag.OUT_OF_SLOTS in each.mark.flags for each in observed)
 
 
 def _coarsest_granule(mask: Array) -> int:
@@ -66,13 +72,14 @@ class ShadowPass:
             for name, mask in self._partly.items()
             if (granule := _coarsest_granule(mask)) < min(run.plan.named[name].itemsize, 4)
         }
+        self._least_slots = 1
         self._plan, self._cells, self._layouts = self._lay_out()
 
     def _lay_out(self) -> tuple[ShadowPlan, Handle, list[ShadowLayout]]:
         run, traits = self._run, self._backend.device.traits
         launches = [ShadowedLaunch(each.launch, each.table, each.prepared.unit.has_copies) for each in run.launches]
         concurrency = traits.compute_units * _GROUPS_PER_UNIT
-        plan = ShadowPlan(run.plan.buffers, self._uninitialised, launches, self._finer, concurrency)
+        plan = ShadowPlan(run.plan.buffers, self._uninitialised, launches, self._finer, concurrency, self._least_slots)
         needed = plan.words * WORD_BYTES
         if needed > (room := min(traits.max_buffer_bytes, traits.global_memory_bytes - run.plan.device_bytes)):
             message = f"full needs {needed:,} bytes of shadow memory, but the device has room for {room:,}"
@@ -86,7 +93,9 @@ class ShadowPass:
         while True:
             observed = self._run_once(tables, {})
             refinements = [self._plan.refinements(position, each.layout) for position, each in enumerate(observed)]
-            if any(refinements):
+            if lacked_slots := _lacked_slots(observed):
+                self._least_slots = 4 * self._plan.slots
+            if lacked_slots or any(refinements):
                 for owner, granule in (item for found in refinements for item in found.items()):
                     self._finer[owner] = min(granule, self._finer.get(owner, granule))
                 run.release(self._cells)
@@ -156,6 +165,9 @@ class ShadowPass:
 
         order.record(marked(), run_again)
         for position, (launch, each, logged) in enumerate(zip(self._run.launches, observed, again, strict=True)):
+            if Flag.OUT_OF_SLOTS in logged.mark.flags:
+                each.mark = replace(each.mark, flags=each.mark.flags | Flag.OUT_OF_SLOTS)
+                continue
             # A fault that only one of the runs had is as real as any.
             each.records = list({record.key: record for record in (*each.records, *logged.records)}.values())
             flags = each.mark.flags | logged.mark.flags
@@ -220,7 +232,9 @@ class ShadowPass:
                 # What an untracked access may have written counts as set.
                 is_whole = report.has_untracked_accesses or buffer.name not in self._uninitialised
                 initialised[buffer.name] = is_whole or self._mask(buffer, flags[buffer.name])
-        values = ValuePass(run, self._plan, self._layouts, lambda labels: self._run_once(tables, labels))
+        values = ValuePass(
+            run, self._plan, self._layouts, lambda labels: not _lacked_slots(self._run_once(tables, labels))
+        )
         report.judge_uninitialised(values.follow)
         limits = [note for launch, each in pairs for note in (*each.not_checked, *limits_met(launch, each.mark.flags))]
         return LaunchReport(

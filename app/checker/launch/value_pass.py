@@ -39,9 +39,12 @@ class ValuePass:
         run: Run,
         plan: ShadowPlan,
         layouts: Sequence[ShadowLayout],
-        rerun: Callable[[Mapping[int, Handle]], object],
+        rerun: Callable[[Mapping[int, Handle]], bool],
     ) -> None:
-        """`rerun` runs every launch with a fresh shadow. Those that it is given a table for run with labels."""
+        """`rerun` runs every launch with a fresh shadow. Those that it is given a table for run with labels.
+
+        It says whether every group had a slot of its own.
+        """
         self._run, self._plan, self._layouts, self._rerun = run, plan, layouts, rerun
 
     def follow(self, reads: Sequence[Sequence[Read]]) -> list[Outcomes]:
@@ -55,7 +58,8 @@ class ValuePass:
             shares = {at: each.reads[first : first + LABEL_BITS] for at, each in followed.items() if each.reads[first:]}
             for position, share in shares.items():
                 self._write_table(position, followed[position], share)
-            self._rerun({position: followed[position].on_device for position in shares})
+            if not self._rerun({position: followed[position].on_device for position in shares}):
+                continue
             for position, share in shares.items():
                 outcomes[position].update(self._read_table(followed[position], share))
         return outcomes
@@ -78,7 +82,6 @@ class ValuePass:
             region = self._plan.regions[position, object_id]
             table["starts"][0, object_id], local = 1 + local, local + region.cells * region.granule
         table["local_labels"] = local
-        # With fewer slots, fewer groups run at once.
         slots = min(self._plan.slots, max(_LOCAL_LABELS_BYTES // max(local * LABEL_BYTES, 1), 1))
         self._layouts[position].header["slots"] = slots
         nbytes = table.nbytes + max(slots * local, 1) * LABEL_BYTES
