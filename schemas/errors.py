@@ -99,6 +99,14 @@ class Refusal(Exception):
         return ErrorBody(error=str(self), code=self.code, errors=self.problems)
 
 
+class GroupTooLarge(Refusal):
+    """A built-in kernel, as the driver has built it, runs only in smaller work-groups than were planned."""
+
+    def __init__(self, problems: Sequence[Problem], most_items: int) -> None:
+        super().__init__(problems)
+        self.most_items = most_items
+
+
 def beyond_limit(limit: str, allowed: float, what: str, loc: Loc = (), advice: str = "") -> Refusal:
     message = f"{what}, above the limit {limit} of {allowed:,} (FENCEPOST_{limit.upper()}){advice}"
     return Refusal.of("limit_exceeded", message, loc)

@@ -47,6 +47,12 @@ class DeviceTraits(BaseModel, frozen=True):
     max_buffer_bytes: int
     max_constant_bytes: int
     address_bits: int
+    # Of one kernel: the bytes of all its arguments, and how many may be of each kind. These are OpenCL's least.
+    max_parameter_bytes: int = 1024
+    max_constant_arguments: int = 8
+    max_read_images: int = 128
+    max_write_images: int = 8
+    max_samplers: int = 16
     # How many floats one of its vector registers holds.
     vector_floats: int = 1
     # A sub-buffer starts at a multiple of so many bytes.
@@ -61,6 +67,11 @@ class DeviceTraits(BaseModel, frozen=True):
     allows_tf32: bool = Field(False, exclude=True)
     # Gives a product's measured winner, or None. It is hashed by identity, and stays in the process that plans.
     winners: SkipJsonSchema[Callable[[Any], Any] | None] = Field(None, exclude=True, repr=False)
+
+    def in_groups_of(self, most: int) -> "DeviceTraits":
+        """The same device, if its groups have at most so many work-items, rounded down to a power of two."""
+        smaller = {"max_work_group_size": 1 << most.bit_length() - 1}
+        return self.model_copy(update=smaller) if most < self.max_work_group_size else self
 
     def allowing(self, tf32: bool) -> "DeviceTraits":
         return self.model_copy(update={"allows_tf32": True}) if tf32 and self.tensor_cores else self

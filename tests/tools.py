@@ -52,6 +52,10 @@ def nginx():
     return _obtain("nginx", ["nginx"], _unpacked_nginx, _nginx_works)
 
 
+def clang():
+    return _obtain("clang-19", ["clang-19"], _unpacked_clang, _clang_works)
+
+
 def opencl_flags():
     """A compiler's flags for Debian's OpenCL headers and loader. No LD_LIBRARY_PATH overrides that loader."""
     packages = ["ocl-icd-libopencl1", "opencl-c-headers", "opencl-clhpp-headers"]
@@ -114,6 +118,13 @@ def _nginx_works(tool):
         return False
 
 
+def _clang_works(tool):
+    try:
+        return subprocess.run([tool.path, "--version"], env=tool.environment, capture_output=True).returncode == 0
+    except OSError:
+        return False
+
+
 def _with_libraries(root, *patterns):
     found = (library for pattern in ("**/lib/*-linux-*/*.so*", *patterns) for library in root.glob(pattern))
     return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(sorted({str(library.parent) for library in found}))}
@@ -126,6 +137,10 @@ def _unpacked_chromium(root):
         environment["FONTCONFIG_FILE"] = str(root / "fonts.conf")
     # Not usr/bin/chromium, a script that looks for the browser in the system's own folders.
     return Tool(str(root / "usr/lib/chromium/chromium"), environment)
+
+
+def _unpacked_clang(root):
+    return Tool(str(root / "usr/lib/llvm-19/bin/clang"), _with_libraries(root, "usr/lib/llvm-19/lib/libclang-cpp.so*"))
 
 
 def _unpacked_nginx(root):

@@ -114,6 +114,11 @@ class RemoteBackend:
             max_buffer_bytes=self._number(DeviceInfo.MAX_MEM_ALLOC_SIZE),
             max_constant_bytes=self._number(DeviceInfo.MAX_CONSTANT_BUFFER_SIZE),
             address_bits=self._number(DeviceInfo.ADDRESS_BITS),
+            max_parameter_bytes=self._number(DeviceInfo.MAX_PARAMETER_SIZE),
+            max_constant_arguments=self._number(DeviceInfo.MAX_CONSTANT_ARGS),
+            max_read_images=self._number(DeviceInfo.MAX_READ_IMAGE_ARGS),
+            max_write_images=self._number(DeviceInfo.MAX_WRITE_IMAGE_ARGS),
+            max_samplers=self._number(DeviceInfo.MAX_SAMPLERS),
             non_uniform_groups=self._has_non_uniform_groups(),
         )
         may_choose = "cl_intel_required_subgroup_size" in extensions
@@ -157,6 +162,10 @@ class RemoteBackend:
 
     def required_local_size(self, kernel: RemoteKernel) -> tuple[int, ...]:
         return kernel.required_local_size
+
+    def largest_group(self, kernel: RemoteKernel) -> int:
+        subject = (kernel.handle, self._device, opencl.KERNEL_WORK_GROUP_SIZE)
+        return int.from_bytes(self._connection.info("clGetKernelWorkGroupInfo", *subject, room=WORD_BYTES), "little")
 
     def allocate(self, nbytes: int) -> OwnBuffer:
         size = nbytes if nbytes > _SMALL_BYTES else 1 << (max(nbytes, WORD_BYTES) - 1).bit_length()

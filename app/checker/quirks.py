@@ -50,6 +50,8 @@ class Quirk(Flag):
     NEEDS_OPTIMISER = auto()
     # It builds inline PTX. Another compiler may abort at that.
     BUILDS_PTX = auto()
+    # It runs kernels with more arguments, or in larger groups, than it says that it can.
+    UNDERSTATES_LIMITS = auto()
 
 
 _POCL = (
@@ -62,8 +64,11 @@ _POCL = (
     | Quirk.SLOW_FIRST_BUILD
     | Quirk.SLOW_OPTIMISER
     | Quirk.WORKS_IN_HOST_MEMORY
+    | Quirk.UNDERSTATES_LIMITS
 )
-_NVIDIA = Quirk.SLOW_ASSEMBLER | Quirk.LIMITS_REGISTERS | Quirk.NEEDS_OPTIMISER | Quirk.BUILDS_PTX
+_NVIDIA = (
+    Quirk.SLOW_ASSEMBLER | Quirk.LIMITS_REGISTERS | Quirk.NEEDS_OPTIMISER | Quirk.BUILDS_PTX | Quirk.UNDERSTATES_LIMITS
+)
 
 
 def of_driver(platform_version: str, extensions: Collection[str]) -> Quirk:

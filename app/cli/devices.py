@@ -21,6 +21,8 @@ def _state(info: DeviceInfo) -> str:
         return info.problem or "usable"
     if not info.trust.found["bounds"]:
         return f"not fit for checked kernels: {info.trust.missed[0].cause}"
+    if not info.trust.found["full"] and all(miss.checks == "full" for miss in info.trust.missed):
+        return f"usable with bounds, but not with full: {info.trust.missed[0].cause}"
     return f"usable, but not trusted to find {', '.join(dict.fromkeys(miss.kind for miss in info.trust.missed))}"
 
 

@@ -103,7 +103,7 @@ def devices(
 ) -> None:
     """List the OpenCL devices, with why any is unusable. Exit: 1 if none works, or --verify finds one wanting."""
     from app.cli import devices
-    from app.workers.discovery import every_device, none_answers
+    from app.workers.discovery import every_device, load_failures, none_answers
 
     settings = settings_of().model_copy(update={"device": None})
     if fetch:
@@ -120,7 +120,8 @@ def devices(
     devices.show(found, with_trust=verify)
     if not any(info.usable for info in every):
         fetching = "; `fencepost serve` will fetch PoCL, or you can" if settings.fetch_pocl else ";"
-        typer.echo(f"No OpenCL device works{fetching} {pocl.INSTALL_ADVICE}.")
+        advice = "mend the driver that does not load" if load_failures(settings) else pocl.INSTALL_ADVICE
+        typer.echo(f"No OpenCL device works{fetching} {advice}.")
     if not any(info.usable for info in found) or (verify and any(info.trust and info.trust.missed for info in found)):
         raise typer.Exit(1)
 

@@ -12,6 +12,10 @@ NAME = "pocl"
 # PoCL links every kernel that it builds, and fails in silence where it finds no linker.
 _PACKAGES = ("pocl-cpu 7.*", "ld_impl_linux-{architecture}")
 INSTALL_ADVICE = "install your GPU's OpenCL driver, or PoCL for the CPU (Debian and Ubuntu: pocl-opencl-icd)"
+PLATFORM = "Portable Computing Language"
+# Once it is loaded, PoCL starts a thread for each processor, even in a worker for another's device. The first name
+# is that of older releases.
+ONE_THREAD = {"POCL_MAX_PTHREAD_COUNT": "1", "POCL_CPU_MAX_CU_COUNT": "1"}
 
 
 def is_fetched(cache: Path) -> bool:

@@ -64,6 +64,11 @@ def _describe(device: cl.Device) -> DeviceDescription:
         max_buffer_bytes=device.max_mem_alloc_size,
         max_constant_bytes=device.max_constant_buffer_size,
         address_bits=device.address_bits,
+        max_parameter_bytes=device.max_parameter_size,
+        max_constant_arguments=device.max_constant_args,
+        max_read_images=device.max_read_image_args,
+        max_write_images=device.max_write_image_args,
+        max_samplers=device.max_samplers,
         vector_floats=device.native_vector_width_float,
         sub_buffer_alignment=max(device.mem_base_addr_align // 8, BUFFER_ALIGNMENT),
         non_uniform_groups=_has_non_uniform_groups(device),
@@ -124,6 +129,9 @@ class OpenCLBackend:
 
     def required_local_size(self, kernel: cl.Kernel) -> tuple[int, ...]:
         return tuple(kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self.queue.device))
+
+    def largest_group(self, kernel: cl.Kernel) -> int:
+        return cast("int", kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device))
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         self.pool.make_room(nbytes)

@@ -24,12 +24,16 @@ _DRIVERS = (
     # PoCL links each kernel with the system's linker.
     *("/usr/bin/ld", "/usr/bin/ld.*", "/usr/bin/*-ld", "/usr/bin/*-ld.*", "/usr/bin/clang*", "/usr/bin/gcc"),
     *("/usr/share/pocl", "/usr/local/share/pocl", "/usr/share/clc", "/usr/share/libdrm", "/usr/share/nvidia"),
+    # Mesa's settings for each GPU, and the headers that its compiler reads.
+    *("/usr/share/drirc.d", "/etc/drirc", "/usr/include/clang", "/usr/include/clc"),
     *("/usr/local/nvidia", "/usr/local/cuda*", "/opt/rocm*", "/opt/amdgpu*", "/opt/intel"),
 )
 # Beside the folder `lib` of a driver that has a prefix of its own.
 _IN_PREFIX = ("bin", "share/pocl", "*-conda-linux-gnu")
 _DEVICES = (
     *("/dev/nvidia*", "/dev/dri", "/dev/kfd", "/dev/dxg", "/dev/accel", "/dev/mali*"),
+    # Qualcomm's Adreno, and the heaps from which its driver and Arm's take memory.
+    *("/dev/kgsl-3d*", "/dev/dma_heap/*system*", "/dev/ion"),
     # NVIDIA's driver names its threads there.
     "/proc/self/task",
 )
@@ -57,7 +61,7 @@ def grants(policy: Policy) -> list[tuple[Path, Right]]:
 
 def has_old_pocl() -> bool:
     """Whether a PoCL is registered that is not known to be 7.1 or later."""
-    found = (_POCL.search(library) for library in _libraries(_registries()))
+    found = (_POCL.search(library) for _, library in registered_libraries())
     return any(match and int(match[1] or 0) < _POCL_7_1 for match in found)
 
 
@@ -107,20 +111,21 @@ def _icd_files(registry: Path) -> list[Path]:
     return [registry] if registry.suffix == ".icd" else _matches(["*.icd"], registry)
 
 
-def _libraries(registries: Iterable[Path]) -> Iterator[str]:
-    for registry in registries:
+def registered_libraries() -> Iterator[tuple[str, str]]:
+    """For each driver that a loader would open: what names it, and its library."""
+    for registry in _registries():
         if ".so" in registry.suffixes:
-            yield str(registry)
+            yield "the environment", str(registry)
         for file in _icd_files(registry):
             with contextlib.suppress(OSError, UnicodeError):
-                yield file.read_text("utf-8").strip()
+                if library := file.read_text("utf-8").strip():
+                    yield str(file), library
 
 
 def _registered_drivers() -> Iterator[Path]:
-    registries = _registries()
-    for registry in registries:
+    for registry in _registries():
         yield from (registry, *_icd_files(registry))
-    for library in filter(Path.is_absolute, map(Path, _libraries(registries))):
+    for library in filter(Path.is_absolute, (Path(each) for _, each in registered_libraries())):
         folder = _real(library).parent
         yield folder
         if folder.name in ("lib", "lib64"):

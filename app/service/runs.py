@@ -15,6 +15,7 @@ from app.service.search import search
 from app.service.validation import ROOMY_GPU, TYPICAL_GPU, Target
 from app.service.workload import Outcome, Workload, outcome_of
 from app.settings import Limits
+from app.workers.device import Device
 from app.workers.devices import Devices
 from app.workers.messages import Describe, Described, Job, Proved
 from kernels.caller import program_of
@@ -40,8 +41,11 @@ class Service:
 
         `as_lists` says that the outputs will be written as JSON lists, which have a limit of their own.
         """
+        device = self.devices.pick(workload.options.device)
+        return device.fitting(lambda: self._run_on(device, workload, as_lists))
+
+    def _run_on(self, device: Device, workload: Workload, as_lists: bool) -> Outcome:
         options = workload.options
-        device = self.devices.pick(options.device)
         planned = workload.plan(device.traits.allowing(options.allows_tf32))
         limit_reply(self.limits, planned.returned, options.returns, as_lists)
         job = Job(

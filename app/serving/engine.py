@@ -133,12 +133,15 @@ class Engine:
         with request_context.patient() as context, caller.on_hang_up(context.hang_up):
             context.build_s = caller.build_s
             for device in self._devices.defaults:
-                traits = device.traits.allowing(precision == "tf32")
-                if self._general_first and device.builders.most and _dynamic_axes(model):
-                    self._warm_for_any_shape(model, device, traits)
-                elif planned := self._plan_ahead(model, traits):
-                    device.plans.prepare(planned.cached_plan, "bounds")
+                device.fitting(partial(self._warm_on, device, model, precision))
             caller.build_s = context.build_s
+
+    def _warm_on(self, device: Device, model: Model, precision: Precision) -> None:
+        traits = device.traits.allowing(precision == "tf32")
+        if self._general_first and device.builders.most and _dynamic_axes(model):
+            self._warm_for_any_shape(model, device, traits)
+        elif planned := self._plan_ahead(model, traits):
+            device.plans.prepare(planned.cached_plan, "bounds")
 
     def _warm_for_any_shape(self, model: Model, device: Device, traits: DeviceTraits) -> None:
         lengths = (1, *_USUAL_LENGTHS[: 1 if _dynamic_axes(model) == {0} else None])

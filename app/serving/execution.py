@@ -137,6 +137,9 @@ class PartRunner:
 
     def run(self, part: Part, planner: PartPlanner, given: Mapping[str, Held], watched: bool = True) -> dict[str, Held]:
         """Plans and runs a part, and gives its outputs."""
+        return self._device.fitting(lambda: self._run(part, planner, given, watched))
+
+    def _run(self, part: Part, planner: PartPlanner, given: Mapping[str, Held], watched: bool) -> dict[str, Held]:
         inspector = self._inspector if watched else None
         planned = self._plan(part, planner, given, inspector.watch if inspector else Watch.NONE)
         plan, inputs = planned.cached_plan.plan, {name: given[name] for name in part.inputs}

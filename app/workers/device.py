@@ -1,9 +1,11 @@
 """Dispatches jobs to the workers of one device."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 from weakref import WeakKeyDictionary
 
 from app import budget, request_context
@@ -21,11 +23,14 @@ from app.workers.shared_memory import Inputs, transfer
 from app.workers.supervisor import Supervisor
 from schemas.cached_plan import CachedPlan
 from schemas.diagnostics import Checks
-from schemas.errors import Refusal
+from schemas.errors import GroupTooLarge, Refusal
 from schemas.plan import Buffer, DeviceTraits, Plan
 from schemas.tensor import Tensor, TensorSpec
 from schemas.values import Array
 
+Fitted = TypeVar("Fitted")
+
+_log = logging.getLogger("fencepost")
 # However short a caller's `timeout_s`, a worker that holds models is given this long before it is killed.
 _GRACE_S = 2
 
@@ -75,7 +80,8 @@ class Device:
     ) -> None:
         assert info.traits is not None
         self.info = info
-        self.traits: DeviceTraits = info.traits
+        # What built-in kernels are planned for. Their ranges have one axis.
+        self.traits: DeviceTraits = info.traits.in_groups_of(info.traits.max_work_item_sizes[0])
         self._build_s = settings.build_timeout_s
         self._shared = shared or SharedResources(settings)
         self.budget = self._shared.budget
@@ -99,6 +105,21 @@ class Device:
     def adopt(self, worker: Worker) -> None:
         """Gives the next caller's kernel a worker that already has this device open."""
         [*self.kernels][-1].adopt(worker)
+
+    def fitting(self, attempt: Callable[[], Fitted]) -> Fitted:
+        """Calls `attempt`, which plans for `traits`, until the built-in kernels of its plan fit their groups.
+
+        Only a build shows how large a group its registers allow. The smaller size holds for all later plans.
+        """
+        while True:
+            planned = self.traits.max_work_group_size
+            try:
+                return attempt()
+            except GroupTooLarge as refusal:
+                if refusal.most_items >= planned:
+                    raise
+                self.traits = self.traits.in_groups_of(refusal.most_items)
+                _log.info("Planning for groups of %d from now on: %s", self.traits.max_work_group_size, refusal)
 
     def run(
         self,

@@ -8,7 +8,7 @@ from app.drivers import pocl
 from app.request_context import RequestContext
 from app.settings import Settings
 from app.workers.device import Device, SharedResources
-from app.workers.discovery import NO_DEVICE, DeviceInfo, discover, first_choice, none_answers
+from app.workers.discovery import NO_DEVICE, DeviceInfo, discover, first_choice, load_failures, none_answers
 from app.workers.messages import NO_INDEX, Prove, Proved
 from app.workers.pool import WorkerPool
 from app.workers.process import Worker
@@ -62,8 +62,8 @@ class Devices:
         self.found = discover(settings, may_fetch=True)
         served = [info for info in self.found if info.usable and info.answers_to(settings.device)]
         if not served and settings.device != NO_DEVICE:
-            advice = f"; {pocl.INSTALL_ADVICE}" if settings.device in (None, "cpu") else ""
-            raise Refusal.of("no_device", none_answers(self.found, settings.device) + advice)
+            advice = load_failures(settings) or [pocl.INSTALL_ADVICE] * (settings.device in (None, "cpu"))
+            raise Refusal.of("no_device", "; ".join([none_answers(self.found, settings.device), *advice]))
         shared = SharedResources(settings, sum(info.type == served[0].type for info in served))
         self.budget = shared.budget
         self.served = [

@@ -74,12 +74,16 @@ class DeviceInfo(DeviceFacts, frozen=True):
 
 
 def _listings(worker: Worker) -> list[Listing]:
-    listings = worker.ask(ListDevices(), DeviceList, _TIMEOUT_S, _TIMEOUT_S).listings
-    return sorted(listings, key=lambda listing: get_args(DeviceType).index(listing.type))
+    found = worker.ask(ListDevices(), DeviceList, _TIMEOUT_S, _TIMEOUT_S)
+    for failure in found.load_failures:
+        _warn_once(failure[0].upper() + failure[1:])
+    return sorted(found.listings, key=lambda listing: get_args(DeviceType).index(listing.type))
 
 
 def _untried(listing: Listing, environment: Mapping[str, str], device_id: int) -> DeviceInfo:
-    return DeviceInfo(**listing.model_dump(), id=device_id, environment=dict(environment), usable=False)
+    needs_threads = (listing.platform, listing.type) == (pocl.PLATFORM, "cpu")
+    environment = {**environment, **({} if needs_threads else pocl.ONE_THREAD)}
+    return DeviceInfo(**listing.model_dump(), id=device_id, environment=environment, usable=False)
 
 
 @cache
@@ -244,6 +248,13 @@ def first_choice(settings: Settings, prestarted: Sequence[Worker]) -> tuple[Devi
         if chosen is None or worker is not chosen[1]:
             worker.close()
     return chosen and (chosen[0].verified(settings), chosen[1])
+
+
+def load_failures(settings: Settings) -> list[str]:
+    """A sentence for each of the system's drivers that is installed but does not load."""
+    with contextlib.closing(Worker(settings, {}, None, for_ops=False)) as worker, contextlib.suppress(Refusal):
+        return worker.ask(ListDevices(), DeviceList, _TIMEOUT_S, _TIMEOUT_S).load_failures
+    return []
 
 
 def none_answers(devices: list[DeviceInfo], selector: str | None) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 from app.checker import compile, signature
 from app.checker.launch import verdicts
 from app.checker.launch.backend import LaunchError
+from app.drivers import system
 from app.runtime import device
 from app.runtime.slots import InputSlots
 from app.sandbox import entry, folders
@@ -41,7 +42,7 @@ from app.workers.receiver import Receiver
 from app.workers.runner import Runner, ServerObserver
 from app.workers.shared_memory import MOST_KEPT_BYTES, SharedMemory
 from schemas.build_options import Options, read_options
-from schemas.errors import Refusal
+from schemas.errors import GroupTooLarge, Refusal
 from schemas.proofs import SiteCounts
 from schemas.values import Array
 
@@ -122,7 +123,8 @@ class _Handler:
                 raise self._broken
             response = self._respond(REQUEST.validate_json(body, context=[]), descriptor)
         except Exception as error:
-            response = Refused(problems=_as_refusal(error).problems)
+            most_items = error.most_items if isinstance(error, GroupTooLarge) else None
+            response = Refused(problems=_as_refusal(error).problems, most_items=most_items)
         if self._runner and isinstance(response, RunReport | Refused):
             if self._probe_failed or self._runner.backend.failed_builds > failed_builds:
                 response = response.model_copy(update={"build_failed": True})
@@ -139,7 +141,8 @@ class _Handler:
         if (runner := self._runner) is None:
             if isinstance(request, Forget):
                 return RunReport(contained=True)
-            return DeviceList(listings=[Listing.model_validate(each) for each in device.listings()])
+            listings = [Listing.model_validate(each) for each in device.listings()]
+            return DeviceList(listings=listings, load_failures=list(system.load_failures()))
         if isinstance(request, Describe):
             dialect = runner.programs.compiler.dialect(read_options(request.program.options))
             return Described(kernels=signature.describe(request.program, request.kernel, dialect))
@@ -166,10 +169,12 @@ class _Handler:
 
     def _prove(self, request: Prove) -> Proved:
         dialect = self._runner.programs.compiler.dialect if self._runner else verdicts.typical_dialect
+        # The server's traits are for planning ops, and may understate the size of a caller's group.
+        traits = self._runner.backend.device.traits if self._runner else request.device
         if request.only_settles:
-            return Proved(is_settled=verdicts.is_settled(request.plan, request.device, dialect))
+            return Proved(is_settled=verdicts.is_settled(request.plan, traits, dialect))
         response, counts = Proved(), []
-        for sites, found, not_checked in verdicts.prove(request.plan, request.device, dialect):
+        for sites, found, not_checked in verdicts.prove(request.plan, traits, dialect):
             self._observer.checkpoint()
             counts.append(sites)
             response.verdicts += found

@@ -138,6 +138,8 @@ class DeviceList(BaseModel):
 
     kind: Literal["devices"] = "devices"
     listings: list[Listing]
+    # A sentence for each driver that is installed but does not load.
+    load_failures: list[str] = []
 
 
 class Working(BaseModel):
@@ -208,6 +210,8 @@ class Refused(BaseModel):
 
     kind: Literal["refused"] = "refused"
     problems: list[Problem] = Field(min_length=1)
+    # Of a `GroupTooLarge`.
+    most_items: int | None = Field(None, gt=0)
     build_failed: bool = False
 
 

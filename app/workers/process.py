@@ -16,7 +16,7 @@ from app.drivers import intel, pocl, system
 from app.sandbox import folders
 from app.sandbox.child import Child, OutOfMemory
 from app.settings import Settings
-from schemas.errors import Refusal
+from schemas.errors import GroupTooLarge, Refusal
 
 if TYPE_CHECKING:
     from app.workers.messages import WorkerRequest, WorkerResponse
@@ -173,7 +173,9 @@ class Worker:
             self.failure = "crash"
         if response.problems[0].code in _FATAL:
             self.close()
-        raise Refusal(response.problems)
+        raise (
+            GroupTooLarge(response.problems, response.most_items) if response.most_items else Refusal(response.problems)
+        )
 
     def full_disk(self) -> Refusal | None:
         """The refusal to give if a disk that it builds on is full."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import platform
+import shutil
 
 import pytest
 
@@ -80,3 +81,34 @@ def test_intels_runtime_is_not_fetched_for_another_processor(monkeypatch, tmp_pa
     with pytest.raises(Refusal, match=r"only for Linux on x86_64, and this is \w+ on aarch64"):
         intel.fetch(tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_driver_that_does_not_load_is_named_with_the_loaders_reason(monkeypatch, tmp_path):
+    (vendors := tmp_path / "vendors").mkdir()
+    (vendors / "libcut.so").write_bytes(b"\x7fELF")
+    for name, library in {"gone": "libgone.so.1", "cut": vendors / "libcut.so", "other": "libm.so.6"}.items():
+        (vendors / f"{name}.icd").write_text(f"{library}\n")
+    monkeypatch.setenv("OCL_ICD_VENDORS", str(vendors))
+    monkeypatch.delenv("OCL_ICD_FILENAMES", raising=False)
+    with pytest.raises(Refusal) as caught:
+        Devices(Settings(cache_dir=tmp_path / "cache", fetch_pocl=False, device=None))
+    message = str(caught.value)
+    assert f"libgone.so.1, named in {vendors}/gone.icd, does not load: libgone.so.1: cannot open shared" in message
+    assert "libcut.so: file too short" in message
+    assert "undefined symbol: clGetExtensionFunctionAddress" in message
+    assert "install your" not in message
+
+
+@pytest.mark.skipif(not intel.is_supported(), reason="Intel's runtime needs Linux on x86-64")
+def test_a_worker_for_another_drivers_device_starts_one_thread_of_pocl(cache, monkeypatch, tmp_path):
+    intel.fetch(shared := Settings().cache_dir.absolute())
+    for driver in (pocl, intel):
+        shutil.copytree(driver.environment(shared)["OCL_ICD_VENDORS"], tmp_path, dirs_exist_ok=True)
+    both = pocl.environment(shared) | intel.environment(shared) | {"OCL_ICD_VENDORS": str(tmp_path)}
+    monkeypatch.setenv("POCL_CPU_MAX_CU_COUNT", "40")
+    settings = Settings(cache_dir=cache)
+    found = {info.platform: info for info in discovery.list_and_test(settings, both)}
+    assert found[pocl.PLATFORM].traits.compute_units == 40
+    beside = discovery.list_and_test(settings, found["Intel(R) OpenCL"].environment)
+    assert [(info.index, info.name) for info in beside] == [(info.index, info.name) for info in found.values()]
+    assert next(info.traits.compute_units for info in beside if info.platform == pocl.PLATFORM) == 1

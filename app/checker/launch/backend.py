@@ -76,6 +76,9 @@ class Backend(Protocol):
     def required_local_size(self, kernel: Kernel) -> tuple[int, ...]:
         """Three zeros if the kernel requires none."""
 
+    def largest_group(self, kernel: Kernel) -> int:
+        """The most work-items that this build can run as one group."""
+
     def allocate(self, nbytes: int) -> Handle:
         """A buffer that may hold anything."""
 

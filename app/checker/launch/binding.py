@@ -5,13 +5,11 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from app.checker import builtins
 from app.checker.analysis.ranges.launch import LaunchFacts, MemoryArgument
-from app.checker.ast import Function, Type, Unit, Variable
+from app.checker.ast import Function, Type, Variable
 from app.checker.launch import by_value
 from app.checker.launch.by_value import Mismatch
 from app.checker.options import CheckOptions
-from app.checker.quirks import THREAD_STACK_BYTES
 from app.checker.report.words import plural
 from schemas.base import suggestion
 from schemas.build_options import UNIFORM_GROUPS, read_options
@@ -244,22 +242,4 @@ def check_range(launch: Launch, device: DeviceTraits) -> None:
             raise invalid_launch("local_size", f"{message}; {obstacle}")
     if (items := math.prod(local)) > device.max_work_group_size:
         message = f"local_size {list(local)} has {items} work-items; the device allows {device.max_work_group_size}"
-        raise invalid_launch("local_size", message)
-
-
-def check_memory(unit: Unit, launch: Launch, bound: Sequence[Bound], device: DeviceTraits) -> None:
-    """PoCL crashes on a kernel that needs too much, so this is not left to the driver."""
-    name = unit.kernel.name
-    local = unit.declared_bytes["local"] + sum(each for each in bound if isinstance(each, int))
-    # Hopper's warpgroups have more, as the tiling that was chosen knows.
-    if local > device.local_memory_bytes and not unit.calls(builtins.WARPGROUP_MULTIPLY):
-        message = f"{name} needs {local:,} bytes of local memory, but the device has {device.local_memory_bytes:,}"
-        raise invalid_launch("args", message)
-    private, room = unit.declared_bytes["private"], THREAD_STACK_BYTES // 2
-    items = math.prod(launch.local_size or [min(math.prod(launch.global_size), device.max_work_group_size)])
-    if device.type == "cpu" and private * items > room:
-        message = (
-            f"{name} has {private:,} bytes of private memory in each of up to {items} work-items, but on a CPU "
-            f"a group may have {room:,} in all; give a smaller local_size, or use smaller arrays"
-        )
         raise invalid_launch("local_size", message)

@@ -15,17 +15,17 @@ from app.checker.analysis.following import Following
 from app.checker.analysis.ranges.launch import LaunchFacts
 from app.checker.ast import Node
 from app.checker.compile import PreparedKernel, Variant
-from app.checker.launch import binding, sub_groups
+from app.checker.launch import binding, limits, sub_groups
 from app.checker.launch.arguments import BoundArguments
-from app.checker.launch.backend import RUNNING, BuildError, Event, Handle, Kernel, LaunchError
+from app.checker.launch.backend import RUNNING, BuildError, DeviceDescription, Event, Handle, Kernel, LaunchError
 from app.checker.launch.compiler import allows_quick_build
 from app.checker.launch.programs import CachedKernel, ProgramCache
 from app.checker.options import CheckOptions
 from app.checker.quirks import Quirk
 from app.checker.report.symbolizer import Symbolizer
 from schemas.diagnostics import Checks, NotChecked
-from schemas.errors import Refusal
-from schemas.plan import Buffer, DeviceTraits, Launch, LocalArgument, NDRange, Stage
+from schemas.errors import GroupTooLarge, Refusal
+from schemas.plan import Buffer, Launch, LocalArgument, NDRange, Stage
 
 _NVIDIA_REGISTERS = 65536
 _LARGE_BYTES = 2**18
@@ -55,7 +55,10 @@ def in_stage(stage: Stage | None) -> Iterator[None]:
     except Refusal as refusal:
         if stage is None:
             raise
-        raise Refusal([problem.in_node(stage.node, stage.loc) for problem in refusal.problems]) from None
+        problems = [problem.in_node(stage.node, stage.loc) for problem in refusal.problems]
+        if isinstance(refusal, GroupTooLarge):
+            raise GroupTooLarge(problems, refusal.most_items) from None
+        raise Refusal(problems) from None
 
 
 def options_for(launch: Launch, checks: Checks, policy: BuildPolicy = BuildPolicy.PROVE_ALL) -> CheckOptions:
@@ -68,16 +71,18 @@ def options_for(launch: Launch, checks: Checks, policy: BuildPolicy = BuildPolic
 
 
 def _screening(
-    get: Callable[[CheckOptions], CachedKernel], options: CheckOptions, launch: Launch, device: DeviceTraits
+    get: Callable[[CheckOptions], CachedKernel], options: CheckOptions, launch: Launch, device: DeviceDescription
 ) -> CachedKernel | None:
     """The screening build, if it can vouch for all of the kernel."""
     options = replace(options, screens=True, quick_build=False)
     prepared = (cached := get(options)).prepared
     if not (prepared.is_wholly_checked and prepared.instrumented and prepared.options.screens):
         return None
+    if not limits.has_room_for_parameters(prepared, device):
+        return None
     given = sum(each.nbytes for each in launch.arguments.values() if isinstance(each, LocalArgument))
     shadow = ScreenLayout(prepared.unit, prepared.instrumented.table, options, launch).local_bytes
-    if prepared.unit.declared_bytes["local"] + given + shadow + _SPARE_LOCAL_BYTES <= device.local_memory_bytes:
+    if prepared.unit.declared_bytes["local"] + given + shadow + _SPARE_LOCAL_BYTES <= device.traits.local_memory_bytes:
         return cached
     return get(replace(options, spills=True)) if launch.local_size else None
 
@@ -116,14 +121,15 @@ class CompiledLaunch:
         is_large = sum(buffer.nbytes for buffer in self.buffers.values()) >= _LARGE_BYTES
         is_long = is_large or math.prod(launch.global_size) >= _MANY_ITEMS or not options.quick_build
         is_worth_it = options.full and policy is not BuildPolicy.PLAIN and is_long
-        cached = (may_screen and is_worth_it and _screening(get, options, launch, device.traits)) or get(options)
+        cached = (may_screen and is_worth_it and _screening(get, options, launch, device)) or get(options)
+        limits.check_parameters(cached.prepared, device)
         unit = cached.prepared.unit
         requires_size = sub_groups.attribute(unit, "reqd_work_group_size") is not None
         self.has_free_size = launch.local_size is None and not requires_size
         if sub_groups.needs_local_size(device, launch, unit) and requires_size:
             launch = self._with_required_size(launch, programs.with_every_check(cached, first))
         elif sub_groups.needs_local_size(device, launch, unit):
-            launch = launch.model_copy(update={"local_size": sub_groups.usual_local_size(launch)})
+            launch = launch.model_copy(update={"local_size": sub_groups.usual_local_size(launch, device.traits)})
         cached = programs.with_sub_groups(cached, sub_groups.choose(device, launch, unit))
         self.lanes = cached.prepared.sub_group_size or sub_groups.required(device, unit)
         self.own = BoundArguments(unit.kernel, launch, bound := bind(cached.prepared))
@@ -145,7 +151,14 @@ class CompiledLaunch:
         self._following: CachedKernel | None = None
         self.sites = cached.prover.counts(proved if prover is cached.prover else frozenset())
         self.launch = self._with_required_size(launch, self._first)
-        binding.check_memory(unit, self.launch, bound, device.traits)
+        limits.check_memory(self._first.prepared, self.launch, bound, device.traits)
+        self._check_group(first, self.launch.range)
+
+    def _check_group(self, variant: Variant, size: NDRange) -> None:
+        if size.local_size and Quirk.UNDERSTATES_LIMITS not in self._backend.device.quirks:
+            built = self._build_of(variant)
+            most = self._backend.largest_group(self._programs.kernel(built, variant))
+            limits.check_group(built.prepared, size.local_size, most)
 
     def _build_of(self, variant: Variant) -> CachedKernel:
         """The later passes check everything."""
@@ -257,6 +270,8 @@ class CompiledLaunch:
                     return self._backend.enqueue(self.kernel(variant), self.arguments(handles, hidden), size)
             except LaunchError as error:
                 if not self.limit_registers(variant, size):
+                    # A later pass has a build of its own.
+                    self._check_group(variant, size)
                     message = f"the device refused to launch {self.prepared.name}: {error}"
                     raise binding.invalid_launch("local_size", message) from None
 

@@ -115,7 +115,7 @@ class Compiler:
         if name not in self._own:
             text = files("app.checker.devicelib").joinpath(f"{name}.cl").read_text("utf-8")
             self._own[name] = self.backend.build(text, LIBRARY_PREFIX + name, Options().for_compiler)
-        group = min(_LIBRARY_GROUP, self.device.traits.max_work_group_size)
+        group = min(_LIBRARY_GROUP, self.backend.largest_group(self._own[name]))
         return self.backend.enqueue(self._own[name], arguments, NDRange((ceil_div(items, group) * group,), (group,)))
 
     def dialect(self, options: Options) -> Dialect:

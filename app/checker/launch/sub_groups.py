@@ -7,7 +7,7 @@ from app.checker.ast import Unit
 from app.checker.launch.backend import DeviceDescription
 from app.checker.launch.binding import invalid_launch
 from app.checker.quirks import Quirk
-from schemas.plan import Launch
+from schemas.plan import DeviceTraits, Launch
 
 # That of most GPUs. Left to itself, PoCL makes a whole row of the work-group one sub-group.
 _USUAL = 32
@@ -43,9 +43,10 @@ def needs_local_size(device: DeviceDescription, launch: Launch, unit: Unit) -> b
     return matters and launch.local_size is None and _needs_whole_sub_groups(device)
 
 
-def usual_local_size(launch: Launch) -> tuple[int, ...]:
+def usual_local_size(launch: Launch, device: DeviceTraits) -> tuple[int, ...]:
     width, wanted = launch.global_size[0], launch.sub_group_size or _USUAL
-    divisors = [size for size in range(1, max(_USUAL_GROUP, wanted) + 1) if not width % size]
+    most = min(max(_USUAL_GROUP, wanted), device.max_work_group_size)
+    divisors = [size for size in range(1, most + 1) if not width % size]
     return max(divisors, key=lambda size: (not size % wanted, size)), *[1] * (len(launch.global_size) - 1)
 
 

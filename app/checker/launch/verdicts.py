@@ -1,6 +1,7 @@
 """What can be proved of a plan's launches, without building or running any."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 
 from app.checker import compile
@@ -8,7 +9,7 @@ from app.checker.analysis.prover import Prover
 from app.checker.analysis.ranges.launch import LaunchFacts
 from app.checker.compile import PreparedKernel
 from app.checker.dialect import Dialect
-from app.checker.launch import binding, sub_groups
+from app.checker.launch import binding, limits, sub_groups
 from app.checker.launch.compiled import options_for
 from app.checker.options import CheckOptions
 from schemas.build_options import Options, read_options
@@ -40,7 +41,8 @@ def _provers(
         dialect = dialect_of(read_options(launch.program.options))
         checked, prover = _checked(launch.program, launch.kernel, dialect, options_for(launch, "bounds"))
         bound = binding.bind(checked.unit.kernel, launch, plan.named, device)
-        binding.check_memory(checked.unit, launch, bound, device)
+        # Whether it takes the checker's own local memory depends on proofs that have yet to be made.
+        limits.check_memory(replace(checked, instrumented=None), launch, bound, device)
         lanes = launch.sub_group_size or sub_groups.own_size(checked.unit)
         yield launch, checked, prover, binding.facts(checked.unit.kernel, launch, bound, device, lanes)
 
