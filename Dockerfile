@@ -1,25 +1,35 @@
-# Any Debian or Ubuntu image whose python3 is 3.11 or later and can make a venv with pip.
-ARG BASE_IMAGE=python:3.11-slim-bookworm
+# Any Debian or Ubuntu image whose python3 is, or would be installed as, 3.11 or later.
+ARG BASE_IMAGE=debian:trixie-slim
 
-FROM ${BASE_IMAGE} AS build
+FROM ${BASE_IMAGE} AS base
+# `fencepost run` gives a program the OpenCL loader, and finds the lines of its calls with binutils' addr2line.
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends binutils ca-certificates ocl-icd-libopencl1 python3 tini \
+    && rm -rf /var/lib/apt/lists/*
+
+FROM base AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev python3-venv
 # `cluster` adds Ray Serve.
 ARG EXTRAS=
 RUN python3 -m venv /opt/fencepost
 WORKDIR /source
-COPY pyproject.toml requirements.lock README.md ./
+COPY pyproject.toml requirements.lock README.md scripts/bundle.py ./
 COPY app app
 COPY examples examples
 COPY kernels kernels
 COPY schemas schemas
-RUN /opt/fencepost/bin/pip install --no-cache-dir --constraint requirements.lock ".${EXTRAS:+[$EXTRAS]}"
+# PoCL is conda-forge's, since Debian's is older than 7, and builds checked kernels with barriers unoptimised.
+# It is not registered with the loader, so a GPU's workers never load it.
+RUN /opt/fencepost/bin/pip install --no-cache-dir --constraint requirements.lock ".[cpu${EXTRAS:+,$EXTRAS}]" \
+    && /opt/fencepost/bin/python -I bundle.py
 
-FROM ${BASE_IMAGE}
-# More of Debian's drivers, for a GPU in /dev/dri: intel-opencl-icd, mesa-opencl-icd or both.
+FROM base
+# Debian's drivers for a GPU in /dev/dri: intel-opencl-icd, mesa-opencl-icd or both.
 ARG DRIVERS=
+COPY docker/install-drivers /usr/local/sbin/
 # NVIDIA's container toolkit mounts the driver's library, but not the file that names it to the OpenCL loader.
-RUN apt-get update \
-    && apt-get install --yes --no-install-recommends pocl-opencl-icd tini ${DRIVERS} \
-    && rm -rf /var/lib/apt/lists/* \
+RUN install-drivers ${DRIVERS} \
+    && mkdir -p /etc/OpenCL/vendors \
     && echo libnvidia-opencl.so.1 > /etc/OpenCL/vendors/nvidia.icd \
     && groupadd --gid 10001 fencepost \
     && useradd --uid 10001 --gid 10001 --home-dir /tmp --no-create-home fencepost \
@@ -29,13 +39,17 @@ COPY docker/ray /opt/fencepost/ray
 
 # On this address the service refuses to start without FENCEPOST_API_KEYS.
 # Drivers keep their caches under HOME, so with this one nothing is written outside /tmp and /models.
+# GKE mounts NVIDIA's driver in /usr/local/nvidia, where the dynamic linker would not look.
+# Mesa's Rusticl lists no GPU until it is told to.
 ENV FENCEPOST_HOST=0.0.0.0 \
     FENCEPOST_PORT=8000 \
     FENCEPOST_MODELS=/models \
     FENCEPOST_FETCH_POCL=false \
     HOME=/tmp \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH} \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \
-    PATH=/opt/fencepost/bin:$PATH
+    PATH=/opt/fencepost/bin:$PATH \
+    RUSTICL_ENABLE=iris,radeonsi
 # Numbers, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 # The second is for gRPC, which is served with FENCEPOST_GRPC_PORT=8001.

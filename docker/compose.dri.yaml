@@ -14,9 +14,6 @@ services:
         # Or mesa-opencl-icd, for AMD.
         DRIVERS: ${DRIVERS:-intel-opencl-icd}
     command: [serve, --device, gpu]
-    environment:
-      # Mesa's Rusticl lists no GPU until it is told to.
-      RUSTICL_ENABLE: iris,radeonsi
     devices:
       - /dev/dri:/dev/dri
     group_add:

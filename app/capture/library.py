@@ -13,12 +13,14 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from app.drivers import BUNDLE
 from schemas.errors import Refusal
 
 SOURCES = Path(__file__).parent / "native"
 # The drivers' tables point into it, so it must stay loaded even if the loader closes it.
 FLAGS = ("-std=gnu11", "-shared", "-fPIC", "-O2", "-g", "-fvisibility=hidden", "-Wl,-Bsymbolic,-z,nodelete")
 _NAME = "libfencepost.so"
+PREBUILT = BUNDLE / _NAME
 _ZIG = "ziglang>=0.13"
 # The oldest that has all the functions that the library calls.
 _GLIBC = "2.18"
@@ -53,6 +55,8 @@ def build(cache: Path) -> Path:
     library = cache / hashlib.sha256(b"".join(inputs)).hexdigest()[:16] / _NAME
     library.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(library.with_suffix(".lock")):
+        if not library.exists() and not chosen and PREBUILT.exists():
+            shutil.copy(PREBUILT, library.with_suffix(".draft")).rename(library)
         if not library.exists():
             draft, system = library.with_suffix(".draft"), next(filter(shutil.which, ("cc", "gcc", "clang")), None)
             complaint = compile_library(chosen or [system or "cc"], draft)

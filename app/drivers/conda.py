@@ -9,6 +9,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from app.drivers import BUNDLE
+
+_COMPLETE = ".complete"
+
 
 class FetchError(Exception):
     """A driver could not be installed. The message gives the cause, and any remedy."""
@@ -16,18 +20,19 @@ class FetchError(Exception):
 
 @dataclass(frozen=True)
 class Prefix:
-    """A conda environment in the cache folder."""
+    """A conda environment in the cache folder, or the one of its name that came with the installation."""
 
     cache: Path
     name: str
 
     @property
     def path(self) -> Path:
-        return self.cache.absolute() / self.name
+        bundled = BUNDLE / self.name
+        return bundled if (bundled / _COMPLETE).exists() else self.cache.absolute() / self.name
 
     @property
     def is_complete(self) -> bool:
-        return (self.path / ".complete").exists()
+        return (self.path / _COMPLETE).exists()
 
     @property
     def vendors(self) -> str:
@@ -41,7 +46,7 @@ class Prefix:
             with FileLock(self.cache / f"{self.name}.lock"):
                 if not self.is_complete:
                     asyncio.run(self._install(packages, notice))
-                    (self.path / ".complete").touch()
+                    (self.path / _COMPLETE).touch()
         except ImportError:
             raise FetchError("that takes the extra `cpu`: pip install py-rattler") from None
         except Exception as error:  # Rattler's errors share no base class.

@@ -47,6 +47,9 @@ spec:
               value: "2"
             - name: FENCEPOST_CONFINEMENT
               value: required
+            # GKE mounts the driver here. The image sets this too, so keep it if you add a folder.
+            - name: LD_LIBRARY_PATH
+              value: /usr/local/nvidia/lib64
           ports:
             - {name: http, containerPort: 8000}
             - {name: grpc, containerPort: 8001}
