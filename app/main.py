@@ -35,20 +35,19 @@ def create_app(settings: Settings, devices: Devices) -> FastAPI:
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        with front.models.running():
+        with front.models.running(), contextlib.closing(front.example):
             yield
 
     app = FastAPI(
         title="Fencepost",
         version=version("fencepost"),
-        description="Runs OpenCL kernels on a real device and says exactly what they did wrong with memory.",
         openapi_url=None,
         lifespan=lifespan,
     )
     app.state.require_ready, app.state.front = front.readiness.require, front
     app.include_router(health.router(front.readiness))
     app.include_router(run.router(service, admission))
-    app.include_router(models.router(service, front.models, admission, settings))
+    app.include_router(models.router(service, front.models, front.example, admission, settings))
     app.include_router(kserve.router(front.protocol, admission))
     app.include_router(catalogue.router(service))
     app.include_router(front.metrics.router())

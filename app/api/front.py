@@ -3,6 +3,7 @@
 from app.api.access_log import AccessLog
 from app.api.admission import Admission
 from app.api.auth import Keys, denied_to_all
+from app.api.example_model import ExampleModel
 from app.api.protocol import InferenceProtocol
 from app.api.routes.health import Readiness
 from app.api.routes.metrics import Metrics
@@ -18,7 +19,8 @@ class Front:
         devices = service.devices
         self.settings, self.budget = settings, devices.budget
         self.models, self.admission = Models(service, settings), Admission(settings)
-        self.protocol = InferenceProtocol(service, self.models)
+        self.example = ExampleModel(service, settings, self.models)
+        self.protocol = InferenceProtocol(service, self.models, self.example)
         self.readiness = Readiness(devices, self.models, self.admission)
         self.metrics = Metrics(devices, self.admission, self.models, settings)
         self.log = AccessLog(settings, self.metrics)

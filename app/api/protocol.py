@@ -10,6 +10,7 @@ from pydantic_core import PydanticCustomError
 from app import request_context
 from app.api import auth, decoding, inference
 from app.api.errors import as_refusal
+from app.api.example_model import ExampleModel
 from app.models.network import Port
 from app.service.runs import Service
 from app.serving.batcher import Answer, Call
@@ -48,26 +49,27 @@ _EXTENSIONS = [
 class InferenceProtocol:
     """Answers the protocol's requests, once they are decoded. Its methods may wait, so not on the event loop."""
 
-    def __init__(self, service: Service, models: Models) -> None:
+    def __init__(self, service: Service, models: Models, example: ExampleModel) -> None:
         self._service, self.models, self.limits = service, models, service.limits
+        self._manager = example.manager
         self.about = ServerMetadata(name="fencepost", version=package_version("fencepost"), extensions=_EXTENSIONS)
 
     def metadata(self, name: str, version: str | None) -> ModelMetadata:
-        found = self.models.find(name, version)
+        found = self._manager(name).find(name, version)
         inputs, outputs = (
             [TensorMetadata(name=port.name, datatype=DATATYPES[port.dtype], shape=_extents(port)) for port in ports]
             for ports in (found.interface.inputs, found.interface.outputs)
         )
-        versions = [str(number) for number in self.models.served(name)]
+        versions = [str(number) for number in self._manager(name).served(name)]
         return ModelMetadata(name=name, versions=versions, platform=PLATFORM, inputs=inputs, outputs=outputs)
 
     def ready(self, name: str, version: str | None) -> ModelReady:
-        self.models.find(name, version)
+        self._manager(name).find(name, version)
         self._service.devices.pick(None)
         return ModelReady(name=name, ready=True)
 
     def config(self, name: str, version: str | None) -> ModelConfig:
-        found, policy = self.models.find(name, version), self.models.policy(name)
+        found, policy = self._manager(name).find(name, version), self._manager(name).policy(name)
         config = ModelConfig(
             name=name,
             platform=PLATFORM,
@@ -94,10 +96,10 @@ class InferenceProtocol:
         if name is None:
             versions = self.models.loaded()
         elif version is None:
-            default, _ = self.models.describe(name, None)
-            versions = self.models.loaded(name) or [self.models.find(name, str(default.number))]
+            default, _ = self._manager(name).describe(name, None)
+            versions = self._manager(name).loaded(name) or [self._manager(name).find(name, str(default.number))]
         else:
-            versions = [self.models.find(name, version)]
+            versions = [self._manager(name).find(name, version)]
         return StatisticsReply(model_stats=[each.statistics.report(each.name, each.number) for each in versions])
 
     def infer(
@@ -108,7 +110,7 @@ class InferenceProtocol:
         write: Callable[[InferenceRequest, Loaded, Answer], Reply],
     ) -> Reply:
         """Runs an inference between a transport's own decoding and encoding, and counts it in the statistics."""
-        found, started = self.models.find(name, version), time.perf_counter()
+        found, started = self._manager(name).find(name, version), time.perf_counter()
         try:
             request, call = read(found)
             read_at = time.perf_counter()
@@ -158,7 +160,10 @@ class InferenceProtocol:
             else:
                 message = f"{key[:100]!r} is unknown; expected config or file:VERSION/NAME"
                 raise Refusal.of("invalid_request", message, loc)
-        self.models.load(name, config, files)
+        self._manager(name).load(name, config, files)
+
+    def unload(self, name: str) -> None:
+        self._manager(name).unload(name)
 
 
 def _extents(port: Port) -> list[int]:

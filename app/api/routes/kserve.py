@@ -7,7 +7,7 @@ from typing import Any
 from fastapi import APIRouter, Request
 from fastapi.responses import JSONResponse, Response
 
-from app.api import auth, decoding, inference, openapi, responses
+from app.api import auth, decoding, example_model, inference, openapi, responses
 from app.api.admission import Admission
 from app.api.protocol import InferenceProtocol
 from app.settings import Limits
@@ -27,7 +27,6 @@ from schemas.protocol import (
 from schemas.serving_statistics import StatisticsReply
 
 BODIES: list[type[Strict]] = [InferenceRequest, IndexRequest, LoadRequest, UnloadRequest]
-_EXAMPLE = {"inputs": [{"name": "x", "datatype": "FP32", "shape": [1, 2], "data": [1, 2]}]}
 
 
 def router(protocol: InferenceProtocol, admission: Admission) -> APIRouter:
@@ -89,7 +88,7 @@ def router(protocol: InferenceProtocol, admission: Admission) -> APIRouter:
         "/infer",
         description=InferenceRequest.__doc__,
         responses={200: {"model": InferenceResponse, "content": {"application/octet-stream": {}}}},
-        body=openapi.request_body(InferenceRequest, {"a model with one input, x": _EXAMPLE}),
+        body=openapi.request_body(InferenceRequest, {f"one row for {example_model.NAME}": example_model.REQUEST}),
     )
     async def infer(request: Request) -> Response:
         started = time.perf_counter()
@@ -135,7 +134,7 @@ def _add_repository(routes: APIRouter, protocol: InferenceProtocol, admission: A
     async def unload(request: Request, name: str) -> ModelReady:
         def work(body: Content) -> None:
             _optional(body, UnloadRequest, limits)
-            protocol.models.unload(name)
+            protocol.unload(name)
 
         auth.require(request.scope, "load or unload models")
         await admission.with_bytes(request, work)

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 from app.api import auth, openapi
 from app.api.admission import Admission
 from app.api.body import Body
+from app.api.example_model import ExampleModel
 from app.models.network import Port
 from app.service.runs import Service
 from app.serving.engine import Engine
@@ -76,6 +77,15 @@ def _entry(version: Version, among: list[Version]) -> ModelEntry:
     return entry
 
 
+def _tried(example: ExampleModel, name: str, number: int | None, upload: Upload) -> ModelEntry:
+    with example.scratch() as (models, _):
+        version = models.add(name, number, upload)
+        entry = _entry(version, [version])
+        models.unload(name)
+    reason = "it was validated and built, but not kept, since this is the example's name; upload it under another"
+    return entry.model_copy(update={"state": "UNAVAILABLE", "reason": reason})
+
+
 def _checked(request: Request, version: str | None) -> int | None:
     # From the path itself, since older Starlettes drop a final newline from a parameter.
     plain_name(request.scope["path"].partition(f"{_PREFIX}/")[2])
@@ -85,7 +95,9 @@ def _checked(request: Request, version: str | None) -> int | None:
     return None if version is None else version_number(version)
 
 
-def router(service: Service, models: Models, admission: Admission, settings: Settings) -> APIRouter:
+def router(
+    service: Service, models: Models, example: ExampleModel, admission: Admission, settings: Settings
+) -> APIRouter:
     routes = APIRouter(prefix=_PREFIX, tags=["models"], responses=openapi.ERRORS)
 
     @routes.get("", operation_id="list_models", response_model_exclude_none=True)
@@ -109,6 +121,9 @@ def router(service: Service, models: Models, admission: Admission, settings: Set
         """Adds a version, from the bytes of an ONNX file, or a form of that file and its external data.
 
         It is on the disk, and serving, before the reply.
+
+        Under the name `fencepost-example` a file is only tried: it is validated and built, but not kept. With that
+        name and no file chosen, /docs sends [the example's own](static/example.onnx).
         """
         auth.require(request.scope, "upload or delete models")
         number = _checked(request, version)
@@ -117,6 +132,8 @@ def router(service: Service, models: Models, admission: Admission, settings: Set
 
         def work(body: Body) -> ModelEntry:
             upload = Upload.of_files(body.files(settings), settings) if body.is_form else Upload(body.inflate(settings))
+            if example.answers_to(name):
+                return _tried(example, name, number, upload)
             return _entry(models.add(name, number, upload, only_new), list(models.known(name).values()))
 
         return await admission.with_unread(request, work)
@@ -128,7 +145,7 @@ def router(service: Service, models: Models, admission: Admission, settings: Set
         version: Annotated[str | None, Query(description="By default, the highest.")] = None,
     ) -> ModelEntry:
         def work() -> ModelEntry:
-            chosen, among = models.describe(name, version)
+            chosen, among = example.manager(name).describe(name, version)
             entry = _entry(chosen, among)
             entry.nodes = Engine(service).nodes(chosen.model) if isinstance(chosen, Loaded) else None
             return entry
@@ -143,6 +160,6 @@ def router(service: Service, models: Models, admission: Admission, settings: Set
         """Deletes one version, or else all of them and the config.pbtxt. What is not an ONNX model stays."""
         auth.require(request.scope, "upload or delete models")
         number = _checked(request, version)
-        return Deleted(name=name, deleted=await admission.run(lambda: models.delete(name, number)))
+        return Deleted(name=name, deleted=await admission.run(lambda: example.manager(name).delete(name, number)))
 
     return routes

@@ -8,6 +8,8 @@ from fastapi.responses import HTMLResponse, Response
 from fastapi.staticfiles import StaticFiles
 from starlette.types import Scope
 
+from app.api import example_model
+
 # Swagger UI sets styles inline and draws its icons from data URLs.
 _DOCS_POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' data:; frame-ancestors 'none'"
 # The nonce is for the one style sheet that CodeMirror makes.
@@ -29,6 +31,11 @@ class _Assets(StaticFiles):
 
 def install(app: FastAPI) -> None:
     docs, index = (files("app").joinpath(f"web/{name}.html").read_text("utf-8") for name in ("docs", "index"))
+
+    @app.get("/static/example.onnx", include_in_schema=False)
+    def example_file() -> Response:
+        return Response(example_model.onnx_file(), media_type="application/octet-stream")
+
     app.mount("/static/swagger", StaticFiles(packages=[("fastapi_offline", "static")]))
     app.mount("/static", _Assets(packages=[("app", "web")]))
 

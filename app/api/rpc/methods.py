@@ -127,7 +127,7 @@ class _Answers:
     def unload(self, request: bytes, _: Caller) -> bytes:
         message = self._of_repository("Change", request)
         parse(UnloadRequest, {"parameters": values_of(message.parameters)})
-        self._protocol.models.unload(message.model_name)
+        self._protocol.unload(message.model_name)
         return b""
 
 
