@@ -28,10 +28,23 @@ function compact(text) {
   return text.replace(lists, (list) => list.replace(/\s+/g, "").replaceAll(",", ", "));
 }
 
+const lookUp = (keys) => keys.reduce((value, key) => value[key], spec);
+
+/** With each reference replaced by what it refers to, unless it lies inside that. */
+function inlined(value, within = []) {
+  if (Array.isArray(value)) return value.map((each) => inlined(each, within));
+  if (!(value instanceof Object)) return value;
+  const { $ref, ...own } = value;
+  if (!$ref) return Object.fromEntries(Object.entries(own).map(([key, each]) => [key, inlined(each, within)]));
+  return within.includes($ref) ? own : inlined({ ...lookUp($ref.split("/").slice(1)), ...own }, [...within, $ref]);
+}
+
 const readable = ({ React }) => ({
+  // Swagger UI's own resolver goes over the whole document, for most of a second, whenever a route is opened.
+  fn: { resolveSubtree: async (_, path) => ({ spec: inlined(lookUp(path)), errors: [] }) },
   wrapComponents: {
     HighlightCode: (Original) => (props) =>
-      React.createElement(Original, props, typeof props.children === "string" ? compact(props.children) : props.children),
+      React.createElement(Original, props, props.children?.replace ? compact(props.children) : props.children),
   },
   components: {
     // Swagger UI calls every object "object", so a list of post-ops would read "object | object | object".

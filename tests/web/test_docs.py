@@ -19,7 +19,7 @@ def docs(bench):
 
 def opened(page, operation_id):
     route = page.locator(f".opblock[id$='-{operation_id}']")
-    route.locator(".opblock-summary-control").click()
+    route.locator(".opblock-summary-control").dispatch_event("click")
     return route
 
 
@@ -27,7 +27,8 @@ def execute(route):
     """Gives the status, and what was shown of the reply."""
     route.locator("button.execute").click()
     row = route.locator(".live-responses-table tbody tr")
-    expect(row.or_(route.locator(".validation-errors, .invalid")).first).to_be_visible()
+    # Not `expect`, which reads the whole page at each try.
+    route.locator(".live-responses-table, .validation-errors, .invalid").first.wait_for()
     assert row.count(), route.inner_text()
     return row.locator(".response-col_status").inner_text().strip(), row.locator("pre").first.inner_text()
 
@@ -47,7 +48,7 @@ def test_execute_gives_the_documented_success_on_every_route_of_a_fresh_server(v
             if isinstance(example, dict):
                 assert gist(example) == gist(reply := json.loads(text)), name
                 assert example.keys() <= reply.keys(), name
-            route.locator(".opblock-summary-control").click()
+            route.locator(".opblock-summary-control").dispatch_event("click")
         assert server.client.get("/v1/models").json() == []
     assert not (tmp_path / "models").exists()
 
