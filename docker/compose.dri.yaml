@@ -11,8 +11,8 @@ services:
     build:
       context: ..
       args:
-        # Or mesa-opencl-icd, for AMD.
-        DRIVERS: ${DRIVERS:-intel-opencl-icd}
+        # Mesa drives both. Intel's own driver is intel-opencl-icd.
+        DRIVERS: ${DRIVERS:-mesa-opencl-icd}
     command: [serve, --device, gpu]
     devices:
       - /dev/dri:/dev/dri

@@ -68,7 +68,11 @@ const exampleName = upload.parameters.find((parameter) => parameter.name === "na
 // Swagger UI cannot start with a file chosen, and would not send the request without one.
 upload.requestBody.required = false;
 
-async function withExampleFile(request) {
+async function withFiles(request) {
+  // Swagger UI sends an empty text for each file that was not chosen.
+  if (request.body instanceof FormData) {
+    for (const [name, value] of [...request.body]) if (value === "") request.body.delete(name);
+  }
   const isExample = new URL(request.url, location).pathname === UPLOAD.replace("{name}", exampleName);
   if (request.method === "PUT" && isExample && !request.body) {
     request.body = new File([await (await fetch("static/example.onnx")).blob()], "example.onnx");
@@ -82,7 +86,7 @@ const ui = SwaggerUIBundle({
   spec,
   dom_id: "#docs",
   plugins: [readable],
-  requestInterceptor: withExampleFile,
+  requestInterceptor: withFiles,
   deepLinking: true,
   tryItOutEnabled: true,
   displayRequestDuration: true,

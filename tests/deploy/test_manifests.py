@@ -71,3 +71,14 @@ def test_the_grace_period_outlasts_the_longest_build_and_run():
     _, pause = CONTAINER["lifecycle"]["preStop"]["exec"]["command"]
     assert POD["terminationGracePeriodSeconds"] > int(pause) + longest
     assert int(composed("cpu")["stop_grace_period"].removesuffix("s")) > longest
+
+
+def test_the_image_and_the_pod_look_for_the_driver_where_gke_mounts_it():
+    assert {"name": "LD_LIBRARY_PATH", "value": "/usr/local/nvidia/lib64"} in CONTAINER["env"]
+    assert "LD_LIBRARY_PATH=/usr/local/nvidia/lib64" in (ROOT / "Dockerfile").read_text()
+
+
+def test_the_build_context_has_all_that_the_image_copies():
+    let_in = [line[1:] for line in (ROOT / ".dockerignore").read_text().split() if line.startswith("!")]
+    copies = re.findall(r"^COPY (?!--from)(.+) \S+$", (ROOT / "Dockerfile").read_text(), re.MULTILINE)
+    assert sorted(source for line in copies for source in line.split()) == sorted(let_in)
