@@ -13,9 +13,17 @@ import { HomeView } from "./views/home.js";
 import { KernelView } from "./views/kernel.js";
 import { ModelView } from "./views/model.js";
 import { OpView } from "./views/op.js";
+import { ReportView } from "./views/report.js";
 
 const VIEWS = new Map(
-  Object.entries({ "": HomeView, kernel: KernelView, op: OpView, graph: GraphView, model: ModelView }),
+  Object.entries({
+    "": HomeView,
+    kernel: KernelView,
+    op: OpView,
+    graph: GraphView,
+    model: ModelView,
+    report: ReportView,
+  }),
 );
 const main = document.querySelector("main");
 
@@ -42,6 +50,7 @@ class App {
     this.current = this.view(name);
     showWork(this.current.work);
     fill(main, this.current.element);
+    this.current.refresh?.();
     scrollTo(0, 0);
     for (const link of document.querySelectorAll("nav a")) {
       link.ariaCurrent = link.getAttribute("href") === `#/${name}` ? "page" : null;
@@ -68,13 +77,15 @@ async function connect() {
     else fill(main, state("failed", "The workbench cannot start", message, h("br"), button("Try again", connect)));
     return;
   }
+  showKeyAccepted();
   app.show(routed());
 }
 
 installTheme();
-installKey(connect);
+const showKeyAccepted = installKey(connect);
 installDrop((files, target) => app && openFiles(app, files, target));
 addEventListener("hashchange", () => app?.show(routed()));
+addEventListener("focus", () => app?.current.refresh?.());
 addEventListener("keydown", (event) => {
   if (!(event.ctrlKey || event.metaKey) || event.altKey || document.querySelector("dialog")) return;
   const direction = { z: event.shiftKey ? "redo" : "undo", y: event.ctrlKey && "redo" }[event.key.toLowerCase()];

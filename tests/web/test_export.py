@@ -63,9 +63,11 @@ def test_a_server_with_keys_asks_for_one_and_it_is_never_written_out(visitor, tm
         page.goto(visitor.origin)
         for key, prompt in {"wrong": "This server needs a key.", KEY: "The server refused that key."}.items():
             expect(page.get_by_role("dialog")).to_contain_text(prompt)
+            expect(page.locator("#key")).not_to_contain_text("✓")
             visitor.field("Key").fill(key)
             page.keyboard.press("Enter")
         expect(page.locator(".device")).to_contain_text("no OpenCL device")
+        expect(page.locator("#key")).to_have_text("API key ✓")
         page.reload()
         visitor.open("op")
         expect(page.locator(".plan")).to_contain_text("✓ valid")

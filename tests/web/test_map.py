@@ -63,3 +63,20 @@ def test_a_map_of_a_hundred_million_elements_takes_no_more_work_than_a_small_one
     small, large = (bench.map(name).locator("canvas").evaluate(_REPAINT) for name in ("small", "large"))
     assert small["calls"] >= 512
     assert all(large[work] <= small[work] for work in ("calls", "pixels", "nodes")), (small, large)
+
+
+def test_a_cell_of_many_rows_gives_the_elements_of_its_own_that_were_overrun(bench):
+    describe = """async (overruns) => {
+        const {describe, layOut} = await import("./static/results/map-cells.js");
+        const none = Array(25).fill("0".repeat(32));
+        const map = {elements: [1000, 1280], cell: [40, 40], read: none, written: none, overruns};
+        const layout = layOut({map, elements: 1280000}, "untouched");
+        return [layout.cells[0][1], layout.cells.at(-1)[1]].map((cell) => describe(cell, layout).split(":")[0]);
+    }"""
+    spans = [(-1280, -1), (1280500, 1282000)]
+    bench.open()
+    overruns = [{"access": "read", "first_index": first, "last_index": last} for first, last in spans]
+    assert bench.page.evaluate(describe, overruns) == [
+        "elements -1,240 to -1,201 (row -1, columns 40 to 79)",
+        "elements 1,281,320 to 1,281,359 (row 1,001, columns 40 to 79)",
+    ]

@@ -8,7 +8,7 @@ def test_a_post_op_that_widens_is_refused_as_it_is_typed(bench):
     bench.open("op")
     bench.expect_failed_loads(422)
     bench.field("data", "b").fill("[[5], [7")
-    expect(bench.group("b").locator(".problem")).to_have_text("data is not valid JSON")
+    expect(bench.group("b").locator(".problem")).to_have_text("data ends before its last bracket is closed")
     bench.field("data", "b").fill("[[5], [7]]")
     step = bench.group("post_ops[0]")
     expect(step.locator(".problem")).to_contain_text("would widen dst [2,1] along axis 1")
@@ -61,6 +61,9 @@ def test_a_graphs_error_is_marked_in_its_text_and_its_kernel_is_edited_as_c(benc
     expect(page.get_by_role("row", name="square").last).to_contain_text("write_to_input")
     expect(page.get_by_role("row", name="square").last).to_contain_text("ms")
     expect(page.locator(".cm-activeLine")).to_contain_text("x[i] = pow")
+    bench.exported()
+    expect(page.locator(".cm-line:has(.cm-lintRange-error)")).to_contain_text("x[i] = pow")
+    expect(page.get_by_role("row", name="square").last).to_contain_text("write_to_input")
     bench.write(example["fixed"]["nodes"][1]["source"])
     bench.run("Clean")
     assert bench.values("squared") == [1, 4, 0, 9, 16, 4]

@@ -1,7 +1,9 @@
 """The workbench opens what `fencepost run --save` writes."""
 
+import base64
 import json
 
+import numpy as np
 import pytest
 from playwright.sync_api import expect
 
@@ -24,3 +26,49 @@ def test_a_saved_launch_has_the_same_finding(bench, run, scenario):
     assert bench.exported()["args"] == request["args"]
     bench.run("Faults")
     expect(bench.results).to_contain_text(finding["kind"])
+
+
+def test_a_report_opens_with_its_launches_and_keeps_them(bench, run):
+    page, (done, folder) = bench.page, run
+    paths = {scenario: folder / done.finding(scenario)["saved"] for scenario in ("unwritten", "values", "image")}
+    early, given, late = paths.values()
+    bench.open()
+    bench.drop_and_wait({early.name: early.read_text()})
+    bench.drop({"report.json": done.document, given.name: given.read_text()})
+    bench.expect_verdict("Faults")
+    page.reload()
+    entries = bench.results.locator(".finding")
+    assert entries.locator(".message").all_inner_texts() == [each["message"] for each in done.report["findings"]]
+    expect(bench.button("Open this launch")).to_have_count(2)
+    entry = entries.filter(has_text=": values(")
+    expect(entry).to_contain_text(f"huge = {2**64 - 1}")
+    expect(entry).to_contain_text("from values (")
+    entry.get_by_role("button", name="Open this launch").click()
+    expect(bench.field("kernel")).to_have_value("values")
+    bench.expect_verdict("Faults")
+    expect(bench.results).to_contain_text(done.finding("values")["message"])
+
+    page.go_back()
+    with page.expect_file_chooser() as chooser:
+        bench.button(f"Choose {late.name}…").click()
+    chooser.value.set_files(late)
+    expect(bench.field("kernel")).to_have_value("look")
+    bench.expect_verdict("Faults")
+
+    bench.drop({"cut.json": json.dumps(done.report | {"findings": None})})
+    expect(bench.notice).to_contain_text("cut.json is not a whole report")
+
+
+def test_a_launch_too_large_for_local_storage_survives_a_reload(bench):
+    values = np.arange(2**21, dtype=np.float32)
+    y = {"name": "y", "role": "inout", "dtype": "float32", "shape": [values.size]}
+    request = {"source": "kernel void k(global float *y) {}", "global_size": [1]}
+    content = json.dumps(request | {"args": [y | {"base64": base64.b64encode(values).decode()}]}).encode()
+    bench.open("kernel")
+    with bench.page.expect_file_chooser() as chooser:
+        bench.button("Open…").click()
+    chooser.value.set_files({"name": "0001-k.json", "mimeType": "", "buffer": content})
+    expect(bench.group("y")).to_contain_text("y.saved.npy")
+    bench.page.reload()
+    bench.run("Clean")
+    expect(bench.results).to_contain_text(f"max {values.size - 1}")

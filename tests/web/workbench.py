@@ -102,6 +102,10 @@ class Workbench:
         contents = [[name, list(each.encode() if isinstance(each, str) else each)] for name, each in files.items()]
         (target or self.page.locator("main")).evaluate(_DROP, contents)
 
+    def drop_and_wait(self, files, target=None):
+        self.drop(files, target)
+        expect(self.page.locator("main")).not_to_have_attribute("aria-busy", "true")
+
     def copy(self, form):
         self.button("Export…").click()
         self.button(form).click()

@@ -1,5 +1,6 @@
 import { parseOr } from "./json.js";
 
+const UNJUDGED = ["no_server", "unauthorized", "forbidden", "overloaded", "not_ready", "no_device", "internal_error"];
 const KEY = "fencepost.key";
 let key = "";
 try {
@@ -42,7 +43,7 @@ const unreachable = () => Refusal.of("no_server", "The server did not answer. Is
 const credentials = () => (key ? { Authorization: `Bearer ${key}` } : {});
 
 function settle(status, text) {
-  const body = parseOr(text);
+  const body = parseOr(text, undefined, true);
   if (status === 401) dispatchEvent(new Event("keyneeded"));
   if (status < 300 && body !== undefined) return body;
   if (body?.errors?.length) throw new Refusal(body.errors);
@@ -81,7 +82,7 @@ export async function postWatching(path, request, files, signal, onProgress) {
   if (!response.ok) return settle(response.status, await response.text().catch(lost));
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let last = {};
-  for (let rest = "", piece; !(piece = await reader.read().catch(lost)).done; ) {
+  for (let rest = "", piece; !(piece = await reader.read().catch(lost)).done;) {
     const lines = piece.value.split("\n");
     lines[0] = rest + lines[0];
     rest = lines.pop();
@@ -106,6 +107,15 @@ export async function upload(path, file, { headers, onProgress, signal }) {
   });
   return settle(request.status, request.responseText);
 }
+
+/** Rejects as soon as `signal` is aborted, though what is awaited goes on. */
+export function unlessAborted(promise, signal) {
+  const aborted = new Promise((_, reject) => signal.addEventListener("abort", () => reject(signal.reason)));
+  return Promise.race([promise, aborted]);
+}
+
+/** Whether the server never judged the request, so that these say nothing of it. */
+export const isUnjudged = (problems) => problems.length > 0 && UNJUDGED.includes(problems[0].code);
 
 /** Hands only the newest call's outcome to `show(reply, problems)`, so that a slow answer cannot undo a later one. */
 export function newest(show) {

@@ -1,17 +1,23 @@
 const LONG_INTEGER = /(?<![.\d])\d{16}/;
+const NEGATIVE_ZERO = /-0\.0+(?!\d)/;
 const WIDTH = 72;
 
-/** A 64-bit integer that a double would round keeps its digits, where the browser can do that. */
-export function parse(text) {
-  if (!JSON.rawJSON || !LONG_INTEGER.test(text)) return JSON.parse(text);
-  return JSON.parse(text, (_, value, { source }) =>
-    typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source) ? JSON.rawJSON(source) : value,
-  );
+/**
+ * A 64-bit integer that a double would round keeps its digits, where the browser can do that. So does -0.0, whose sign
+ * `JSON.stringify` would drop, unless the text `isReply` and so is never written again.
+ */
+export function parse(text, isReply = false) {
+  const keepsZero = !isReply && NEGATIVE_ZERO.test(text);
+  if (!JSON.rawJSON || !(keepsZero || LONG_INTEGER.test(text))) return JSON.parse(text);
+  return JSON.parse(text, (_, value, { source }) => {
+    const isLong = typeof value === "number" && !Number.isSafeInteger(value) && /^-?\d+$/.test(source);
+    return isLong || (keepsZero && Object.is(value, -0) && source !== "-0") ? JSON.rawJSON(source) : value;
+  });
 }
 
-export function parseOr(text, fallback) {
+export function parseOr(text, fallback, isReply = false) {
   try {
-    return parse(text);
+    return parse(text, isReply);
   } catch {
     return fallback;
   }

@@ -1,12 +1,11 @@
-// The .npy files that requests name. They are kept in IndexedDB, being too large for localStorage.
-// Each has a key of its own, and a piece of work's `files` maps its names to those keys.
+// The .npy files that requests name, and a report's launches. They are kept in IndexedDB, being too large for
+// localStorage. Each has a key of its own, and a piece of work's `files` maps its names to those keys.
 import { notify } from "./dom.js";
 import { listInactive } from "./inactive.js";
 import { isObject } from "./json.js";
+import { npyHeader } from "./npy.js";
 import { uniqueId } from "./store.js";
 
-const KINDS = { b: "bool", i: "int", u: "uint", f: "float" };
-const MOST_HEADER_BYTES = 4096;
 // Another tab may hold a file that its stored work does not name yet.
 const GRACE_MS = 3_600_000;
 const files = new Map();
@@ -75,45 +74,48 @@ export const plainName = (path) =>
     .at(-1)
     .replace(/[^\w.-]|^[.-]/g, "_");
 
-export async function addFile(file) {
-  const header = new TextDecoder("latin1").decode(await file.slice(0, MOST_HEADER_BYTES).arrayBuffer());
-  const type = header.match(/'descr':\s*'[<>|=]([biuf])(\d)'/);
-  const shape = header.match(/'shape':\s*\(([^)]*)\)/);
-  if (header.slice(1, 6) !== "NUMPY" || !type || !shape) throw new Error(`${file.name} is not a .npy file of numbers.`);
-  const entry = {
-    name: uniqueId(),
-    time: Date.now(),
-    // A copy, since a File cannot be read once it has changed on the disk.
-    blob: new Blob([await file.arrayBuffer()]),
-    dtype: KINDS[type[1]] + (type[1] === "b" ? "" : type[2] * 8),
-    shape: (shape[1].match(/\d+/g) ?? []).map(Number),
-  };
+/** Gives its key. `facts` are kept with it. */
+export async function storeFile(file, facts) {
+  // A copy, since a File cannot be read once it has changed on the disk.
+  const entry = { name: uniqueId(), time: Date.now(), blob: new Blob([await file.arrayBuffer()]), ...facts };
   files.set(entry.name, entry);
   try {
     await settled(shelf("readwrite").put(entry));
   } catch {
     notify(`This browser cannot keep ${file.name}, so add it again after a reload.`);
   }
-  return { name: plainName(file.name), key: entry.name };
+  return entry.name;
+}
+
+export async function addFile(file) {
+  const { dtype, shape } = await npyHeader(file, file.name);
+  return { name: plainName(file.name), key: await storeFile(file, { dtype, shape }) };
 }
 
 export const fileNamed = (name, work = shown) => files.get(work?.files[name]);
 
-export function* fileTensors(value) {
-  if (isObject(value) && typeof value.file === "string" && !("reason" in value)) yield value;
+function* locatedFiles(value, loc = []) {
+  if (isObject(value) && typeof value.file === "string" && !("reason" in value)) yield [value, loc];
   if (!isObject(value) && !Array.isArray(value)) return;
-  for (const [key, item] of Object.entries(value)) if (key !== "data") yield* fileTensors(item);
+  for (const [key, item] of Array.isArray(value) ? value.entries() : Object.entries(value))
+    if (key !== "data" && key !== "headers") yield* locatedFiles(item, [...loc, key]);
 }
 
+export const fileTensors = (value) => [...locatedFiles(value)].map(([tensor]) => tensor);
+
+/** The `{file, loc}` of each tensor whose file the work lacks. */
+export const missingFiles = (request, work) =>
+  [...locatedFiles(request)].filter(([{ file }]) => !fileNamed(file, work)).map(([{ file }, loc]) => ({ file, loc }));
+
 export function filesOf(request, work) {
-  const named = [...fileTensors(request)].filter(({ file }) => fileNamed(file, work));
+  const named = fileTensors(request).filter(({ file }) => fileNamed(file, work));
   return new Map(named.map(({ file }) => [file, fileNamed(file, work).blob]));
 }
 
 /** Gives a file to `takers` alone: under another name, if some other tensor of the work has a file of this one. */
 export function giveFile(work, takers, { name, key }) {
   const inactive = listInactive(work.content).flatMap(([, values]) => Object.values(values));
-  const others = [...fileTensors([work.content, inactive])].filter((tensor) => !takers.includes(tensor));
+  const others = fileTensors([work.content, inactive]).filter((tensor) => !takers.includes(tensor));
   const taken = (each) => fileNamed(each, work) && others.some(({ file }) => file === each);
   let free = name;
   for (let n = 2; taken(free); n++) free = name.replace(/(\.npy)?$/i, `-${n}$1`);

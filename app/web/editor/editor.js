@@ -40,30 +40,56 @@ function rangeOf(doc, { line, column }) {
   return { from: start, to: column ? start + word.length : to };
 }
 
+/** The least change that makes `text` of a state's document. */
+function changeTo(state, text) {
+  const [old, fresh] = [state.doc.toString(), state.toText(text).toString()];
+  const most = Math.min(old.length, fresh.length);
+  let [start, end] = [0, 0];
+  while (start < most && old[start] === fresh[start]) start++;
+  while (end < most - start && old.at(-1 - end) === fresh.at(-1 - end)) end++;
+  return { from: start, to: old.length - end, insert: fresh.slice(start, fresh.length - end) };
+}
+
 /** One editor for several files, each with its own tab, history and marks. */
 export class Editor {
   #files = new Map();
+  // Also those whose tabs went away during typing, as a graph's do while its JSON is incomplete.
+  #known = new Map();
   #current;
   #tabs = h("div.tabs", { role: "group", "aria-label": "Files" });
   #view = new cm.EditorView({ extensions: COMMON });
 
-  /** `onEdit(id, text)` hears of what is typed. Without it, the files can only be read. */
+  /**
+   * `onEdit(id, text)` hears of what is typed. Without it, the files can only be read. If `onAdd(id)` is set, the tabs
+   * of C end with a button that adds a header.
+   */
   constructor(onEdit) {
     this.onEdit = onEdit;
     this.element = h("section.panel.editor", this.#tabs, this.#view.dom);
   }
 
-  /** Each is `{id, label, text, json, onRemove}`. One whose text has not changed keeps its state. */
-  setFiles(files) {
-    const old = this.#files;
+  /**
+   * Each is `{id, label, text, json, onRename, onRemove}`. One whose text has not changed keeps its state. `continues`
+   * says that any change comes from typing in another tab, and so is a step of the file's own history.
+   */
+  setFiles(files, { continues = false } = {}) {
+    const old = this.#known;
     const stateOf = (file) => {
       const kept = old.get(file.id)?.state;
-      return kept?.doc.eq(kept.toText(file.text)) ? kept : this.#newState(file);
+      if (kept?.doc.eq(kept.toText(file.text))) return kept;
+      return kept && continues ? kept.update({ changes: changeTo(kept, file.text) }).state : this.#newState(file);
     };
     this.#files = new Map(
       files.map((file) => [file.id, { ...file, state: stateOf(file), marks: old.get(file.id)?.marks }]),
     );
+    this.#known = new Map([...(continues ? old : []), ...this.#files]);
     this.#show(this.#files.has(this.#current) ? this.#current : files[0].id);
+  }
+
+  /** Gives the focus to that file, or else to the one that is shown. */
+  open(id) {
+    if (this.#files.has(id)) this.#show(id);
+    this.#view.focus();
   }
 
   get current() {
@@ -136,16 +162,15 @@ export class Editor {
   }
 
   #drawTabs() {
-    const open = (id) => {
-      this.#show(id);
-      this.#view.focus();
-    };
-    const tab = ({ id, label, marks, onRemove }) => [
-      button([label, marks > 0 && h("span.tally", { title: "Marks in this file" }, marks)], () => open(id), {
+    const tab = ({ id, label, marks, onRename, onRemove }) => [
+      button([label, marks > 0 && h("span.tally", { title: "Marks in this file" }, marks)], () => this.open(id), {
         "aria-pressed": String(id === this.#current),
       }),
-      onRemove && id === this.#current && button("✕", onRemove, { "aria-label": `Remove ${label}` }),
+      onRename && id === this.#current && button("✎", onRename, { "aria-label": `Rename ${label}`, title: "Rename" }),
+      onRemove && id === this.#current && button("✕", onRemove, { "aria-label": `Remove ${label}`, title: "Remove" }),
     ];
-    fill(this.#tabs, [...this.#files.values()].map(tab));
+    const adds = this.onAdd && !this.#files.get(this.#current)?.json;
+    const adder = adds ? button("+ header", () => this.onAdd(this.#current), { class: "adds" }) : null;
+    fill(this.#tabs, [...this.#files.values()].map(tab), adder);
   }
 }

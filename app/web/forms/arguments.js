@@ -5,14 +5,14 @@ import { isObject } from "../core/json.js";
 import { shownWork } from "../core/tensor-files.js";
 import { VALUE_SOURCES, restoreSource, setSource, sourceOf, useFile } from "../core/tensors.js";
 import { takesTensor } from "../shell/drop.js";
-import { choiceField, field, flagField, group, isJson, more, select, strayFields, textField } from "./fields.js";
+import { choiceField, field, flagField, group, isReadable, more, select, strayFields, textField } from "./fields.js";
 import { guessArgument } from "./guesses.js";
 import { tensorFields } from "./tensor.js";
 
 const ROLES = ["input", "output", "inout", "scratch"];
 const EXTRAS = {
   view: '{"offset": 0, "shape": [2, 4]}',
-  expect: '{"data": [1, 2]}',
+  expect: "1 2 3, or a .npy file",
   rtol: null,
   atol: null,
   unwritten: "[[4, 7]]",
@@ -61,8 +61,10 @@ function setRole(argument, role, fresh) {
 
 /** The fold with `view`, `expect` and its tolerances. A file that is dropped there is what the buffer must hold. */
 function extraFields(argument, at) {
-  const extra = ([key, placeholder]) =>
-    textField(argument, key, at, { placeholder, size: placeholder ? "wide" : "tiny", check: isJson });
+  const extra = ([key, placeholder]) => {
+    const codec = key === "expect" ? "tensor" : "json";
+    return textField(argument, key, at, { codec, placeholder, size: placeholder ? "wide" : "tiny", check: isReadable });
+  };
   const [view, ...rest] = Object.entries(EXTRAS).map(extra);
   takesTensor(view, ({ name }) => {
     throw new Error(`${name} was not used: a view is a layout, and has no values.`);

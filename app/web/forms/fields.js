@@ -1,13 +1,18 @@
 // Controls that edit a request in place. Each knows its `loc`, so that a server's error can be put beside it.
 import { fill, h } from "../core/dom.js";
-import { inline, parseOr } from "../core/json.js";
+import { inline, isObject } from "../core/json.js";
+import { literalOr, whyUnreadable } from "../core/literals.js";
 
 export const locKey = (loc) => JSON.stringify(loc);
 
 const show = (value) => (typeof value === "string" ? value : inline(value));
 const bare = (value) => (Array.isArray(value) && value.length ? inline(value).slice(1, -1) : show(value));
-const itemsOf = (text) => text.split(/(?<=\d)\s*[x×]\s*(?=\d)|[\s,]+/).filter(Boolean);
-const readList = (text) => parseOr(text.startsWith("[") ? text : `[${itemsOf(text)}]`, text);
+const AXES = /^(?!0x)\d+(\s*[x×]\s*\d+)+$/i;
+
+function readList(text) {
+  const value = literalOr(AXES.test(text) ? text.replace(/[x×]/gi, ",") : text, text);
+  return Array.isArray(value) || value === text ? value : [value];
+}
 
 /** At the commas outside parentheses, as numbers where they are numbers and else as expressions. */
 function readTerms(text) {
@@ -18,22 +23,36 @@ function readTerms(text) {
     if (sign === "," && !depth) terms.push("");
     else terms[terms.length - 1] += sign;
   }
-  return terms.filter((term) => term.trim()).map((term) => parseOr(term, term.trim()));
+  return terms.filter((term) => term.trim()).map((term) => literalOr(term, term.trim()));
 }
 
 const isFlat = (value) => Array.isArray(value) && value.length && !value.some(Array.isArray);
 const showTerms = (value) => (isFlat(value) ? value.map(show).join(", ") : bare(value));
 
 /** A `check` for a field whose only strings are the numbers that JSON lacks. */
-export const isJson = (value) =>
-  typeof value === "string" && !/^[+-]?(nan|inf|infinity)$/i.test(value) && "is not valid JSON";
+export const isReadable = (value) => whyUnreadable(value)?.message;
+
+/** The server would call these no numbers, and not say why. */
+const ambiguity = (value) =>
+  [value]
+    .flat()
+    .map(whyUnreadable)
+    .find((error) => error?.ambiguous)?.message;
 
 // Text that cannot be read stays in the request as a string: it is kept, and the server says what is wrong with it.
 export const CODECS = {
   text: { show: String, read: (text) => text },
-  json: { show, read: (text) => parseOr(text, parseOr(`[${text}]`, text)) },
+  json: { show, read: (text) => literalOr(text, text) },
+  // A tensor, or only its values.
+  tensor: {
+    show,
+    read(text) {
+      const value = literalOr(text);
+      return value === undefined ? text : isObject(value) ? value : { data: value };
+    },
+  },
   list: { show: bare, read: readList },
-  numbers: { show: bare, read: (text) => parseOr(text, readList(text)) },
+  numbers: { show: bare, read: (text) => (AXES.test(text) ? readList(text) : literalOr(text, text)) },
   // These two are `list` and `numbers` with the expressions of a search.
   sizes: { show: showTerms, read: (text) => (typeof readList(text) === "string" ? readTerms : readList)(text) },
   terms: {
@@ -82,7 +101,7 @@ export function textField(owner, key, at, { label = key, codec = "json", placeho
   input.oninput = () => assign(owner, key, input.value.trim() ? read(input.value.trim()) : blank);
   input.held = () => owner[key];
   input.problem = () => {
-    const wrong = check?.(owner[key]);
+    const wrong = check?.(owner[key]) || (codec !== "text" && codec !== "words" && ambiguity(owner[key]));
     return wrong && { code: "invalid_request", message: `${label} ${wrong}`, loc: [...at, key] };
   };
   return field(label, input, [...at, key], rest);

@@ -1,7 +1,7 @@
 // Keeps a kernel's launch, which is its range and arguments, in step with a source that changes.
 // What the source has no place for any more becomes inactive, and returns with its parameter or its kernel.
 import { cloneWithInactive, deactivate, inactiveOf, listInactive, takeInactive } from "../core/inactive.js";
-import { guessArgument, guessRange } from "./guesses.js";
+import { GUESSED, guessArgument, guessRange, markArgument } from "./guesses.js";
 
 const SIZES = ["global_size", "local_size", "global_offset", "sub_group_size"];
 const LAUNCH = [...SIZES, "args"];
@@ -35,10 +35,22 @@ export function resetLaunch(request, signature) {
   Object.assign(request, { global_size: guessRange(signature), args: [] });
 }
 
+/** A range that the user gave keeps its sizes when the kernel gains an axis. A guessed one is guessed again. */
+function addAxes(request, signature) {
+  const { global_size: range, local_size: local, global_offset: offset } = request;
+  if (!Array.isArray(range) || (inactiveOf(range)[GUESSED] && !local && !offset)) return;
+  const more = guessRange(signature).slice(range.length);
+  if (!more.length) return;
+  request.global_size = [...range, ...more];
+  if (Array.isArray(local)) local.push(...more.map((_, i) => signature.required_local_size?.[range.length + i] ?? 1));
+  if (Array.isArray(offset)) offset.push(...more.map(() => 0));
+}
+
 /** `previous` is the signature that the arguments last matched, if that is known. */
 export function matchArguments(request, signature, previous) {
   const { args } = request;
-  const guess = (parameter) => ({ name: parameter.name, ...guessArgument(parameter, request.global_size) });
+  if (previous?.dimensions < signature.dimensions) addAxes(request, signature);
+  const guess = (parameter) => markArgument({ name: parameter.name, ...guessArgument(parameter, request.global_size) });
   const active = new Map(
     args.map((argument) => {
       const parameter = parameterOf(previous, argument) ?? parameterOf(signature, argument);
@@ -59,7 +71,8 @@ export function matchArguments(request, signature, previous) {
   for (const [choice, { argument, parameter }] of active) {
     // Each letter of a name that is being typed makes a parameter, and a guess for it.
     const guessed = parameter && JSON.stringify(argument) === JSON.stringify(guess(parameter));
-    if (!guessed || listInactive(argument).length) inactiveOf(args)[choice] = { argument, parameter };
+    const hides = listInactive(argument).some(([, values]) => Object.keys(values).some((key) => key !== GUESSED));
+    if (!guessed || hides) inactiveOf(args)[choice] = { argument, parameter };
   }
   args.splice(0, Infinity, ...matched);
 }

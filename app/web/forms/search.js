@@ -1,11 +1,12 @@
 // The fields that make a kernel's request a search. Each holds its entries on one line, with ; between them.
 import { inline, isObject, parseOr } from "../core/json.js";
+import { literalOr } from "../core/literals.js";
 import { more, textField } from "./fields.js";
 
 export const SEARCH_PATH = "/v1/kernels/search";
 export const SEARCH_KEYS = ["vary", "let", "where", "max_launches", "max_proofs", "search_timeout_s"];
 
-const RANGE = /^(-?\d+)\s*\.\.\s*(-?\d+)(?:\s+step\s+(\d+))?$/;
+const RANGE = /^(-?\d\w*)\s*\.\.\s*(-?\d\w*)(?:\s+step\s+(\d\w*))?$/;
 
 const entriesOf = (text) =>
   text
@@ -36,8 +37,9 @@ function showChoices(choices) {
 
 function readChoices(text) {
   const [, min, max, step] = text.match(RANGE) ?? [];
-  if (min) return parseOr(`{"min": ${min}, "max": ${max}${step ? `, "step": ${step}` : ""}}`);
-  return parseOr(/^[[{]/.test(text) ? text : `[${text}]`);
+  if (min) return literalOr(`{min: ${min}, max: ${max}${step ? `, step: ${step}` : ""}}`);
+  const value = literalOr(text);
+  return value === undefined || Array.isArray(value) || isObject(value) ? value : [value];
 }
 
 const CONDITIONS = { show: (all) => [all].flat().map(plain).join("; "), read: entriesOf };

@@ -3,7 +3,7 @@ import { shapeText } from "../core/format.js";
 import { fileNamed, shownWork } from "../core/tensor-files.js";
 import { DTYPES, setSource, sourceOf, useFile } from "../core/tensors.js";
 import { pickFileFor, takesTensor } from "../shell/drop.js";
-import { choiceField, field, isJson, select, textField } from "./fields.js";
+import { choiceField, field, isReadable, select, textField } from "./fields.js";
 
 const SOURCES = ["random", "arange", "constant", ["data", "list"], ["file", ".npy file"], "base64"];
 
@@ -17,7 +17,12 @@ function valueFields(tensor, at, element) {
     case "constant":
       return inFill("value");
     case "data":
-      return textField(tensor, "data", at, { size: "wide", blank: [], placeholder: "[[1, 2], [3, 4]]", check: isJson });
+      return textField(tensor, "data", at, {
+        size: "wide",
+        blank: [],
+        placeholder: "[[1, 2], [3, 4]]",
+        check: isReadable,
+      });
     case "base64":
       return textField(tensor, "base64", at, { size: "wide", codec: "text", blank: "" });
     case "file": {

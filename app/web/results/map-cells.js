@@ -97,13 +97,24 @@ function usage(cell, blank) {
   return done.join(", ") || "not touched";
 }
 
+/** Of a cell that an overrun meets: only the rows, and in a single row the columns, that lie in its span. */
+function withinSpan({ rows: [top, bottom], columns: [left, right], overrun }, width) {
+  const { first_index: lowest = -Infinity, last_index: highest = Infinity } = overrun ?? {};
+  const rows = [
+    Math.max(top, Math.ceil((lowest - right) / width)),
+    Math.min(bottom, Math.floor((highest - left) / width)),
+  ];
+  const [first, last] = [Math.max(rows[0] * width + left, lowest), Math.min(rows[1] * width + right, highest)];
+  const columns = rows[0] === rows[1] ? [first, last].map((index) => index - rows[0] * width) : [left, right];
+  // Adding 0 turns -0 into 0.
+  return { rows: rows.map((row) => row + 0), columns, first, last };
+}
+
 export function describe(cell, { width, blank }) {
-  const { first_index: lowest = -Infinity, last_index: highest = Infinity } = cell.overrun ?? {};
-  const first = Math.max(cell.rows[0] * width + cell.columns[0], lowest);
-  const last = Math.min(cell.rows[1] * width + cell.columns[1], highest);
+  const { rows, columns, first, last } = withinSpan(cell, width);
   const named = (noun, [from, to]) => `${noun}${from === to ? "" : "s"} ${span(from, to)}`;
-  const place = `${named("row", cell.rows)}, ${named("column", cell.columns)}`;
-  const contiguous = cell.rows[0] === cell.rows[1] || width === 1 || first === last;
+  const place = `${named("row", rows)}, ${named("column", columns)}`;
+  const contiguous = rows[0] === rows[1] || width === 1;
   const index = contiguous ? named("element", [first, last]) : `from element ${count(first)}`;
   return `${index}${width > 1 ? ` (${place})` : ""}: ${usage(cell, blank)}`;
 }

@@ -33,7 +33,7 @@ export function nodesPanel(title, nodes, diagnostics) {
   return panel(title, table(title, headings, nodes.map(row)));
 }
 
-function table(title, headings, rows) {
+export function table(title, headings, rows) {
   const head = headings.map((text) => h("th", { scope: "col" }, text));
   return h(
     "div.scroller.tall",

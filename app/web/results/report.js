@@ -44,8 +44,17 @@ export function statusVerdict(status, findings, facts) {
   return verdict(tone, title, [meaning, tally].filter(Boolean).join(" "), list);
 }
 
-function summary({ diagnostics, timing, device, verify, launch }) {
+/** Each of `expected` is the `{node, buffer}` of an argument with an `expect`. */
+function matches(expected, findings) {
+  const differs = ({ node, buffer }) =>
+    findings.some((each) => each.kind === "reference_mismatch" && each.node === node && each.buffer === buffer);
+  const name = ({ node, buffer }) => (node ? `${node}'s ${buffer}` : buffer);
+  return expected.map((each) => `${name(each)} ${differs(each) ? "differs" : "matches"}`).join(", ");
+}
+
+function summary({ diagnostics, timing, device, verify, launch }, expected) {
   const facts = {
+    ...(expected.length && { expect: matches(expected, diagnostics.findings) }),
     kernel: duration(timing.kernel_ms),
     build: timing.build_ms ? duration(timing.build_ms) : "cached",
     total: duration(timing.total_ms),
@@ -58,15 +67,17 @@ function summary({ diagnostics, timing, device, verify, launch }) {
   return statusVerdict(diagnostics.status, diagnostics.findings, facts);
 }
 
-export function report(reply, { wayTo, produced = Object.keys(reply.outputs), extra, mapped = true }) {
+/** `onFetch` runs again, for the values of outputs that came as summaries. */
+export function report(reply, options) {
+  const { wayTo, produced = Object.keys(reply.outputs), expected = [], extra, mapped = true, onFetch } = options;
   const dropped = reply.printf_dropped_bytes && `\n… and ${plural(reply.printf_dropped_bytes, "more byte")}`;
   return [
-    summary(reply),
+    summary(reply, expected),
     findingsPanel(reply.diagnostics, wayTo),
     extra,
     mapped && bufferMaps(reply.diagnostics, produced),
-    tensorPanel("Outputs", reply.outputs),
-    tensorPanel("Gradients", reply.gradients),
+    tensorPanel("Outputs", reply.outputs, onFetch),
+    tensorPanel("Gradients", reply.gradients, onFetch),
     reply.printf && panel("Printed", h("pre.padded.scroller", { tabindex: 0 }, reply.printf, dropped)),
   ];
 }

@@ -1,10 +1,10 @@
 import { hasKey, setKey } from "../core/api.js";
 import { button, dialog, h } from "../core/dom.js";
 
-/** `onChange` hears of a key that was entered or forgotten. */
+/** `onChange` hears of a key that was entered or forgotten. Gives the function to call when the server has let us in. */
 export function installKey(onChange) {
   const opener = document.getElementById("key");
-  const label = () => (opener.textContent = hasKey() ? "API key ✓" : "API key");
+  const label = (sign) => (opener.textContent = hasKey() && sign ? `API key ${sign}` : "API key");
   let box;
 
   const ask = (refused) => {
@@ -44,6 +44,6 @@ export function installKey(onChange) {
     input.focus();
   };
   opener.onclick = () => ask(false);
-  addEventListener("keyneeded", () => ask(true));
-  label();
+  addEventListener("keyneeded", () => (label("✕"), ask(true)));
+  return () => label("✓");
 }

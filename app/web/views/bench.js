@@ -1,5 +1,5 @@
 // What the kernel, op, graph and model views share: saved work and its history, a toolbar, and a run's states.
-import { Refusal, post, postWatching, problemsOf } from "../core/api.js";
+import { Refusal, post, postWatching, problemsOf, unlessAborted } from "../core/api.js";
 import { button, debounced, fill, h, state } from "../core/dom.js";
 import { allSteps, historyOf } from "../core/history.js";
 import { clone } from "../core/json.js";
@@ -10,6 +10,7 @@ import {
   filesOf,
   giveFile,
   keepFiles,
+  missingFiles,
   restoreFiles,
   showWork,
   withWork,
@@ -17,13 +18,27 @@ import {
 import { useFile } from "../core/tensors.js";
 import { allWorks, currentWork, fromSnapshot, makeCurrent, saveWork, snapshot } from "../core/works.js";
 import { dismissProblem, fieldProblems, showProblems, wayToField } from "../forms/problems.js";
-import { outdated, refusal } from "../results/report.js";
+import { refusal } from "../results/report.js";
 import { pickFiles } from "../shell/drop.js";
 import { showExport } from "../shell/export.js";
-import { ACCEPTED, openFiles } from "../shell/opening.js";
+import { openFiles } from "../shell/opening.js";
 import { banner, nameOf } from "./banner.js";
+import { ResultsArea } from "./results-area.js";
 
 const TRAVELS = { undo: ["Undo", "Control+Z"], redo: ["Redo", "Control+Shift+Z"] };
+
+// The toolbar stays on top, and wraps on a narrow screen. What is scrolled to must stop below it.
+const toolbars = new ResizeObserver((entries) => {
+  for (const { target } of entries.filter((each) => each.target.isConnected))
+    document.documentElement.style.setProperty("--toolbar", `${target.offsetHeight}px`);
+});
+
+function lackOf({ file, loc }) {
+  const message = file
+    ? `${file} has not been opened. Drop it on the page.`
+    : "It has no file yet. Drop a .npy file on it.";
+  return { code: "invalid_request", message, loc: [...loc, "file"] };
+}
 
 /**
  * A view has `draw()`, which shows `content`; `check()`, which judges it without a run; `call()`, which gives the
@@ -36,10 +51,9 @@ const TRAVELS = { undo: ["Undo", "Control+Z"], redo: ["Redo", "Control+Shift+Z"]
 export class Bench {
   form = h("div.form", { oninput: (event) => this.#input(event), onkeydown: (event) => this.#submit(event) });
   live = h("div.live", { "aria-live": "polite" });
+  results = new ResultsArea();
   checkSoon = debounced(() => this.check());
   #banner = h("div.contents");
-  #results = h("div.results", { role: "region", "aria-label": "Results" });
-  #spoken = h("p.unseen", { role: "status" });
   #running;
   #stale = false;
   #saved;
@@ -59,24 +73,36 @@ export class Bench {
       "aria-keyshortcuts": "Control+Enter",
     });
     this.exportButton = button("Export…", () => this.#export());
-    const accepted = `${ACCEPTED},.data,.onnx_data`;
-    const opener = button("Open…", () => pickFiles(accepted, (files) => openFiles(app, files), true), {
+    // A header, or a model's external data, may have any name.
+    const opener = button("Open…", () => pickFiles("", (files) => openFiles(app, files), true), {
       title: "Or drop files on the page",
     });
     const toolbar = h(
       "div.toolbar",
       h("h1", title),
       this.tools,
+      this.results.chip,
       h("div.row.travel", this.#travelButtons),
       h("div.row", opener, this.exportButton, this.runButton),
     );
-    this.output = h("div.column", this.live, this.#results);
-    this.element = h("div.view", toolbar, this.#banner, h("div.columns", this.form, this.output), this.#spoken);
+    toolbars.observe(toolbar);
+    this.output = h("div.column", this.live, this.results.element);
+    const columns = h("div.columns", this.form, this.output);
+    this.element = h("div.view", toolbar, this.#banner, columns, this.results.spoken);
     this.clearResults();
   }
 
   get content() {
     return this.work.content;
+  }
+
+  /** The part of `content` that has the tensors of a run. */
+  get request() {
+    return this.content;
+  }
+
+  missingFiles() {
+    return missingFiles(this.request, this.work);
   }
 
   start() {
@@ -95,13 +121,13 @@ export class Bench {
    * Makes what has changed since the last save a step of the history. `typedIn` is where it was typed, if it was.
    * `opening` says that it belongs to the step that opened a request, and is no edit of the user's.
    */
-  edited(label, { typedIn, opening = false } = {}) {
+  edited(label, { typedIn, opening = false, outdates = true } = {}) {
     if (this.#saved.text !== snapshot(this.work).text) {
       if (!opening) this.#history.record({ ...this.#saved, label }, typedIn);
       this.work.edited ||= !opening;
       this.#store();
       this.#drawTravel();
-      this.#outdate();
+      if (outdates) this.#outdate();
     }
     this.checkSoon();
   }
@@ -124,14 +150,16 @@ export class Bench {
     keepFiles(work);
     this.#history.rename(step.id, work);
     this.#become(work, same);
-    this.#spoken.textContent = `${TRAVELS[direction][0]}: ${step.label}`;
+    this.results.spoken.textContent = `${TRAVELS[direction][0]}: ${step.label}`;
   }
 
-  open(origin, request, path) {
-    this.replace(this.contentFor(request, path), { origin });
+  open(origin, request, path, files = {}) {
+    this.replace(this.contentFor(request, path), { origin, files });
   }
 
-  post(path, request, signal, onProgress) {
+  async post(path, request, signal, onProgress) {
+    const missing = missingFiles(request, this.work);
+    if (missing.length) throw new Refusal(missing.map(lackOf));
     return (onProgress ? postWatching : post)(path, request, filesOf(request, this.work), signal, onProgress);
   }
 
@@ -146,7 +174,7 @@ export class Bench {
 
   /** Gives a .npy file to the tensors that name it, or else to `namesake`. Says whether any took it. */
   adoptFile(entry, request, namesake) {
-    const named = [...fileTensors(request)].filter(({ file }) => file === entry.name);
+    const named = fileTensors(request).filter(({ file }) => file === entry.name);
     const awaitsAnother = namesake?.file && !fileNamed(namesake.file, this.work);
     if (named.length) giveFile(this.work, named, entry);
     else if (namesake && !awaitsAnother) useFile(this.work, namesake, entry);
@@ -163,9 +191,7 @@ export class Bench {
   clearResults() {
     this.#running?.abort();
     this.#running = undefined;
-    this.#results.removeAttribute("aria-busy");
-    this.#spoken.textContent = "";
-    fill(this.#results, state("empty", "Nothing has run yet", this.invitation));
+    this.results.show(state("empty", "Nothing has run yet", this.invitation));
   }
 
   /** What stands in place of the results: `element` in a run, `stopped()` after `stop`, and maybe `onProgress`. */
@@ -185,31 +211,38 @@ export class Bench {
     return wayToField(this.form, place);
   }
 
-  async run() {
+  /** `overrides` are keys of the request, for this run alone. */
+  async run(overrides) {
     if (this.runButton.disabled) return;
     this.#running?.abort();
     const running = (this.#running = new AbortController());
     const waiting = this.waiting(() => running.abort());
-    this.#results.setAttribute("aria-busy", "true");
-    this.#spoken.textContent = "";
-    fill(this.#results, waiting.element);
+    this.results.show(waiting.element, { busy: true });
     let show;
     try {
-      await this.checkSoon.now();
+      await unlessAborted(this.checkSoon.now(), running.signal);
       this.#stale = false;
-      const { path, request } = clone(this.#checkedCall());
-      const reply = await this.post(path, request, running.signal, waiting.onProgress);
+      const { path, request } = clone(await this.#checkedCall());
+      const reply = await this.post(path, { ...request, ...overrides }, running.signal, waiting.onProgress);
       show = () => this.present(reply, request, this.#stale);
     } catch (error) {
       show = () => (running.signal.aborted ? waiting.stopped() : this.#refused(error));
     }
     if (running !== this.#running) return;
-    fill(this.#results, show());
-    this.#results.removeAttribute("aria-busy");
-    this.#spoken.textContent = this.#results.querySelector("strong").textContent;
-    this.#showStale();
+    this.results.show(show(), { speaks: true });
+    if (this.#stale) this.results.outdate();
+    else this.#reveal();
+  }
+
+  /** For outputs that came as summaries. */
+  runForValues() {
+    return this.run({ returns: "base64" });
+  }
+
+  #reveal() {
     // In one column the results lie below the form, out of sight.
-    if (!this.#stale && this.output.offsetTop > this.form.offsetTop) this.output.scrollIntoView();
+    if (this.output.offsetLeft === this.form.offsetLeft) this.results.element.scrollIntoView();
+    else this.results.element.firstChild.scrollIntoView({ block: "nearest" });
   }
 
   #store() {
@@ -224,20 +257,13 @@ export class Bench {
 
   #outdate() {
     this.#stale = true;
-    this.#showStale();
+    this.results.outdate();
   }
 
   #checkedCall() {
     const problems = fieldProblems(this.form);
     if (problems.length) throw new Refusal(problems);
     return withWork(this.work, () => this.call());
-  }
-
-  #showStale() {
-    const fresh = this.#stale && this.#results.querySelector(".verdict:not(.stale)");
-    if (!fresh) return;
-    fresh.replaceWith(outdated(fresh));
-    this.#spoken.textContent = this.#results.querySelector(".verdict div").textContent;
   }
 
   #refused(error) {
@@ -251,11 +277,11 @@ export class Bench {
   async #export() {
     try {
       await this.checkSoon.now();
-      const call = this.#checkedCall();
+      const call = await this.#checkedCall();
       showExport(call, filesOf(call.request, this.work));
     } catch (error) {
-      fill(this.#results, this.#refused(error));
-      this.#spoken.textContent = this.#results.querySelector("strong").textContent;
+      this.results.show(this.#refused(error), { speaks: true });
+      this.#reveal();
     }
   }
 
@@ -282,7 +308,7 @@ export class Bench {
     this.forget?.();
     this.start();
     const kept = !same && this.recall?.();
-    if (kept) fill(this.#results, kept);
+    if (kept) this.results.show(kept);
   }
 
   /** Another tab may have changed the work, or given it files, since it was listed. */

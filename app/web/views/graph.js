@@ -1,13 +1,15 @@
-import { Refusal, newest } from "../core/api.js";
-import { fill, h } from "../core/dom.js";
+import { Refusal, isUnjudged, newest } from "../core/api.js";
+import { button, fill, h } from "../core/dom.js";
+import { addHeaders, baseName, mainOf, supplyHeaders, usesHeader } from "../core/includes.js";
 import { isObject, listOf, parse, parseOr, spell } from "../core/json.js";
 import { sparing } from "../core/tensors.js";
 import { Editor } from "../editor/editor.js";
 import { placeOfLoc, placeOfSyntaxError, withValueAt } from "../editor/json-places.js";
 import { marksOf } from "../editor/marks.js";
+import { addHeader, headerActions } from "../forms/headers.js";
+import { describeNodes, nodesOf } from "../results/graph-nodes.js";
 import { nodesPanel } from "../results/nodes.js";
 import { report } from "../results/report.js";
-import { addTexts } from "../shell/opening.js";
 import { Bench } from "./bench.js";
 import { planPanel } from "./plan.js";
 
@@ -25,7 +27,7 @@ const BLANK = {
   checks: "full",
 };
 
-const nodesOf = (request) => listOf(request?.nodes).filter(isObject);
+const isKernel = (node) => typeof (node?.source ?? node?.source_file) === "string" && isObject(node.headers ?? {});
 
 /** A tab's id is the loc of its text in the graph. Names cannot serve, since two nodes may have one by mistake. */
 const tabId = (index, header) => JSON.stringify(["nodes", index, ...(header ? ["headers", header] : ["source"])]);
@@ -39,43 +41,18 @@ const tabFinder =
       file !== "source" && file,
     );
 
-/** The tensors that a node reads, and those that it makes. */
-function flowOf({ name, op, outputs, args, ...fields }, known) {
-  const passed = (wanted) =>
-    listOf(args)
-      .filter((each) => each?.tensor && (each.role === "input") === wanted)
-      .map(({ tensor }) => tensor);
-  const named = [...Object.values(fields), ...listOf(fields.post_ops).map((step) => step?.arg)].filter((value) =>
-    known.has(value),
-  );
-  return [
-    [...named, ...passed(true)],
-    [...Object.values(outputs ?? {}), ...passed(false)],
-  ];
-}
-
-function describeNodes(request) {
-  const made = nodesOf(request).flatMap((node) => flowOf(node, new Set())[1]);
-  const known = new Set([...Object.keys(request?.tensors ?? {}), ...made]);
-  const flow = (node) =>
-    flowOf(node, known)
-      .map((names) => names.join(", "))
-      .join(" → ");
-  return {
-    made,
-    nodes: nodesOf(request).map((node) => ({ node: String(node.name), ops: [String(node.op)], flow: flow(node) })),
-  };
-}
-
+/** Its content is the graph's `text`, and in `sources`, by a node's name, the path that its `source_file` had. */
 export class GraphView extends Bench {
   #editor = new Editor((id, text) => {
     this.content.text = id === MAIN ? text : withValueAt(this.content.text, JSON.parse(id), text);
     // Not at once, since the editor is in the middle of an update.
-    queueMicrotask(() => this.#drawFiles());
+    queueMicrotask(() => this.#drawFiles({ continues: true }));
     this.edited("typing", { typedIn: id });
   });
   #nodes = h("div.contents");
   #outputs = [];
+  #asked;
+  #checking;
 
   constructor(app) {
     super(
@@ -86,8 +63,63 @@ export class GraphView extends Bench {
       "Run the graph to see each node's findings, and a map of each tensor.",
     );
     this.#editor.element.addEventListener("input", (event) => event.stopPropagation());
-    this.#editor.element.takeSources = (texts) => this.#takeSources(texts);
+    this.#editor.onAdd = (id) => addHeader(this.#nodeAt(id), this.#headersChanged(id));
+    const reset = () => this.replace({ text: spell(BLANK) }, {}, "reset the graph");
+    const title = "Back to the first graph. Your edits are set aside.";
+    fill(this.tools, button("Reset", reset, { class: "quiet", title }));
     fill(this.form, this.#editor.element, this.#nodes);
+  }
+
+  get request() {
+    return parseOr(this.content.text);
+  }
+
+  forget() {
+    this.#asked = undefined;
+  }
+
+  /**
+   * Gives each node the source that it names, and the headers that it includes, from `texts` or else `earlier` ones.
+   * What is dropped on a node's tab is that node's. Gives `notes` for the user, and the texts that are `left`.
+   */
+  takeTexts(texts, earlier, { onEditor, opening }) {
+    const nodes = listOf(this.request?.nodes);
+    const paths = nodes.map((node) => (isKernel(node) ? this.#pathOf(node) : undefined));
+    const isNamed = ({ name }) => paths.some((path) => path && baseName(path) === name);
+    const chosen = onEditor && texts.filter(isNamed).length < 2 && this.#editor.current !== MAIN;
+    const [used, notes] = [new Set(), []];
+    nodes.forEach((node, i) => {
+      if (!isKernel(node) || (chosen && JSON.parse(this.#editor.current)[1] !== i)) return;
+      const [before, path] = [JSON.stringify(node), paths[i]];
+      const isAmbiguous = path && paths.some((other) => other && other !== path && baseName(other) === baseName(path));
+      const named = (some) => (path && !isAmbiguous ? some.find(({ name }) => name === baseName(path)) : undefined);
+      const main = chosen ? mainOf(texts, node, true) : (named(texts) ?? (node.source ? undefined : named(earlier)));
+      if (path) this.content.sources = { ...this.content.sources, [node.name]: path };
+      delete node.source_file;
+      node.source = main?.text ?? node.source ?? "";
+      if (main && !texts.includes(main)) notes.push(`It has ${main.name} as you opened it before.`);
+      if (path && !node.source) notes.push(`Drop ${path} too${isAmbiguous ? `, on the tab of ${node.name}` : ""}.`);
+      const others = texts.filter((each) => each !== main);
+      notes.push(
+        ...addHeaders(
+          node,
+          others.filter(({ name }) => chosen || usesHeader(node, name)),
+        ),
+      );
+      notes.push(...supplyHeaders(node, [...earlier, ...others]));
+      for (const each of texts) if (chosen || each === main || usesHeader(node, each.name)) used.add(each);
+      if (JSON.stringify(node) !== before) this.#setNode(i, node);
+    });
+    const names = texts.map(({ name }) => name).join(", ");
+    this.changed(`open ${names}`, { opening });
+    if (onEditor && !used.size && !this.keepsForLater(texts))
+      throw new Error(`${names} was not used: open the tab of the node that it is for, or drop it in the Kernel view.`);
+    return { notes: [...new Set(notes)], left: texts.filter((each) => !used.has(each)) };
+  }
+
+  /** Whether these are headers, and a node still waits for the source that may include them. */
+  keepsForLater(texts) {
+    return this.#awaitedSources(this.request).length > 0 && !mainOf(texts, {});
   }
 
   contentFor(request) {
@@ -95,7 +127,7 @@ export class GraphView extends Bench {
   }
 
   placeFile(entry) {
-    const request = parseOr(this.content.text);
+    const { request } = this;
     const name = entry.name.slice(0, -".npy".length);
     const namesake = isObject(request?.tensors?.[name]) && request.tensors[name];
     const before = JSON.stringify(namesake);
@@ -110,8 +142,14 @@ export class GraphView extends Bench {
     this.#drawNodes(parseOr(this.content.text));
   }
 
+  /** Only what has changed is judged again, since an answer replaces the marks and times of a run. */
   check() {
-    return this.#takeValidation((async () => this.post("/v1/graphs/validate", this.#request()))());
+    const asked = JSON.stringify([this.content.text, this.work.files]);
+    if (asked !== this.#asked) {
+      this.#asked = asked;
+      this.#checking = this.#takeValidation((async () => this.post("/v1/graphs/validate", this.#request()))());
+    }
+    return this.#checking;
   }
 
   call() {
@@ -126,6 +164,10 @@ export class GraphView extends Bench {
     return report(reply, {
       wayTo: (place) => this.#editor.wayTo({ ...place, id: idOf(place) }),
       produced: describeNodes(request).made,
+      expected: nodesOf(request).flatMap(({ name: node, args }) =>
+        listOf(args).flatMap(({ name, expect }) => (expect ? { node, buffer: name } : [])),
+      ),
+      onFetch: () => this.runForValues(),
     });
   }
 
@@ -155,34 +197,57 @@ export class GraphView extends Bench {
     }
     if (!isObject(request))
       throw Refusal.of("malformed_request", "A graph is a JSON object, with tensors, nodes and outputs.");
+    const awaited = this.#awaitedSources(request);
+    if (awaited.length) throw new Refusal(awaited);
     return request;
   }
 
-  /** A .cl or .h file that is dropped on the editor goes to the node whose tab is open. */
-  #takeSources(texts) {
-    const names = texts.map(({ name }) => name).join(", ");
-    if (this.#editor.current === MAIN)
-      throw new Error(`${names} was not used: open the tab of the node that it is for, or drop it in the Kernel view.`);
-    const loc = JSON.parse(this.#editor.current).slice(0, 2);
-    const node = parse(this.content.text).nodes[loc[1]];
-    addTexts(node, texts);
-    this.content.text = withValueAt(this.content.text, loc, node);
-    this.changed(`open ${names}`);
+  #pathOf(node) {
+    return typeof node.source_file === "string" ? node.source_file : this.content.sources?.[node.name];
+  }
+
+  /** A problem for each node whose `source_file` has not been opened. */
+  #awaitedSources(request) {
+    return listOf(request?.nodes).flatMap((node, i) => {
+      const path = isKernel(node) && !node.source && this.#pathOf(node);
+      const message = `${path}, the source of ${node?.name}, has not been opened. Drop it on the page.`;
+      return path ? { code: "invalid_request", message, loc: ["nodes", i] } : [];
+    });
+  }
+
+  #nodeAt(id) {
+    return this.request.nodes[JSON.parse(id)[1]];
+  }
+
+  #setNode(index, node) {
+    this.content.text = withValueAt(this.content.text, ["nodes", index], node);
+  }
+
+  #headersChanged(id) {
+    const [, index] = JSON.parse(id);
+    return (label, shown, node) => {
+      this.#setNode(index, node);
+      this.changed(label);
+      this.#editor.open(tabId(index, shown));
+    };
   }
 
   /** Each kernel also has a tab, where it is C and not a JSON string. */
-  #drawFiles() {
+  #drawFiles(options) {
     const nodes = listOf(parseOr(this.content.text)?.nodes);
     const tabs = nodes.flatMap((node, i) => {
       if (typeof node?.name !== "string") return [];
       const which = nodes.some((other) => other !== node && other?.name === node.name) ? ` (nodes[${i}])` : "";
       const headers = Object.entries(isObject(node.headers) ? node.headers : {}).filter(([file]) => file);
-      return [
-        { id: tabId(i), label: `${node.name}.cl${which}`, text: node.source },
-        ...headers.map(([file, text]) => ({ id: tabId(i, file), label: `${node.name}: ${file}${which}`, text })),
-      ].filter(({ text }) => typeof text === "string");
+      const header = ([file, text]) => {
+        const actions = headerActions(() => this.#nodeAt(tabId(i)), file, this.#headersChanged(tabId(i)));
+        return { id: tabId(i, file), label: `${node.name}: ${file}${which}`, text, ...actions };
+      };
+      return [{ id: tabId(i), label: `${node.name}.cl${which}`, text: node.source }, ...headers.map(header)].filter(
+        ({ text }) => typeof text === "string",
+      );
     });
-    this.#editor.setFiles([{ id: MAIN, label: "graph.json", text: this.content.text, json: true }, ...tabs]);
+    this.#editor.setFiles([{ id: MAIN, label: "graph.json", text: this.content.text, json: true }, ...tabs], options);
   }
 
   #drawNodes(request, diagnostics, times) {
@@ -192,6 +257,7 @@ export class GraphView extends Bench {
 
   #takeValidation = newest((validation, refused) => {
     const problems = validation?.errors ?? refused;
+    if (isUnjudged(problems)) this.#asked = undefined;
     this.#outputs = Object.values({ ...validation?.outputs, ...validation?.gradients });
     this.#drawNodes(parseOr(this.content.text));
     this.showProblems(problems);

@@ -7,6 +7,7 @@ const WAYS_IN = [
   ["op", "Try a built-in op", "GEMM, convolutions and more, with post-ops checked as you type."],
   ["graph", "Run a graph", "Your kernels among ops, with the node and tensor at fault named."],
   ["model", "Profile a model", "Upload an ONNX file, and see each fused node's time."],
+  ["report", "Read a program's report", "Drop what fencepost run wrote, and run each faulty launch."],
 ];
 
 function deviceCard(devices) {

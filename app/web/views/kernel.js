@@ -1,13 +1,17 @@
 import { newest, post } from "../core/api.js";
-import { fill, h, notify, panel } from "../core/dom.js";
+import { button, fill, h, panel } from "../core/dom.js";
 import { cloneWithInactive } from "../core/inactive.js";
+import { addHeaders, mainOf, supplyHeaders } from "../core/includes.js";
 import { clone } from "../core/json.js";
 import { withWork } from "../core/tensor-files.js";
 import { sparing } from "../core/tensors.js";
 import { Editor } from "../editor/editor.js";
 import { marksOf } from "../editor/marks.js";
 import { argumentRows } from "../forms/arguments.js";
-import { field, more, refill, select, strayFields, textField } from "../forms/fields.js";
+import { refill } from "../forms/fields.js";
+import { followGuesses, markArgument, markRange } from "../forms/guesses.js";
+import { addHeader, headerActions } from "../forms/headers.js";
+import { RUN_PATH, launchFields } from "../forms/launch-fields.js";
 import {
   coversParameters,
   fitsParameters,
@@ -18,39 +22,32 @@ import {
   resetLaunch,
   switchKernel,
 } from "../forms/launch.js";
-import { SEARCH_KEYS, SEARCH_PATH, searchFields, searchOf } from "../forms/search.js";
+import { SEARCH_KEYS, SEARCH_PATH, searchOf } from "../forms/search.js";
 import { problemList } from "../results/findings.js";
 import { report } from "../results/report.js";
 import { pointText, searchProgress, searchReport } from "../results/search.js";
-import { addTexts } from "../shell/opening.js";
 import { Bench } from "./bench.js";
 
-const PATH = "/v1/kernels/run";
-const OWN_FIELDS = [
-  "source",
-  "headers",
-  "kernel",
-  "options",
-  "global_size",
-  "local_size",
-  "global_offset",
-  "sub_group_size",
-  "args",
-  "checks",
-];
-const BLANK = {
-  source: `// Each element takes the value of the next. What does the last one read?
+const FIRST = `// Each element takes the value of the next. What does the last one read?
 kernel void shift(global const float *x, global float *y) {
     int i = get_global_id(0);
     y[i] = x[i + 1];
 }
-`,
-  global_size: [16],
+`;
+const NEW = `kernel void copy(global const float *x, global float *y) {
+    size_t i = get_global_id(0);
+    y[i] = x[i];
+}
+`;
+
+const starter = (source) => ({
+  source,
+  global_size: markRange([16]),
   args: [
     { name: "x", role: "input", shape: [16], fill: { kind: "arange" } },
     { name: "y", role: "output", shape: [16] },
-  ],
-};
+  ].map((argument) => markArgument(argument, ["shape"])),
+});
 
 const idOf = ({ file }) => file ?? "source";
 
@@ -78,11 +75,17 @@ export class KernelView extends Bench {
       app,
       "kernel",
       "Kernel",
-      clone(BLANK),
+      starter(FIRST),
       "Run the kernel to see its findings, a map of each buffer, and its outputs.",
     );
     // The editor reports its own edits, and typing in its search box is none.
     this.#editor.element.addEventListener("input", (event) => event.stopPropagation());
+    this.#editor.onAdd = () => addHeader(this.content, this.#headersChanged);
+    const title = "Start another kernel. Your edits are set aside.";
+    fill(
+      this.tools,
+      button("New", () => this.#startAnew(), { class: "quiet", title }),
+    );
     fill(this.form, this.#editor.element, panel("Launch", this.#launch), panel("Arguments", this.#arguments));
     this.forget();
   }
@@ -96,24 +99,34 @@ export class KernelView extends Bench {
     return { ...request, source: request.source ?? this.content.source, args: request.args ?? [] };
   }
 
-  /** `withRequest` says that the arguments on the page came with these files. */
-  async openTexts(texts, withRequest) {
+  /** A header that none of `texts` supplies may be among the `earlier` ones. Gives notes for the user. */
+  async openTexts(texts, earlier) {
     // Whether a file is the same kernel again is told from the signature of the one before.
-    if (!withRequest) await this.checkSoon.now();
-    const main = texts.find((each) => each.main);
-    const content = addTexts(cloneWithInactive(this.content), texts);
-    const overwrites = Object.entries(this.content.headers ?? {}).some(([id, text]) => content.headers[id] !== text);
+    await this.checkSoon.now();
+    const content = cloneWithInactive(this.content);
+    const main = mainOf(texts, content);
+    const headers = texts.filter((each) => each !== main);
+    if (main) content.source = main.text;
+    const notes = [...addHeaders(content, headers), ...supplyHeaders(content, earlier)];
+    const kept = Object.values(content.headers ?? {});
+    const overwrites = Object.values(this.content.headers ?? {}).some((text) => !kept.includes(text));
     const { name } = main ?? texts[0];
-    if ((main || overwrites) && !withRequest) {
+    if (main || overwrites) {
       const [kernels, signature, { edited, origin, example }] = [this.#kernels, this.#signature, this.work];
       this.replace(content, { origin: name, files: { ...this.work.files } });
       [this.#kernels, this.#signature] = [kernels, signature];
       if (main && origin !== name) this.#opened = { launch: launchText(content), own: edited || (origin && !example) };
     } else {
       this.work.content = content;
-      this.changed(`open ${name}`, { opening: withRequest });
+      this.changed(`open ${name}`);
     }
     await this.checkSoon.now();
+    return main ? notes : [`Opened ${headers.map((each) => each.name).join(", ")} among the headers.`, ...notes];
+  }
+
+  changed(label, options) {
+    if (this.#signature) followGuesses(this.content, this.#signature, this.work);
+    super.changed(label, options);
   }
 
   placeFile(entry) {
@@ -123,12 +136,8 @@ export class KernelView extends Bench {
 
   draw() {
     const { source, headers } = this.content;
-    const remove = (name) => () => {
-      delete headers[name];
-      this.changed(`remove ${name}`);
-      notify(`Removed ${name}. Undo brings it back.`);
-    };
-    const tabs = Object.entries(headers ?? {}).map(([id, text]) => ({ id, label: id, text, onRemove: remove(id) }));
+    const actions = (id) => headerActions(() => this.content, id, this.#headersChanged);
+    const tabs = Object.entries(headers ?? {}).map(([id, text]) => ({ id, label: id, text, ...actions(id) }));
     this.#editor.setFiles([{ id: "source", label: "source", text: source }, ...tabs]);
     this.#drawLaunch();
     this.#drawArguments();
@@ -154,7 +163,7 @@ export class KernelView extends Bench {
   call() {
     if (this.#searches) return { path: SEARCH_PATH, request: this.content };
     return {
-      path: PATH,
+      path: RUN_PATH,
       request: sparing(
         Object.fromEntries(Object.entries(this.content).filter(([key]) => !SEARCH_KEYS.includes(key))),
         this.content.args.filter(({ role }) => role && role !== "input"),
@@ -180,7 +189,13 @@ export class KernelView extends Bench {
     const first = reply.diagnostics.findings.find(({ line }) => line);
     this.#editor.showRun(marksOf(reply.diagnostics, idOf), first && { ...first, id: idOf(first) }, stale);
     const produced = request.args.filter(({ role }) => role === "output" || role === "scratch").map(({ name }) => name);
-    return report(reply, { wayTo: (place) => this.wayTo(place), produced });
+    const expected = request.args.filter(({ expect }) => expect).map(({ name }) => ({ buffer: name }));
+    return report(reply, {
+      wayTo: (place) => this.wayTo(place),
+      produced,
+      expected,
+      onFetch: () => this.runForValues(),
+    });
   }
 
   showProblems(problems) {
@@ -204,6 +219,16 @@ export class KernelView extends Bench {
       return this.run();
     };
     return { open, wayTo: (place) => this.wayTo(place) };
+  }
+
+  #headersChanged = (label, shown) => {
+    this.changed(label);
+    this.#editor.open(shown);
+  };
+
+  #startAnew() {
+    this.replace(starter(NEW), {}, "start a new kernel");
+    this.#editor.open("source");
   }
 
   #nameRun() {
@@ -271,6 +296,7 @@ export class KernelView extends Bench {
         resetLaunch(request, signature);
       matchArguments(request, signature, previous);
     }
+    followGuesses(request, signature, this.work);
     [this.#signature, this.#opened] = [signature, undefined];
   }
 
@@ -298,35 +324,10 @@ export class KernelView extends Bench {
   }
 
   #drawLaunch() {
-    const request = this.content;
-    const schema = this.app.schemas.requestOf(PATH);
-    const options = Object.keys(schema.properties).filter((key) => !OWN_FIELDS.includes(key));
-    const size = (key, placeholder) => textField(request, key, [], { codec: "sizes", placeholder, size: this.#searches ? "wide" : "small" });
-    refill(this.#launch, [
-      this.#choices &&
-        field(
-          "kernel",
-          select(this.#choices, request.kernel, (name) => this.#choose(name)),
-          ["kernel"],
-          { size: "fitted" },
-        ),
-      size("global_size"),
-      size("local_size", "any"),
-      size("global_offset", "0"),
-      textField(request, "sub_group_size", [], {
-        placeholder: "default",
-        about: schema.properties.sub_group_size.description,
-      }),
-      this.app.schemas.fields(schema, request, [], ["checks"]),
-      textField(request, "options", [], { codec: "words", placeholder: "-DTILE=16", size: "wide" }),
-      strayFields(request, [...Object.keys(schema.properties), ...SEARCH_KEYS], []),
-      searchFields(request, this.app.schemas),
-      more(
-        "Run options",
-        options.some((key) => key in request),
-        this.app.schemas.fields(schema, request, [], options),
-      ),
-    ]);
+    refill(
+      this.#launch,
+      launchFields(this.content, this.app.schemas, this.#choices, (name) => this.#choose(name)),
+    );
   }
 
   #drawArguments() {

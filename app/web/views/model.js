@@ -1,20 +1,40 @@
 import { get, newest, problemsOf, send } from "../core/api.js";
-import { ask, button, fill, h, notify, panel, state } from "../core/dom.js";
+import { ask, button, debounced, fill, h, notify, panel, state } from "../core/dom.js";
+import { cloneWithInactive } from "../core/inactive.js";
+import { isObject } from "../core/json.js";
+import { plainName } from "../core/tensor-files.js";
 import { select, textField } from "../forms/fields.js";
-import { dtypeOf, firstInput, generate, inputRow, portText } from "../forms/model-inputs.js";
+import {
+  dtypeOf,
+  hasFixedShape,
+  inputFrom,
+  inputRow,
+  inputTensor,
+  portText,
+  shapesOf,
+  useInputFile,
+} from "../forms/model-inputs.js";
 import { uploader } from "../forms/upload.js";
 import { nodesPanel, statisticsPanel, verificationPanel } from "../results/nodes.js";
 import { report } from "../results/report.js";
 import { Bench } from "./bench.js";
 
-const SETTINGS = ["checks", "repeat", "device", "timeout_s", "seed", "statistics", "verify"];
+const SETTINGS = ["checks", "repeat", "device", "timeout_s", "seed", "precision", "statistics", "verify"];
+// Any of these may change what is fused.
+const REPLANNING = ["device", "precision", "statistics"];
+const LOADING_MS = 1000;
 
 const pathOf = (name, version) => `/v1/models/${encodeURIComponent(name)}${version ? `?version=${version}` : ""}`;
 
 export class ModelView extends Bench {
   #body = h("div.contents");
+  #nodes = h("div.contents");
+  #rows = [];
   #uploader;
   #model;
+  // The list of models as it was last drawn, and that drawing while it is under way.
+  #listed;
+  #drawing;
 
   constructor(app) {
     super(
@@ -22,40 +42,122 @@ export class ModelView extends Bench {
       "model",
       "Model",
       { inputs: {}, parameters: {} },
-      "Run a model on generated inputs to see the time and findings of each node.",
+      "Run a model to see its outputs, and the time and findings of each node.",
     );
     this.#uploader = uploader(app.limits, (name, version) => this.#choose(name, version));
-    fill(this.form, this.#body, this.#uploader.element);
+    fill(this.form, this.#body, this.#nodes, this.#uploader.element);
+    this.element.addEventListener("pointerenter", () => this.refresh());
   }
 
-  upload(files) {
-    return this.#uploader.send(files);
+  /** The panel tells of progress and of a refusal, so it must be in sight. */
+  async upload(files) {
+    const reveal = () => this.#uploader.element.scrollIntoView({ block: "nearest" });
+    const watcher = new ResizeObserver(reveal);
+    watcher.observe(this.form);
+    await this.#uploader.send(files);
+    watcher.disconnect();
+    if (this.#uploader.element.querySelector(".problem")) reveal();
+    else scrollTo(0, 0);
+  }
+
+  /** Its `id` may name the model and version, as an export's does. Otherwise it is for the model on the page. */
+  async openInference(origin, { id, inputs, outputs, parameters }) {
+    const refuse = (why) => new Error(`${origin} is an inference request, but ${why}.`);
+    await this.#drawing;
+    const [named, number] = String(id).split("/");
+    const listed = (await get("/v1/models")).find(({ name }) => name === named);
+    const version = listed?.versions.find((each) => String(each) === number);
+    const model = listed ? await get(pathOf(named, version)) : this.#model;
+    if (!model?.inputs) throw refuse("no model that is ready is chosen");
+    const given = inputs.filter(isObject);
+    const [has, takes] = [given, model.inputs].map(
+      (some) =>
+        some
+          .map(({ name }) => name)
+          .sort()
+          .join(", ") || "none",
+    );
+    if (has !== takes) throw refuse(`its inputs are ${has}, and ${model.name} takes ${takes}. Choose its model first`);
+    const content = { ...cloneWithInactive(this.content), name: model.name, version: model.version };
+    for (const port of model.inputs) {
+      const input = inputFrom(given.find(({ name }) => name === port.name));
+      if (!input) throw refuse(`${port.name} has no data that fills its shape`);
+      content.inputs[JSON.stringify([model.name, port])] = input;
+    }
+    content.parameters = Object.fromEntries(Object.entries(parameters ?? {}).filter(([key]) => SETTINGS.includes(key)));
+    const wanted = Array.isArray(outputs) ? outputs.map((each) => each?.name) : [];
+    const inner = wanted.filter((name) => !model.outputs.some((port) => port.name === name));
+    content.inner = { ...content.inner, [`of ${model.name}`]: inner.join(", ") };
+    this.replace(content, { origin, files: { ...this.work.files } });
+    await this.#drawing;
+  }
+
+  /** A file goes to the input of its name, or to the only one. */
+  placeFile(entry) {
+    const ports = this.#model?.inputs ?? [];
+    const isFor = (port) =>
+      entry.name === this.#inputOf(port).file || entry.name === plainName(`${port.name.replaceAll("/", "_")}.npy`);
+    const port = ports.find(isFor) ?? (ports.length === 1 && ports[0]);
+    if (port) useInputFile(this.work, this.#inputOf(port), entry);
+    return Boolean(port);
+  }
+
+  changed(label, options) {
+    this.#drawModel();
+    this.edited(label, options);
+  }
+
+  edited(label, options) {
+    super.edited(label, options);
+    for (const row of this.#rows) row.showShape();
+    this.#drawNodes();
   }
 
   draw() {
     this.#enable(false);
+    this.#rows = [];
     fill(this.#body, state("waiting", "Loading the models…"));
-    return this.#takeModels(this.#fetch());
+    fill(this.#nodes);
+    const drawing = this.#takeModels(this.#fetch()).finally(() => this.#drawing === drawing && (this.#drawing = null));
+    return (this.#drawing = drawing);
+  }
+
+  /** Others may have added, loaded or deleted models. What is on the page stays, unless its own model has changed. */
+  async refresh() {
+    if (this.#drawing || !this.element.isConnected) return;
+    const before = this.#listed;
+    const models = await get("/v1/models").catch(() => before);
+    if (this.#drawing || before !== this.#listed) return;
+    const own = (list) => JSON.stringify(list?.find(({ name }) => name === this.#model?.name) ?? list);
+    if (own(models) !== own(before)) {
+      const shown = `${this.#model?.name}/${this.#model?.version}`;
+      await this.draw();
+      if (shown !== `${this.#model?.name}/${this.#model?.version}`) this.clearResults();
+    } else if (JSON.stringify(models) !== JSON.stringify(before)) this.#drawTools((this.#listed = models), this.#model);
+    else this.#watchLoading();
   }
 
   /** The protocol has nothing that validates without a run. */
   check() {}
 
-  call() {
+  async call() {
     const { name, version, inputs, outputs } = this.#model;
-    const inner = (this.content.inner?.[`of ${name}`] ?? "").split(",").flatMap((each) => each.trim() || []);
-    const wanted = new Set([...outputs.map((port) => port.name), ...inner]);
+    const wanted = new Set([...outputs.map((port) => port.name), ...this.#inner]);
+    const shapes = this.#shapes;
+    const tensors = inputs.map((port, i) => inputTensor(port, this.#inputOf(port), shapes[i], i, this.work));
     const request = {
       id: `${name}/${version}`,
       parameters: { ...this.content.parameters, profile: true, on_fault: "report" },
-      inputs: inputs.map((port, i) => generate(port, this.#inputOf(port), i)),
-      ...(inner.length && { outputs: [...wanted].map((each) => ({ name: each })) }),
+      inputs: await Promise.all(tensors),
+      ...(this.#inner.length && { outputs: [...wanted].map((each) => ({ name: each })) }),
     };
     return { path: `/v2/models/${name}/versions/${version}/infer`, request };
   }
 
   present({ parameters, outputs }) {
     this.showProblems([]);
+    // The result lists the nodes that ran.
+    fill(this.#nodes);
     const diagnostics = { buffers: [], ...JSON.parse(parameters.diagnostics) };
     const tensors = outputs.map(({ name, datatype, shape, data }) => [name, { dtype: dtypeOf(datatype), shape, data }]);
     const reply = {
@@ -82,12 +184,27 @@ export class ModelView extends Bench {
 
   /** The server names the input in its message, and its `loc` leads only to the list. */
   #located(problem) {
-    const i = this.#model.inputs.findIndex(({ name }) => problem.message.includes(`input '${name}' has shape`));
+    const i = (this.#model?.inputs ?? []).findIndex(({ name }) =>
+      problem.message.includes(`input '${name}' has shape`),
+    );
     return i < 0 ? problem : { ...problem, loc: ["inputs", i, "shape"] };
   }
 
+  get #inner() {
+    return (this.content.inner?.[`of ${this.#model.name}`] ?? "").split(",").flatMap((each) => each.trim() || []);
+  }
+
+  get #shapes() {
+    const ports = this.#model.inputs;
+    return shapesOf(
+      ports,
+      ports.map((port) => this.#inputOf(port)),
+      this.work,
+    );
+  }
+
   #inputOf(port) {
-    return (this.content.inputs[JSON.stringify([this.#model.name, port])] ??= firstInput(port));
+    return (this.content.inputs[JSON.stringify([this.#model.name, port])] ??= { kind: "random" });
   }
 
   #enable(on) {
@@ -113,14 +230,32 @@ export class ModelView extends Bench {
     const model = (this.#model = reply?.model);
     if (model) this.#noticeLoss(model);
     const again = button("Try again", () => this.draw());
-    this.#drawTools(reply?.models, model);
+    const load = button("Load it", () => this.#load(model));
+    this.#drawTools((this.#listed = reply?.models), model);
+    this.#watchLoading();
     this.#enable(model?.state === "READY");
     if (!reply) fill(this.#body, state("failed", "The models cannot be listed", problems[0].message, h("br"), again));
     else if (!model) fill(this.#body, state("empty", "This server has no models yet", "Add an ONNX file below."));
-    else if (model.state === "LOADING") fill(this.#body, state("waiting", `${model.name} is still loading`, again));
-    else if (model.state !== "READY") fill(this.#body, state("failed", `${model.name} is unavailable`, model.reason));
-    else this.#drawModel(model);
+    else if (model.state === "LOADING") fill(this.#body, state("waiting", `${model.name} is still loading`));
+    else if (model.state === "READY") this.#drawModel();
+    else fill(this.#body, state("failed", `${model.name} is unavailable`, model.reason, h("br"), load));
   });
+
+  #watchLoading() {
+    if (this.#model?.state === "LOADING") this.#refreshSoon();
+  }
+
+  #refreshSoon = debounced(() => this.refresh(), LOADING_MS);
+
+  async #load({ name }) {
+    fill(this.#body, state("waiting", `Loading ${name}…`));
+    try {
+      await send("POST", `/v2/repository/models/${encodeURIComponent(name)}/load`, "{}");
+    } catch (error) {
+      notify(`${name} was not loaded: ${problemsOf(error)[0].message}`);
+    }
+    await this.draw();
+  }
 
   /** What was chosen may have been deleted elsewhere, and another must not pass for it. */
   #noticeLoss(shown) {
@@ -155,8 +290,11 @@ export class ModelView extends Bench {
     [names, versions].find(({ ariaLabel }) => ariaLabel === focused)?.focus();
   }
 
-  #drawModel(model) {
-    const { schemas } = this.app;
+  #drawModel() {
+    const [{ schemas }, model] = [this.app, this.#model];
+    this.#rows = model.inputs.map((port, i) =>
+      inputRow(port, this.#inputOf(port), i, this.work, () => this.#shapes[i]),
+    );
     const schema = schemas.resolve(schemas.requestOf("/v2/models/{name}/infer").properties.parameters);
     const outputs = model.outputs.map((port) => h("code", portText(port)));
     const inner = textField((this.content.inner ??= {}), `of ${model.name}`, ["inner"], {
@@ -168,19 +306,25 @@ export class ModelView extends Bench {
       model.reason && h("p.panel.padded", h("span.badge.warning", "! note"), " ", model.reason),
       panel(
         "Inputs",
-        h(
-          "div.groups",
-          { "data-loc": '["inputs"]' },
-          model.inputs.map((port, i) => inputRow(port, this.#inputOf(port), i)),
-        ),
+        h("div.groups", { "data-loc": '["inputs"]' }, this.#rows),
         h("div.fields.padded.ruled", schemas.fields(schema, this.content.parameters, ["parameters"], SETTINGS)),
         h("div.row.padded.ruled.plan", h("small", "Outputs"), outputs),
         h("div.fields.padded.ruled", inner),
       ),
-      model.nodes
-        ? nodesPanel("Nodes after fusion", model.nodes)
-        : panel("Nodes after fusion", h("p.muted.padded", "They depend on the inputs, so a run lists them.")),
     ]);
+    this.#drawNodes();
+  }
+
+  /** The server plans these with 1 for each dynamic axis and with no settings, so they may not be what would run. */
+  #drawNodes() {
+    if (this.#model?.state !== "READY") return;
+    const [{ nodes, inputs }, title] = [this.#model, "Nodes after fusion"];
+    const isReplanned = this.#inner.length || REPLANNING.some((key) => this.content.parameters[key]);
+    const why = h("p.muted.padded", "They depend on the inputs and settings, so a run lists them.");
+    fill(
+      this.#nodes,
+      nodes && inputs.every(hasFixedShape) && !isReplanned ? nodesPanel(title, nodes) : panel(title, why),
+    );
   }
 
   async #confirmDeletion({ name, version, versions }) {

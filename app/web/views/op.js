@@ -21,7 +21,7 @@ export class OpView extends Bench {
     return this.app.ops.find(({ name }) => name === this.content.op) ?? this.app.ops[0];
   }
 
-  get #request() {
+  get request() {
     return (this.content.requests[this.#op.name] ??= clone(this.#op.example));
   }
 
@@ -31,13 +31,13 @@ export class OpView extends Bench {
   }
 
   placeFile(entry) {
-    const namesake = this.#request[entry.name.slice(0, -".npy".length)];
-    return this.adoptFile(entry, this.#request, isObject(namesake) && namesake);
+    const namesake = this.request[entry.name.slice(0, -".npy".length)];
+    return this.adoptFile(entry, this.request, isObject(namesake) && namesake);
   }
 
   draw() {
     const { schemas, ops } = this.app;
-    const [op, request] = [this.#op, this.#request];
+    const [op, request] = [this.#op, this.request];
     const schema = schemas.requestOf(op.path);
     const keys = Object.keys(schema.properties);
     const everyRun = schemas.requestOf("/v1/graphs/run").properties;
@@ -91,18 +91,18 @@ export class OpView extends Bench {
   }
 
   check() {
-    return this.#takeValidation(this.post(`${this.#op.path}/validate`, this.#request));
+    return this.#takeValidation(this.post(`${this.#op.path}/validate`, this.request));
   }
 
   call() {
     return {
       path: this.#op.path,
-      request: { op: this.#op.name, ...sparing(this.#request, Object.values(this.#outputs)) },
+      request: { op: this.#op.name, ...sparing(this.request, Object.values(this.#outputs)) },
     };
   }
 
   present(reply) {
-    return report(reply, { wayTo: () => undefined });
+    return report(reply, { wayTo: () => undefined, onFetch: () => this.runForValues() });
   }
 
   #choose(name) {
@@ -121,7 +121,7 @@ export class OpView extends Bench {
     const own = fieldProblems(this.form);
     const problems = own.length ? own : (validation?.errors ?? refused);
     this.#outputs = validation?.outputs ?? {};
-    const drawing = this.#outputs.dst && broadcastTable(this.#outputs.dst.shape, this.#request.post_ops);
+    const drawing = this.#outputs.dst && broadcastTable(this.#outputs.dst.shape, this.request.post_ops);
     this.showProblems(problems);
     fill(
       this.live,

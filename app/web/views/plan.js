@@ -1,3 +1,4 @@
+import { isUnjudged } from "../core/api.js";
 import { h, panel } from "../core/dom.js";
 import { bytes, plural, shapeText } from "../core/format.js";
 import { problemList } from "../results/findings.js";
@@ -9,7 +10,8 @@ export function planPanel(validation, problems, wayTo, drawing) {
   );
   const kernels =
     validation?.launches && `${plural(validation.launches.length, "kernel")}, ${bytes(validation.device_bytes)}`;
-  const badge = problems.length ? h("span.badge.error", "✕ invalid") : h("span.badge.ok", "✓ valid");
+  const verdict = problems.length ? h("span.badge.error", "✕ invalid") : h("span.badge.ok", "✓ valid");
+  const badge = isUnjudged(problems) ? h("span.badge.warning", "! not checked") : verdict;
   return panel(
     "Plan",
     h("div.row.padded.plan", badge, outputs, kernels && h("small", kernels)),
