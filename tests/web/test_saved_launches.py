@@ -38,7 +38,7 @@ def test_a_report_opens_with_its_launches_and_keeps_them(bench, run):
     bench.expect_verdict("Faults")
     page.reload()
     entries = bench.results.locator(".finding")
-    assert entries.locator(".message").all_inner_texts() == [each["message"] for each in done.report["findings"]]
+    expect(entries.locator(".message")).to_have_text([each["message"] for each in done.report["findings"]])
     expect(bench.button("Open this launch")).to_have_count(2)
     entry = entries.filter(has_text=": values(")
     expect(entry).to_contain_text(f"huge = {2**64 - 1}")
@@ -55,6 +55,9 @@ def test_a_report_opens_with_its_launches_and_keeps_them(bench, run):
     expect(bench.field("kernel")).to_have_value("look")
     bench.expect_verdict("Faults")
 
+    page.go_back()
+    bench.drop_folder(folder)
+    expect(bench.button("Open this launch")).to_have_count(len(done.report["findings"]))
     bench.drop({"cut.json": json.dumps(done.report | {"findings": None})})
     expect(bench.notice).to_contain_text("cut.json is not a whole report")
 

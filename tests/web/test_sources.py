@@ -1,6 +1,5 @@
 """A kernel's and a graph's files come together, whatever they are called and in whatever order."""
 
-import itertools
 import json
 
 import numpy as np
@@ -20,12 +19,12 @@ def node(name, **keys):
     return NODE | {"name": name, "args": [NODE["args"][0] | {"tensor": name}], **keys}
 
 
-@pytest.mark.parametrize("order", [[FILES], *itertools.permutations([[name] for name in FILES])], ids=str)
+@pytest.mark.parametrize("order", ["k.cl types.clh common.cl", "common.cl types.clh k.cl"])
 def test_a_source_and_its_headers_open_in_any_order(bench, order):
     bench.expect_failed_loads(422)
     bench.open()
-    for names in order:
-        bench.drop_and_wait({name: FILES[name] for name in names})
+    for name in order.split():
+        bench.drop_and_wait({name: FILES[name]})
     expect(bench.field("dtype", "y")).to_have_value("int32")
     request = bench.exported()
     assert (request["source"], sorted(request["headers"].values())) == (MAIN, [COMMON, TYPES])

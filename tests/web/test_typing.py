@@ -28,6 +28,7 @@ SPELLINGS = {
     "1 2 -3": [1, 2, -3],
     "{{1, 2}, /* next */ {3, 4},};": [[1, 2], [3, 4]],
     "(3,)": [3],
+    "(-3)": -3,
     "(float4)(1.0f)": [1, 1, 1, 1],
     "(int3)((int2)(1, 2), 3)": [1, 2, 3],
     "{.at = 2, .by = {1, .5f}}": {"at": 2, "by": [1, 0.5]},
@@ -50,7 +51,7 @@ REFUSALS = {
     "1.2.3": '"1.2.3"',
     "(int)2.5": '"int"',
     str(np.arange(2000)): "NumPy left values out",
-    "[" * 9999: "nested",
+    "(" * 9999: "nested",
 }
 _READ = """async (texts) => {
     const {readLiteral, whyUnreadable} = await import("./static/core/literals.js");

@@ -102,6 +102,12 @@ class Workbench:
         contents = [[name, list(each.encode() if isinstance(each, str) else each)] for name, each in files.items()]
         (target or self.page.locator("main")).evaluate(_DROP, contents)
 
+    def drop_folder(self, folder):
+        """Only the browser itself can make such an event."""
+        data = {"items": [], "files": [str(folder)], "dragOperationsMask": 1}
+        for kind in ("dragEnter", "dragOver", "drop"):
+            self._devtools.send("Input.dispatchDragEvent", {"type": kind, "x": 5, "y": 300, "data": data})
+
     def drop_and_wait(self, files, target=None):
         self.drop(files, target)
         expect(self.page.locator("main")).not_to_have_attribute("aria-busy", "true")

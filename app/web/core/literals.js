@@ -1,5 +1,5 @@
 // Reads numbers, lists and objects as JSON, C and Python spell them, and as NumPy prints them.
-import { parse } from "./json.js";
+import { parse, parseOr } from "./json.js";
 
 const DIGITS = String.raw`\d(?:[_']?\d)*`;
 const HEX_FLOAT = /0x([\da-f]*)\.?([\da-f]*)p([+-]?\d+)[fhl]?(?![\w.])/iy;
@@ -16,6 +16,8 @@ const WRAPPER = /(?:(?:np|numpy|torch)\.)?(?:array|tensor|bool_?|(?:float|u?int)
 const VECTOR = /\(\s*(?:u?(?:char|short|int|long)|half|float|double)(\d+)\s*\)\s*(?=[({])/y;
 const KEYWORDS = /(?:,\s*\w+\s*=\s*(?:\([^()]*\)|[^,()]+))*,?\s*\)/y;
 const BLANKS = /(?:\s|\/\*.*?\*\/)+/sy;
+// JSON is read far faster, but takes a number that is too large as infinite.
+const MAY_OVERFLOW = /e\+?\d{3}/i;
 const CLOSERS = { "[": "]", "(": ")", "{": "}" };
 const MOST_DEPTH = 32;
 
@@ -105,7 +107,11 @@ class Reader {
     const isObject = opener === "{" && this.#take(/\}/y) === null && this.#take(KEY);
     if (opener === "{" && !isObject && this.#at > start) return {};
     this.#at = start;
-    if (!isObject) return this.#items(CLOSERS[opener], depth);
+    if (!isObject) {
+      const items = this.#items(CLOSERS[opener], depth);
+      const onlyGroups = opener === "(" && items.length === 1 && !/,\s*\)$/.test(this.text.slice(start, this.#at));
+      return onlyGroups ? items[0] : items;
+    }
     const member = () => {
       const key = this.#take(KEY);
       if (!key)
@@ -140,7 +146,7 @@ class Reader {
 }
 
 /** Throws an `Unreadable`. What is not finite becomes the string that a request has for it. */
-export const readLiteral = (text) => new Reader(text).all();
+export const readLiteral = (text) => (!MAY_OVERFLOW.test(text) && parseOr(text)) || new Reader(text).all();
 
 function attempt(text) {
   try {

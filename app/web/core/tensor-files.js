@@ -8,6 +8,9 @@ import { uniqueId } from "./store.js";
 
 // Another tab may hold a file that its stored work does not name yet.
 const GRACE_MS = 3_600_000;
+// Below these keys, `file` names no tensor's, unless the key is a name in one of a graph's sections.
+const NOT_TENSORS = ["data", "value", "headers", "ignore", "let", "vary"];
+const NAMED = ["tensors", "output_grads"];
 const files = new Map();
 let database;
 let shown;
@@ -95,10 +98,10 @@ export async function addFile(file) {
 export const fileNamed = (name, work = shown) => files.get(work?.files[name]);
 
 function* locatedFiles(value, loc = []) {
-  if (isObject(value) && typeof value.file === "string" && !("reason" in value)) yield [value, loc];
+  if (isObject(value) && typeof value.file === "string") yield [value, loc];
   if (!isObject(value) && !Array.isArray(value)) return;
   for (const [key, item] of Array.isArray(value) ? value.entries() : Object.entries(value))
-    if (key !== "data" && key !== "headers") yield* locatedFiles(item, [...loc, key]);
+    if (NAMED.includes(loc.at(-1)) || !NOT_TENSORS.includes(key)) yield* locatedFiles(item, [...loc, key]);
 }
 
 export const fileTensors = (value) => [...locatedFiles(value)].map(([tensor]) => tensor);

@@ -1,25 +1,14 @@
 import { get, newest, problemsOf, send } from "../core/api.js";
 import { ask, button, debounced, fill, h, notify, panel, state } from "../core/dom.js";
-import { cloneWithInactive } from "../core/inactive.js";
-import { isObject } from "../core/json.js";
 import { plainName } from "../core/tensor-files.js";
 import { select, textField } from "../forms/fields.js";
-import {
-  dtypeOf,
-  hasFixedShape,
-  inputFrom,
-  inputRow,
-  inputTensor,
-  portText,
-  shapesOf,
-  useInputFile,
-} from "../forms/model-inputs.js";
+import { SETTINGS, contentWith, inferenceOf, innerOf, inputOf, inputShapes } from "../forms/inference.js";
+import { dtypeOf, hasFixedShape, inputRow, portText, useInputFile } from "../forms/model-inputs.js";
 import { uploader } from "../forms/upload.js";
 import { nodesPanel, statisticsPanel, verificationPanel } from "../results/nodes.js";
 import { report } from "../results/report.js";
 import { Bench } from "./bench.js";
 
-const SETTINGS = ["checks", "repeat", "device", "timeout_s", "seed", "precision", "statistics", "verify"];
 // Any of these may change what is fused.
 const REPLANNING = ["device", "precision", "statistics"];
 const LOADING_MS = 1000;
@@ -61,34 +50,15 @@ export class ModelView extends Bench {
   }
 
   /** Its `id` may name the model and version, as an export's does. Otherwise it is for the model on the page. */
-  async openInference(origin, { id, inputs, outputs, parameters }) {
+  async openInference(origin, request) {
     const refuse = (why) => new Error(`${origin} is an inference request, but ${why}.`);
     await this.#drawing;
-    const [named, number] = String(id).split("/");
+    const [named, number] = String(request.id).split("/");
     const listed = (await get("/v1/models")).find(({ name }) => name === named);
     const version = listed?.versions.find((each) => String(each) === number);
     const model = listed ? await get(pathOf(named, version)) : this.#model;
     if (!model?.inputs) throw refuse("no model that is ready is chosen");
-    const given = inputs.filter(isObject);
-    const [has, takes] = [given, model.inputs].map(
-      (some) =>
-        some
-          .map(({ name }) => name)
-          .sort()
-          .join(", ") || "none",
-    );
-    if (has !== takes) throw refuse(`its inputs are ${has}, and ${model.name} takes ${takes}. Choose its model first`);
-    const content = { ...cloneWithInactive(this.content), name: model.name, version: model.version };
-    for (const port of model.inputs) {
-      const input = inputFrom(given.find(({ name }) => name === port.name));
-      if (!input) throw refuse(`${port.name} has no data that fills its shape`);
-      content.inputs[JSON.stringify([model.name, port])] = input;
-    }
-    content.parameters = Object.fromEntries(Object.entries(parameters ?? {}).filter(([key]) => SETTINGS.includes(key)));
-    const wanted = Array.isArray(outputs) ? outputs.map((each) => each?.name) : [];
-    const inner = wanted.filter((name) => !model.outputs.some((port) => port.name === name));
-    content.inner = { ...content.inner, [`of ${model.name}`]: inner.join(", ") };
-    this.replace(content, { origin, files: { ...this.work.files } });
+    this.replace(contentWith(this.content, model, request, refuse), { origin, files: { ...this.work.files } });
     await this.#drawing;
   }
 
@@ -122,7 +92,7 @@ export class ModelView extends Bench {
     return (this.#drawing = drawing);
   }
 
-  /** Others may have added, loaded or deleted models. What is on the page stays, unless its own model has changed. */
+  /** Others may have added, loaded or deleted models. The version on the page stays chosen while it exists. */
   async refresh() {
     if (this.#drawing || !this.element.isConnected) return;
     const before = this.#listed;
@@ -130,9 +100,11 @@ export class ModelView extends Bench {
     if (this.#drawing || before !== this.#listed) return;
     const own = (list) => JSON.stringify(list?.find(({ name }) => name === this.#model?.name) ?? list);
     if (own(models) !== own(before)) {
-      const shown = `${this.#model?.name}/${this.#model?.version}`;
+      const { name, version } = this.#model ?? {};
+      if (name) Object.assign(this.content, { name, version });
+      this.save();
       await this.draw();
-      if (shown !== `${this.#model?.name}/${this.#model?.version}`) this.clearResults();
+      if (name !== this.#model?.name || version !== this.#model?.version) this.clearResults();
     } else if (JSON.stringify(models) !== JSON.stringify(before)) this.#drawTools((this.#listed = models), this.#model);
     else this.#watchLoading();
   }
@@ -141,17 +113,8 @@ export class ModelView extends Bench {
   check() {}
 
   async call() {
-    const { name, version, inputs, outputs } = this.#model;
-    const wanted = new Set([...outputs.map((port) => port.name), ...this.#inner]);
-    const shapes = this.#shapes;
-    const tensors = inputs.map((port, i) => inputTensor(port, this.#inputOf(port), shapes[i], i, this.work));
-    const request = {
-      id: `${name}/${version}`,
-      parameters: { ...this.content.parameters, profile: true, on_fault: "report" },
-      inputs: await Promise.all(tensors),
-      ...(this.#inner.length && { outputs: [...wanted].map((each) => ({ name: each })) }),
-    };
-    return { path: `/v2/models/${name}/versions/${version}/infer`, request };
+    const { name, version } = this.#model;
+    return { path: `/v2/models/${name}/versions/${version}/infer`, request: await inferenceOf(this.work, this.#model) };
   }
 
   present({ parameters, outputs }) {
@@ -190,21 +153,8 @@ export class ModelView extends Bench {
     return i < 0 ? problem : { ...problem, loc: ["inputs", i, "shape"] };
   }
 
-  get #inner() {
-    return (this.content.inner?.[`of ${this.#model.name}`] ?? "").split(",").flatMap((each) => each.trim() || []);
-  }
-
-  get #shapes() {
-    const ports = this.#model.inputs;
-    return shapesOf(
-      ports,
-      ports.map((port) => this.#inputOf(port)),
-      this.work,
-    );
-  }
-
   #inputOf(port) {
-    return (this.content.inputs[JSON.stringify([this.#model.name, port])] ??= { kind: "random" });
+    return inputOf(this.content, this.#model, port);
   }
 
   #enable(on) {
@@ -293,7 +243,7 @@ export class ModelView extends Bench {
   #drawModel() {
     const [{ schemas }, model] = [this.app, this.#model];
     this.#rows = model.inputs.map((port, i) =>
-      inputRow(port, this.#inputOf(port), i, this.work, () => this.#shapes[i]),
+      inputRow(port, this.#inputOf(port), i, this.work, () => inputShapes(this.work, model)[i]),
     );
     const schema = schemas.resolve(schemas.requestOf("/v2/models/{name}/infer").properties.parameters);
     const outputs = model.outputs.map((port) => h("code", portText(port)));
@@ -319,7 +269,8 @@ export class ModelView extends Bench {
   #drawNodes() {
     if (this.#model?.state !== "READY") return;
     const [{ nodes, inputs }, title] = [this.#model, "Nodes after fusion"];
-    const isReplanned = this.#inner.length || REPLANNING.some((key) => this.content.parameters[key]);
+    const isReplanned =
+      innerOf(this.content, this.#model).length || REPLANNING.some((key) => this.content.parameters[key]);
     const why = h("p.muted.padded", "They depend on the inputs and settings, so a run lists them.");
     fill(
       this.#nodes,
