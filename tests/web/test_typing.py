@@ -38,7 +38,8 @@ SPELLINGS = {
     repr([np.float32(1.5), np.int64(2)]): [1.5, 2],
     str(np.array([True, False])): [True, False],
     str(np.array([np.nan, -np.inf])): ["NaN", "-Infinity"],
-    **dict.fromkeys([str(GRID), repr(GRID)], [[1, -2.5], [1e-7, 4e6]]),
+    str(GRID): [[1, -2.5], [1e-7, 4e6]],
+    repr(GRID): [[1, -2.5], [1e-7, 4e6]],
 }
 REFUSALS = {
     "010": "octal in C",
