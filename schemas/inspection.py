@@ -36,7 +36,7 @@ class NodeVerification(FusedNode):
 class ModelVerification(BaseModel):
     """The comparison of a model's nodes with ONNX's reference."""
 
-    passed: bool = Field(description="Whether no node departs from it.")
+    passed: bool | None = Field(None, description="Whether no node departs from it. Absent if none could be compared.")
     node: str | None = Field(None, description="The first that does.")
     not_compared: int = Field(description="How many of `nodes` could not be compared.")
     nodes: list[NodeVerification]

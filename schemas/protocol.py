@@ -171,6 +171,7 @@ class ModelConfig(BaseModel):
     input: list[TensorConfig]
     output: list[TensorConfig]
     dynamic_batching: DynamicBatching | None = None
+    parameters: dict[str, dict[str, str]] | None = Field(None, description="`precision`, unless it is `exact`.")
 
 
 class Health(BaseModel):

@@ -85,6 +85,8 @@ class InferenceProtocol:
             config.version_policy = {"latest": {"num_versions": policy.latest}}
         elif policy.specific is not None:
             config.version_policy = {"specific": {"versions": list(policy.specific)}}
+        if found.config.precision != "exact":
+            config.parameters = {"precision": {"string_value": found.config.precision}}
         if batching := found.batching:
             config.dynamic_batching = DynamicBatching(
                 preferred_batch_size=list(batching.preferred_rows), max_queue_delay_microseconds=batching.delay_us

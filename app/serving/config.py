@@ -153,6 +153,10 @@ class Config:
             skipped.append(f"model_warmup (it cannot be read: {parsed.samples_error})")
         if (precision := parsed.parameters.get("precision")) not in (None, *get_args(Precision)):
             skipped.append("parameters.precision (it must be 'exact' or 'tf32')")
+        elif precision is None and difflib.get_close_matches(
+            "precision", [key[:100] for key in parsed.parameters], cutoff=0.8
+        ):
+            skipped[skipped.index("parameters")] += " (did you mean the key 'precision'?)"
         if list(parsed.parameters) == ["precision"]:
             skipped.remove("parameters")
         asked, batches = message.dynamic_batching, message.HasField("dynamic_batching")

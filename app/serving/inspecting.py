@@ -159,7 +159,8 @@ class Verifier(Inspector):
         rows = list(self._rows.values())
         node = self.findings[0].node if self.findings else None
         skipped = sum(row.passed is None for row in rows)
-        return ModelVerification(passed=not self.findings, node=node, not_compared=skipped, nodes=rows)
+        passed = None if rows and skipped == len(rows) else not self.findings
+        return ModelVerification(passed=passed, node=node, not_compared=skipped, nodes=rows)
 
 
 def _badness(row: NodeVerification) -> tuple[bool, bool, float]:

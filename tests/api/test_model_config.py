@@ -70,6 +70,12 @@ def test_the_version_policy_says_which_versions_answer(client, name, load, polic
         )
 
 
+def test_a_precision_is_among_the_settings_in_force(client, name, load):
+    load('parameters { key: "precision" value { string_value: "tf32" } }')
+    config = client.get(f"/v2/models/{name}/config").json()
+    assert (config["parameters"], factor_of(client, name)) == ({"precision": {"string_value": "tf32"}}, 2)
+
+
 def test_the_latest_versions_follow_uploads_and_deletions(client, name, load):
     load("version_policy { latest { num_versions: 1 } }")
     put(client, name, scaler(3))

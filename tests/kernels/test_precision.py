@@ -41,3 +41,8 @@ def test_each_factor_is_rounded_to_the_nearest_and_special_values_are_kept(run_c
 def test_a_models_configuration_may_choose_it(value, precision, skipped):
     config = Config.from_text(f'parameters {{ key: "precision" value: {value} }}'.encode())
     assert (config.precision, config.skipped) == (precision, skipped)
+
+
+def test_a_misspelt_key_is_named():
+    config = Config.from_text(b'parameters { key: "precison" value: { string_value: "tf32" } }')
+    assert (config.precision, config.skipped) == ("exact", ("parameters (did you mean the key 'precision'?)",))

@@ -168,4 +168,4 @@ def test_other_floats_give_what_float32_does(run, op, arrays, attributes, dtypes
 def test_verify_blames_no_node_for_what_onnxs_reference_ignores(load, infer, op, arrays, attributes, skipped):
     proto, inputs = single(op, arrays, ["float32"], **attributes)
     verification = infer(load(proto), inputs, verify=True).node_verification
-    assert (verification.passed, verification.not_compared) == (True, skipped)
+    assert (verification.passed, verification.not_compared) == (None if skipped else True, skipped)

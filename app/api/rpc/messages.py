@@ -35,7 +35,8 @@ _MESSAGES = {
     "StreamReply": "error_message:string infer_response:InferReply",
     "ConfigReply": "config:Config",
     "Config": "name:string platform:string version_policy:Policy max_batch_size:int32 input:*Input output:*Output "
-    "8=default_model_filename:string 11=dynamic_batching:Batching",
+    "8=default_model_filename:string 11=dynamic_batching:Batching 14=parameters:{ModelParameter}",
+    "ModelParameter": "string_value:string",
     "Input": "name:string data_type:DataType 4=dims:*int64 reshape:Reshape",
     "Output": "name:string data_type:DataType dims:*int64 label_filename:string reshape:Reshape",
     "Reshape": "shape:*int64",
