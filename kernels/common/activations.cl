@@ -23,8 +23,29 @@ ACTIVATION(tanh) { return a * tanh(b * x); }
 ACTIVATION(linear) { return a * x + b; }
 ACTIVATION(swish) { return x / (1.0f + exp(-a * x)); }
 ACTIVATION(hard_swish) { return x * (at_most(at_least(x + 3.0f, 0.0f), 6.0f) / 6.0f); }
-// 1 + erf(x) is written as erfc(-x), which keeps its precision where x is far below zero.
-ACTIVATION(gelu) { return 0.5f * x * erfc(-x * M_SQRT1_2_F); }
+
+// The normal distribution's tail beyond t >= 0, by minimax fits of the relative error. NVIDIA's erfc takes longer than
+// the tensor cores do for the product before it.
+#define IS_HALF_half 1
+INLINE float4 normal_tail(float4 t)
+{
+#if PASTE(IS_HALF_, DST_T)
+    // Within 8e-5 wherever GELU is a normal float16. The polynomial keeps falling beyond that.
+    const float4 high = (-3.40902962e-4f * t + 6.03971391e-3f) * t - 4.90254078e-2f;
+    return exp2(((high * t - 0.462877949f) * t - 1.14994116f) * t - 1.0f);
+#else
+    const float4 u = 1.0f / (1.0f + 0.3f * t);
+    const float4 high = ((3.658660092e-2f * u - 0.1606594808f) * u + 0.2116111489f) * u - 5.775820188e-2f;
+    const float4 ratio = (((high * u + 0.1302340603f) * u + 9.958112894e-2f) * u + 0.1207743444f) * u + 0.1196304174f;
+    return ratio * u * exp2(-0.5f * M_LOG2E_F * t * t);
+#endif
+}
+
+ACTIVATION(gelu)
+{
+    const float4 tail = normal_tail(fabs(x));
+    return x * (x > 0.0f ? 1.0f - tail : tail);
+}
 
 INLINE float4 combine_add(float4 left, float4 right) { return left + right; }
 INLINE float4 combine_mul(float4 left, float4 right) { return left * right; }

@@ -9,7 +9,7 @@ from kernels.layer import Layer
 from schemas.plan import Buffer
 from schemas.post_ops import RELUS, Activation, ActivationFunction, Add, Mul, PostOp, Prelu, port
 
-_SHORT = (*RELUS, "identity", "leaky_relu", "abs", "square", "linear")
+_SHORT = (*RELUS, "identity", "leaky_relu", "abs", "square", "linear", "gelu")
 
 
 def activate(epilogue: Epilogue, name: str, function: str, parameters: tuple[float, float]) -> Epilogue:
