@@ -5,6 +5,8 @@ import pytest
 
 from app.models import layouts
 from app.service.validation import ROOMY_GPU
+from app.workers.messages import Prove
+from kernels import pools
 from schemas.errors import Refusal
 from schemas.tensor import spec_of
 from tests.models.building import in_runtime, model, node
@@ -53,7 +55,7 @@ def test_only_the_first_input_is_packed(load, dtype, device):
     x = np.zeros((64, 3, 112, 112), dtype)
     plan = load(network(NETWORKS["residual"], x)).plan({"x": spec_of(x)}, {}, (), device).cached_plan.plan
     kernels = [launch.kernel for launch in plan.launches]
-    assert kernels[kernels.index("conv2d") :] == ["conv2d", "pool", "gemm", "conv2d", "reduce"]
+    assert kernels[kernels.index("conv2d") :] == ["conv2d", "max_pool", "gemm", "conv2d", "reduce"]
     assert (64, 112, 112, 16) in {buffer.shape for buffer in plan.buffers}
 
 
@@ -84,3 +86,23 @@ def test_a_refusal_has_onnxs_shapes(load):
         axis.dim_param = "side"
     with pytest.raises(Refusal, match=r"\[2,16,6,6\]"):
         load(proto).plan({"x": spec_of(np.zeros((2, 3, 6, 6), "float16"))}, {}, (), GPU)
+
+
+@pytest.mark.parametrize("is_last", [True, False])
+def test_a_gpus_max_pool_is_exact_and_keeps_a_nan(load, infer, service, monkeypatch, is_last):
+    monkeypatch.setattr(pools, "unrolls", lambda _: True)
+    x = normal(2, 8, 9, 7)
+    x[1, 2, 3, 4] = np.nan
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (2, 0)], constant_values=-np.inf)
+    expected = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))[:, :, ::2, :, :, ::2].max((4, 5))
+    window = {"kernel_shape": [3, 2], "strides": [2, 1], "dilations": [1, 2], "pads": [1, 2, 1, 0]}
+    if is_last:
+        x, expected = (each.transpose(0, 2, 3, 1)[:, None].copy() for each in (x, expected))
+        window = {name: [*each, 1] for name, each in window.items()} | {"pads": [1, 2, 0, 1, 0, 0]}
+    loaded = load(model([node("MaxPool", "x", "y", **window)], {"x": x}))
+    outcome = infer(loaded, {"x": x}, checks="full")
+    assert [each.kind for each in outcome.diagnostics.findings] == ["non_finite_output"]
+    np.testing.assert_array_equal(outcome.outputs["y"], expected, strict=True)
+    plan = loaded.plan({"x": spec_of(x)}, {}, (), GPU).cached_plan.plan
+    assert [launch.kernel for launch in plan.launches] == ["max_pool"]
+    assert service.devices.static_analysis.prove(Prove(plan=plan, device=GPU)).sites.checked == 0
