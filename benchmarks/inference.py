@@ -21,7 +21,7 @@ import numpy as np
 from app.models.model import Model
 from app.service.runs import Service
 from app.serving.engine import Engine
-from benchmarks import decoding, models, peers, work
+from benchmarks import decoding, models, peers, serving, work
 from benchmarks.rows import Row
 from benchmarks.targets import speed
 from schemas.options import InferOptions
@@ -193,3 +193,4 @@ def measure(service: Service, repeat: int, folder: Path, wanted: Sequence[str], 
         yield from (row(title) for title, row in others.items() if is_wanted(title))
         yield from map(bench.network, cases)
     bench.release()
+    yield from serving.measure(str(service.devices.pick(None).info.id), folder, is_wanted, explains=by_launch)
