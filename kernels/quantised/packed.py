@@ -21,6 +21,8 @@ _MOST_ROWS, _BAND = 8, 4
 _SLICES = (64, 32, 8, 4)
 # For each compute unit: enough work-items to keep the memory busy.
 _BUSY = 512
+# With more runs ahead, the registers of three groups do not fit in a compute unit.
+_WARPS, _AHEAD = 8, 3
 
 
 @dataclass(frozen=True)
@@ -99,6 +101,15 @@ def multiply(layer: Layer, epilogue: Epilogue, *, a: Operand, weights: Packed) -
         kernel = Kernel("quantised/packed.cl", "packed_gemm", macros, indices, given, 0, whole, last_axis)
         tiles.launch(layer, epilogue, kernel, product, tiling)
         return
+    is_aligned = k > 0 and k % _RUN == weights.block % _RUN == 0
+    if is_aligned and (a.buffer.dtype, weights.bits) == ("float16", 4) and (count := warps(layer.device)):
+        macros |= {"WARPS": count, "AHEAD": _AHEAD, "NATIVE": layer.device.tensor_cores}
+        given, size = given | {"M": m, "N": n, "K": k}, 32 * count
+        path = "quantised/packed_warps.cl"
+        epilogue.launch(
+            layer, Kernel(path, "packed_warps", macros, indices, given, panels * size, whole, last_axis, size)
+        )
+        return
     rows, run = 1 if m == 1 else _BAND, _SHORT_RUN if weights.block % _RUN else _RUN
     groups = panels * ceil_div(m, rows)
     size = _QUADS * slices(layer.device, groups, rows)
@@ -111,6 +122,11 @@ def multiply(layer: Layer, epilogue: Epilogue, *, a: Operand, weights: Packed) -
             "quantised/packed_rows.cl", "packed_rows", macros, indices, given, groups * size, whole, last_axis, size
         ),
     )
+
+
+def warps(device: DeviceTraits) -> int:
+    """How many warps of `packed_warps.cl` share a panel, or 0 if the device cannot run it."""
+    return _WARPS if device.tensor_cores and device.max_work_group_size >= 32 * _WARPS else 0
 
 
 def slices(device: DeviceTraits, groups: int, rows: int) -> int:
