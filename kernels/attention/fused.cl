@@ -73,7 +73,7 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
         }
         EACH(j, OWN_KEYS)
         {
-            s[j] = SCORES(s[j], query + LANES, (index4)(k0 + (index_t)(member + 8 * j)));
+            s[j] = SCORES(s[j], query + LANES, k0 + (index_t)member, (index4)(8 * j), false);
             highest = fmax(highest, s[j]);
         }
         partial[item] = highest;

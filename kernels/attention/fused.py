@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernels import sources
+from kernels.common import chunks
 from kernels.common.epilogue import STORAGE
 from kernels.common.indices import IndexMath
 from kernels.layer import Given, Layer
@@ -16,8 +17,6 @@ from schemas.plan import Buffer, DeviceTraits
 from schemas.tensor import ceil_div
 
 _WIDEST = 128
-# The halves that tensor cores read at once.
-_CHUNK = 8
 # So few queries leave a tile nearly empty. Past so many keys, that costs more than the launches that it saves.
 FEW_QUERIES, _MANY_KEYS = 16, 128
 
@@ -31,6 +30,7 @@ class Tile:
     width: int
     # Whether it is for `tensor.cl`, and not `fused.cl`.
     in_warps: bool = False
+    tf32: bool = False
 
     @property
     def items(self) -> int:
@@ -39,7 +39,7 @@ class Tile:
     @property
     def local_bytes(self) -> int:
         if self.in_warps:
-            return (self.queries + 2 * self.keys) * (2 * self.width + 16) + 8 * self.items
+            return (self.queries + 2 * self.keys) * ((4 if self.tf32 else 2) * self.width + 16) + 8 * self.items
         return 4 * (self.queries * self.width + self.keys * (self.width + self.queries + 8)) + 16 * self.items
 
 
@@ -49,8 +49,9 @@ def choose(device: DeviceTraits, dtype: str, queries: int, keys: int, widths: Se
         return None
     width = ceil_div(max(widths), 32) * 32
     tiles = [Tile(each, 32, width) for each in (64, 32, 16)]
-    if device.tensor_cores and dtype == "float16" and all(each % _CHUNK == 0 for each in widths):
-        tiles.insert(0, Tile(64, 64 if width <= 64 else 32, width, in_warps=True))
+    tf32 = dtype == "float32"
+    if device.tensor_cores and (device.allows_tf32 or not tf32) and all(each % 8 == 0 for each in widths):
+        tiles.insert(0, Tile(64, 32 if tf32 or width > 64 else 64, width, in_warps=True, tf32=tf32))
     most_items, most_bytes = device.max_work_group_size, device.local_memory_bytes
     return next((each for each in tiles if each.items <= most_items and each.local_bytes <= most_bytes), None)
 
@@ -79,11 +80,12 @@ class FusedAttention:
     def launch(self, layer: Layer, tile: Tile, dst: Window, q: Window, k: Window, v: Window) -> None:
         """Each is [batch, heads, tokens, width]. A head of k and v may serve several of q. dst has dense rows."""
         (batch, heads, queries, width), (_, groups, keys, v_width) = q.shape, v.shape
-        operands, unit = {"q": q, "k": k, "v": v}, _CHUNK if tile.in_warps else 1
+        operands, unit = {"q": q, "k": k, "v": v}, chunks.length(q.buffer) if tile.in_warps else 1
         macros: dict[str, object] = {"ITEMS": tile.items, "TILE_Q": tile.queries, "TILE_K": tile.keys}
         if tile.in_warps:
             operands = {name: _in_chunks(layer, each) for name, each in operands.items()}
-            path, kernel, macros["NATIVE"] = "attention/tensor.cl", "attend_in_warps", layer.device.tensor_cores
+            path, kernel = "attention/tensor.cl", "attend_in_warps"
+            macros |= {"NATIVE": layer.device.tensor_cores, "TF32": tile.tf32}
         else:
             path, kernel = "attention/fused.cl", "attend"
             macros |= {"T": STORAGE[q.buffer.dtype], "WHOLE": all(_is_aligned(each, 4) for each in (q, k, v, dst))}
@@ -115,7 +117,7 @@ def _is_aligned(x: Window, count: int) -> bool:
 
 
 def _in_chunks(layer: Layer, x: Window) -> Window:
-    if _is_aligned(x, _CHUNK):
+    if _is_aligned(x, chunks.length(x.buffer)):
         return x
     copy(layer, dense := Window.on(layer.scratch("chunks", x.shape, x.buffer.dtype)), x)
     return dense

@@ -16,21 +16,26 @@
 
 #if KEEP
 #define KEEP_PARAMETERS const global uchar *restrict keep, const index4 keep_strides, const int kept, const uint filler,
+#define KEEP_IS_DENSE (keep_strides.w == 1)
 #define KEEP_ARGUMENTS keep, keep_strides, kept, filler,
 #else
 #define KEEP_PARAMETERS
+#define KEEP_IS_DENSE true
 #define KEEP_ARGUMENTS
 #endif
 #ifdef ADDEND_T
 #define ADDEND_PARAMETERS const global ADDEND_T *restrict addend, const index4 addend_strides,
+#define ADDEND_IS_DENSE (addend_strides.w == 1)
 #define ADDEND_ARGUMENTS addend, addend_strides,
 #else
 #define ADDEND_PARAMETERS
+#define ADDEND_IS_DENSE true
 #define ADDEND_ARGUMENTS
 #endif
+#define MASKS_ARE_DENSE (KEEP_IS_DENSE && ADDEND_IS_DENSE)
 #define SCORE_PARAMETERS KEEP_PARAMETERS ADDEND_PARAMETERS const index_t queries, const index_t keys, const float scale
-#define SCORES(products, query, key) \
-    scores(products, row, head, query, key, KEEP_ARGUMENTS ADDEND_ARGUMENTS queries, keys, scale)
+#define SCORES(products, query, first, steps, is_plain) \
+    scores(products, row, head, query, first, steps, is_plain, KEEP_ARGUMENTS ADDEND_ARGUMENTS queries, keys, scale)
 
 #define ATTENTION_PARAMETERS(T, DST_T)                                                                              \
     const global T *restrict q, const global T *restrict k, const global T *restrict v, const index4 starts,        \
@@ -48,10 +53,12 @@
 
 #define IN_MASK(strides)                                                                                    \
     (row * strides.x + head * strides.y + (BY_QUERY ? min(query, queries - 1) * strides.z : (index4)(0)) + \
-     min(key, keys - 1) * strides.w)
+     (is_plain ? first + steps : min(first + steps, keys - 1) * strides.w))
 
-// Four scores, from their products. A key past the last gets minus infinity.
-INLINE float4 scores(float4 products, index_t row, index_t head, index4 query, index4 key, SCORE_PARAMETERS)
+// Four scores, from their products, for the keys so many `steps` after the `first`. A key past the last gets minus
+// infinity. The constant `is_plain` says that there is none such, and that MASKS_ARE_DENSE.
+INLINE float4 scores(float4 products, index_t row, index_t head, index4 query, index_t first, index4 steps,
+                     bool is_plain, SCORE_PARAMETERS)
 {
     float4 s = products * scale;
 #if KEEP
@@ -68,7 +75,9 @@ INLINE float4 scores(float4 products, index_t row, index_t head, index4 query, i
     s = added == 0.0f ? s : from_halves(to_halves(s));
 #endif
 #endif
-    return convert_int4(key < keys) != 0 ? s : (float4)(-INFINITY);
+    if (is_plain)
+        return s;
+    return convert_int4(first + steps < keys) != 0 ? s : (float4)(-INFINITY);
 }
 
 // What the exponents are counted from. Until a query has met a key, that must not be minus infinity.

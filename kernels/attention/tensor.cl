@@ -1,16 +1,27 @@
-// Fused attention of float16 on tensor cores: see scores.cl. Each warp has 16 queries, whose scores stay in its
+// Fused attention on tensor cores: see scores.cl. Each warp has 16 queries, whose scores stay in its
 // registers and become the left operand of the second product. A lane has two queries, 8 apart: see warps.cl.
 //
-// The starts, strides and widths of q, k and v count chunks of 8 halves, and dst's strides count pairs.
+// The starts, strides and widths of q, k and v count chunks of 16 bytes, and dst's strides count pairs.
+//
+//   TF32   the tensors are float32, and not float16
 #include "attention/scores.cl"
 
-#define CHUNKS (WIDTH / 8)
+#define PER_CHUNK (TF32 ? 4 : 8)
+#define CHUNKS (WIDTH / PER_CHUNK)
 // Odd, so that a column lies in all the banks.
 #define PITCH (CHUNKS + 1)
 #define MOST_COPIES ((TILE_Q + TILE_K) * CHUNKS / ITEMS)
 #include "common/warps.cl"
 
+#if TF32
+typedef float2 pair_t;
+#define ONES ((uint2)(0x3f800000u))
+#define PAIRS(r) (r)
+#else
+typedef uint pair_t;
 #define ONES ((uint2)(0x3c003c00u))
+#define PAIRS(r) as_uint2(to_halves(r))
+#endif
 #if NATIVE
 #define EXP native_exp
 #else
@@ -27,11 +38,14 @@
         STREAM_COPY(x##_tile + (line * PITCH + chunk), x + at, token < tokens && (index_t)chunk < extent);     \
     }                                                                                                          \
     STREAM_COMMIT();
+#define SCORES_OF(j, is_plain)                                                                     \
+    SCORES(s[j], query + (index4)(0, 0, 8, 8), k0 + (index_t)(lane % 4 * 2), (index_t)(8 * j) + (index4)(0, 1, 0, 1), \
+           is_plain)
 #define AWAIT_TILE  \
     STREAM_WAIT(0); \
     barrier(CLK_LOCAL_MEM_FENCE);
 
-kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend_in_warps(ATTENTION_PARAMETERS(uint4, uint))
+kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend_in_warps(ATTENTION_PARAMETERS(uint4, pair_t))
 {
     local uint4 q_tile[TILE_Q * PITCH], k_tile[TILE_K * PITCH], v_tile[TILE_K * PITCH];
     local float2 peaks[ITEMS];
@@ -43,29 +57,35 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend_in_warps(A
     COPY_TILE(k, TILE_K, 0, keys, width)
     AWAIT_TILE
 
-    uint4 asked[WIDTH / 16];
-    EACH(d, WIDTH / 16) asked[d] = WARP_LOAD(q_tile + ((16 * warp + lane % 16) * PITCH + 2 * d + lane / 16), false);
-    float4 sums[CHUNKS], peak = -INFINITY, total = 0.0f;
-    EACH(c, CHUNKS) sums[c] = 0.0f;
+    uint4 asked[CHUNKS / 2];
+    EACH(d, CHUNKS / 2)
+    {
+        const uint4 left = WARP_LOAD(q_tile + ((16 * warp + lane % 16) * PITCH + 2 * d + lane / 16), false);
+        asked[d] = WARP_ROUND(left);
+    }
+    float4 sums[WIDTH / 8], peak = -INFINITY, total = 0.0f;
+    EACH(c, WIDTH / 8) sums[c] = 0.0f;
 
 #pragma unroll 1
     for (index_t k0 = 0; k0 < keys; k0 += TILE_K) {
         COPY_TILE(v, TILE_K, k0, keys, v_width)
         float4 s[TILE_K / 8], highest = peak;
         EACH(j, TILE_K / 8) s[j] = 0.0f;
-        EACH(d, WIDTH / 16) EACH(j, TILE_K / 16)
+        EACH(d, CHUNKS / 2) EACH(j, TILE_K / 16)
         {
             const uint line = 16 * j + lane / 16 * 8 + lane % 8;
-            const uint4 right = WARP_LOAD(k_tile + (line * PITCH + 2 * d + lane / 8 % 2), false);
+            const uint4 stored = WARP_LOAD(k_tile + (line * PITCH + 2 * d + lane / 8 % 2), false);
+            const uint4 right = WARP_ROUND(stored);
             s[2 * j] = WARP_MULTIPLY(asked[d], right.xy, s[2 * j]);
             s[2 * j + 1] = WARP_MULTIPLY(asked[d], right.zw, s[2 * j + 1]);
         }
-        EACH(j, TILE_K / 8)
-        {
-            const index_t key = k0 + (index_t)(8 * j + lane % 4 * 2);
-            s[j] = SCORES(s[j], query + (index4)(0, 0, 8, 8), key + (index4)(0, 1, 0, 1));
-            highest = fmax(highest, s[j]);
+        // In a whole tile a mask's addresses are constant steps apart, which spares a third of the instructions.
+        if (k0 + TILE_K <= keys && MASKS_ARE_DENSE) {
+            EACH(j, TILE_K / 8) s[j] = SCORES_OF(j, true);
+        } else {
+            EACH(j, TILE_K / 8) s[j] = SCORES_OF(j, false);
         }
+        EACH(j, TILE_K / 8) highest = fmax(highest, s[j]);
         peaks[item] = fmax(highest.xz, highest.yw);
         AWAIT_TILE
 
@@ -74,12 +94,28 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend_in_warps(A
         const float4 from = origin(highest), fading = EXP(peak - from);
         peak = highest;
         total *= fading;
-        EACH(c, CHUNKS) sums[c] *= fading;
+        EACH(c, WIDTH / 8) sums[c] *= fading;
+        // A product with ones adds up a query's weights as they were rounded, across the lanes that have them.
+#if TF32
+        // ldmatrix cannot transpose floats. The order of the keys is free, so a lane takes the two that it has weights for.
+        EACH(j, TILE_K / 8)
+        {
+            const uint4 exact = as_uint4(EXP(s[j] - from).xzyw), weights = WARP_ROUND(exact);
+            const local uint *values = (const local uint *)v_tile + ((8 * j + lane % 4 * 2) * 4 * PITCH + lane / 4);
+            total = WARP_MULTIPLY(weights, ONES, total);
+            EACH(d, WIDTH / 16)
+            {
+                const uint4 stored = (uint4)(values[16 * d], values[16 * d + 4 * PITCH], values[16 * d + 8],
+                                             values[16 * d + 8 + 4 * PITCH]);
+                const uint4 right = WARP_ROUND(stored);
+                sums[2 * d] = WARP_MULTIPLY(weights, right.xy, sums[2 * d]);
+                sums[2 * d + 1] = WARP_MULTIPLY(weights, right.zw, sums[2 * d + 1]);
+            }
+        }
+#else
         EACH(j, TILE_K / 16)
         {
-            const uint4 weights = (uint4)(as_uint2(to_halves(EXP(s[2 * j] - from))),
-                                          as_uint2(to_halves(EXP(s[2 * j + 1] - from))));
-            // A product with ones adds up a query's weights as they were rounded, across the lanes that have them.
+            const uint4 weights = (uint4)(PAIRS(EXP(s[2 * j] - from)), PAIRS(EXP(s[2 * j + 1] - from)));
             total = WARP_MULTIPLY(weights, ONES, total);
             EACH(d, WIDTH / 16)
             {
@@ -88,17 +124,18 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend_in_warps(A
                 sums[2 * d + 1] = WARP_MULTIPLY(weights, right.zw, sums[2 * d + 1]);
             }
         }
+#endif
         AWAIT_TILE
     }
 
-    EACH(c, CHUNKS)
+    EACH(c, WIDTH / 8)
     {
         const float4 r = (float4)(averaged(sums[c], total.x, zeroes).xy, averaged(sums[c], total.z, zeroes).zw);
-        const uint2 pairs = as_uint2(to_halves(r));
         const index_t at = dst_start + (index_t)(4 * c + lane % 4);
-        if ((index_t)c < v_width && query < queries)
-            dst[at + query * dst_strides.z] = pairs.x;
-        if ((index_t)c < v_width && query + 8 < queries)
-            dst[at + (query + 8) * dst_strides.z] = pairs.y;
+        const bool is_inside = (index_t)(8 * c + lane % 4 * 2) < v_width * PER_CHUNK;
+        if (is_inside && query < queries)
+            dst[at + query * dst_strides.z] = PAIRS(r).lo;
+        if (is_inside && query + 8 < queries)
+            dst[at + (query + 8) * dst_strides.z] = PAIRS(r).hi;
     }
 }

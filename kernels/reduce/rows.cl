@@ -5,7 +5,7 @@
 //   T                   how every tensor is stored
 //   GROUP, TEAM, HELD   the work-items of a group and of a line, and the most fours that each of them has
 //   CENTRES             otherwise the mean is taken to be 0
-//   ADDS, SCALES, BIASES   there is an addend like x, a scale, a bias
+//   ADDS, SCALES, BIASES   there is an addend, whose `period` lines repeat; a scale, a bias
 #include "common/indices.cl"
 
 INLINE float across(float4 v) { return (v.x + v.y) + (v.z + v.w); }
@@ -22,8 +22,8 @@ INLINE float across(float4 v) { return (v.x + v.y) + (v.z + v.w); }
 // A place past the line's end reads its last four, so that no load waits for a branch.
 #define FOUR(p, first, i) LOAD4(T, p, (first) + min(PLACE(i), extent - 4))
 #if ADDS
-#define SOURCE(i) (FOUR(x, start, i) + FOUR(addend, start, i))
-#define FIRST (LOAD(T, x, start) + LOAD(T, addend, start))
+#define SOURCE(i) (FOUR(x, start, i) + FOUR(addend, line % period * extent, i))
+#define FIRST (LOAD(T, x, start) + LOAD(T, addend, line % period * extent))
 #else
 #define SOURCE(i) FOUR(x, start, i)
 #define FIRST LOAD(T, x, start)
@@ -32,7 +32,7 @@ INLINE float across(float4 v) { return (v.x + v.y) + (v.z + v.w); }
 kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 normalise_rows(const index_t lines, const index_t extent, const float epsilon, const global T *restrict x,
 #if ADDS
-               const global T *restrict addend,
+               const global T *restrict addend, const index_t period,
 #endif
 #if SCALES
                const global T *restrict scale,

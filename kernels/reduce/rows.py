@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from kernels import sources
 from kernels.common.epilogue import STORAGE
+from kernels.common.indices import runs
 from kernels.layer import Given, Layer
 from kernels.reduce import lines
 from schemas.op import FLOAT_DTYPES
@@ -19,7 +20,8 @@ def takes(layer: Layer, shape: lines.Lines, reads: Mapping[str, Buffer], dst: Bu
     """`reads` has x and any addend, scale and bias, of which the last two have a value for each place in a line."""
     suits = shape.inner == 1 and shape.extent % 4 == 0 and _SHORTEST <= shape.extent <= 4 * _TEAMS[-1] * _MOST_HELD
     alike = dst.dtype in FLOAT_DTYPES and all(each.dtype == dst.dtype for each in reads.values())
-    return suits and alike and reads.get("addend", dst).size == dst.size and lines.group_size(layer.device) >= _GROUP
+    repeats = not any(run.varies for run in runs(reads.get("addend", dst).shape, reads["x"].shape)[:-1])
+    return suits and alike and repeats and dst.size > 0 and lines.group_size(layer.device) >= _GROUP
 
 
 def normalise(
@@ -30,5 +32,7 @@ def normalise(
     macros |= {"ADDS": "addend" in reads, "SCALES": "scale" in reads, "BIASES": "bias" in reads}
     macros |= {"HELD": ceil_div(shape.extent, 4 * team), **shape.indices.macros}
     given: dict[str, Given] = {"lines": shape.count, "extent": shape.extent, "epsilon": epsilon, **reads}
+    if addend := reads.get("addend"):
+        given["period"] = addend.size // shape.extent
     program = sources.program("reduce/rows.cl", macros)
     layer.launch(program, "normalise_rows", shape.count * team, given, {"dst": dst}, group=_GROUP)

@@ -135,7 +135,7 @@ def inputs_for(style, dtype, batch, tokens, hidden, seed=0):
 def in_warps(monkeypatch, service):
     """Without tensor cores, the instructions are imitated, for which a small tile builds far sooner."""
     if not service.devices.pick(None).traits.tensor_cores:
-        monkeypatch.setattr(fused, "choose", lambda *_: fused.Tile(32, 32, 16, in_warps=True))
+        monkeypatch.setattr(fused, "choose", lambda _, dtype, *sizes: fused.Tile(32, 32, 16, True, dtype == "float32"))
 
 
 STYLES = ("sdpa", "eager", "filled", "operator")
@@ -175,6 +175,21 @@ def test_so_does_the_kernel_for_tensor_cores(load, infer, in_warps, style):
         proto, constants = layer(inputs, 2, style)
         assert_clean(outcome := infer(load(proto), inputs, **FULL))
         assert_near(outcome.outputs["y"], expected_of(inputs, constants, 2, guarded=style in ("sdpa", "operator")))
+
+
+def test_and_so_it_does_in_tf32(load, infer, in_warps):
+    inputs = inputs_for("sdpa", "float32", 2, 37, 16)
+    proto, constants = layer(inputs, 2)
+    assert_clean(outcome := infer(load(proto), inputs, precision="tf32", **FULL))
+    expected = expected_of(inputs, constants, 2, guarded=True)
+    np.testing.assert_allclose(outcome.outputs["y"], expected, rtol=0, atol=4e-3 * np.abs(expected).max())
+
+
+def test_tf32_takes_tensor_cores_only_if_it_is_allowed_and_is_proved(load, service):
+    inputs, device = inputs_for("sdpa", "float32", 3, 77, 128), GPU.allowing(True)
+    plan = plan_of(load(layer(inputs, 2)[0]), inputs, device=device)
+    assert plan.launches[-1].kernel == "attend_in_warps"
+    assert service.devices.static_analysis.prove(Prove(plan=plan, device=device)).sites.checked == 0
 
 
 def bare(inputs, softmax_axis=-1, outputs="y"):

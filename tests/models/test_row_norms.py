@@ -20,8 +20,8 @@ NODES = {
 
 def built(name, dtype, extent):
     """The first line has a mean that is far larger than its deviation."""
-    inputs = {"x": normal(5, extent, dtype=dtype), "z": normal(5, extent, dtype=dtype, seed=1)}
-    inputs["x"][0], inputs["z"][0] = inputs["x"][0] + 1000, 0
+    inputs = {"x": normal(3, 5, extent, dtype=dtype), "z": normal(5, extent, dtype=dtype, seed=1)}
+    inputs["x"][0, 0], inputs["z"][0] = inputs["x"][0, 0] + 1000, 0
     constants = {"w": normal(extent, dtype=dtype, seed=2), "b": normal(extent, dtype=dtype, seed=3)}
     return model(NODES[name], inputs, {"y": dtype}, constants, opset=23), inputs, constants
 
