@@ -70,8 +70,8 @@ class DeviceTraits(BaseModel, frozen=True):
 
     def in_groups_of(self, most: int) -> "DeviceTraits":
         """The same device, if its groups have at most so many work-items, rounded down to a power of two."""
-        smaller = {"max_work_group_size": 1 << most.bit_length() - 1}
-        return self.model_copy(update=smaller) if most < self.max_work_group_size else self
+        size = 1 << min(most, self.max_work_group_size).bit_length() - 1
+        return self if size == self.max_work_group_size else self.model_copy(update={"max_work_group_size": size})
 
     def allowing(self, tf32: bool) -> "DeviceTraits":
         return self.model_copy(update={"allows_tf32": True}) if tf32 and self.tensor_cores else self

@@ -71,7 +71,7 @@ class LineKernel:
         given |= {"team_shift": team.bit_length() - 1, "spacing_shift": spacing.bit_length() - 1}
         macros = {"GROUP": group, **lines.indices.macros, **value_macros(self.value, **reads, **writes), **self.macros}
         macros["HELD"] = _SHARE if group and self.rereads and lines.extent <= team * _SHARE else 0
-        size = group or (_CPU_GROUP if layer.device.type == "cpu" else None)
+        size = group or (min(_CPU_GROUP, layer.device.max_work_group_size) if layer.device.type == "cpu" else None)
         layer.launch(sources.program(self.path, macros), self.name, lines.count * team, given, writes, group=size)
 
 
