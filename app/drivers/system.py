@@ -1,17 +1,11 @@
 """The OpenCL drivers that are installed on the system, as opposed to the fetched ones."""
 
-import ctypes
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-from app.sandbox import paths
-
 _VARIABLES = ("OCL_ICD_VENDORS", "OCL_ICD_FILENAMES", "OPENCL_VENDOR_PATH")
-# All that a loader looks up by name in a driver.
-_ENTRY_POINT = "clGetExtensionFunctionAddress"
 
 
 def may_have_drivers() -> bool:
@@ -21,15 +15,3 @@ def may_have_drivers() -> bool:
     folders += [Path(spec.origin).with_name(".libs")] if spec and spec.origin else []
     is_named = any(map(os.environ.get, _VARIABLES)) or any(any(folder.glob("*.icd")) for folder in folders)
     return is_named or sys.platform != "linux"
-
-
-def load_failures() -> Iterator[str]:
-    """Names each registered driver that does not load, and why. It loads them all, so only a worker may call it.
-
-    OpenCL's loader skips such a driver without a word.
-    """
-    for source, library in paths.registered_libraries():
-        try:
-            getattr(ctypes.CDLL(library, os.RTLD_LAZY), _ENTRY_POINT)
-        except (OSError, AttributeError) as error:
-            yield f"the OpenCL driver {library}, named in {source}, does not load: {error}"

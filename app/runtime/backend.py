@@ -131,7 +131,7 @@ class OpenCLBackend:
         return tuple(kernel.get_work_group_info(cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE, self.queue.device))
 
     def largest_group(self, kernel: cl.Kernel) -> int:
-        return cast("int", kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device))
+        return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.queue.device)
 
     def allocate(self, nbytes: int) -> cl.Buffer:
         self.pool.make_room(nbytes)

@@ -12,12 +12,12 @@ from pathlib import Path
 from app.checker import compile, signature
 from app.checker.launch import verdicts
 from app.checker.launch.backend import LaunchError
-from app.drivers import system
 from app.runtime import device
 from app.runtime.slots import InputSlots
 from app.sandbox import entry, folders
 from app.sandbox.channel import Channel
 from app.sandbox.policy import Confinement, Policy
+from app.workers import load_failures
 from app.workers.messages import (
     NO_INDEX,
     REQUEST,
@@ -142,7 +142,7 @@ class _Handler:
             if isinstance(request, Forget):
                 return RunReport(contained=True)
             listings = [Listing.model_validate(each) for each in device.listings()]
-            return DeviceList(listings=listings, load_failures=list(system.load_failures()))
+            return DeviceList(listings=listings, load_failures=list(load_failures.explained()))
         if isinstance(request, Describe):
             dialect = runner.programs.compiler.dialect(read_options(request.program.options))
             return Described(kernels=signature.describe(request.program, request.kernel, dialect))
