@@ -31,7 +31,8 @@ test: python
 
 # The checker's cases, and `fencepost run`, under a second compiler. This fetches Intel's runtime, which is proprietary.
 ON_INTEL := tests/checker/test_cases.py tests/checker/test_driver_macros.py tests/checker/test_features.py
-ON_INTEL += $(addprefix tests/capture/test_,api.py arguments.py binaries.py contents.py threads.py)
+ON_INTEL += tests/checker/test_blocks.py tests/checker/test_non_uniform_groups.py
+ON_INTEL += $(addprefix tests/capture/test_,api.py arguments.py binaries.py contents.py shared.py threads.py)
 test-intel: python
 	@$(BOOTSTRAP) cluster cpu test
 	@if $(BIN)/python -c 'from app.drivers import intel; raise SystemExit(3 * (not intel.is_supported()))'; then \
