@@ -85,7 +85,7 @@ def refusals(client: httpx.Client) -> dict[str, httpx.Response]:
 @contextmanager
 def _server() -> Iterator[httpx.Client]:
     with tempfile.TemporaryDirectory() as models:
-        command = [Path(sys.executable).with_name("fencepost"), "serve", "--port", "0", "--models", models]
+        command = [str(Path(sys.executable).with_name("fencepost")), "serve", "--port", "0", "--models", models]
         variables = os.environ | {"FENCEPOST_API_KEYS": _KEY, "PYTHONUNBUFFERED": "1"}
         with tempfile.NamedTemporaryFile("r") as log:
             server = subprocess.Popen(command, env=variables, stdout=log, stderr=log)

@@ -1,4 +1,4 @@
-// Swagger UI, with types shown by name, lists of numbers on one line, and an upload whose example needs no file.
+// Swagger UI, with types shown by name, replies' numbers on one line, and an upload whose example needs no file.
 const UPLOAD = "/v1/models/{name}";
 
 /** Takes "or null" off each optional field, which Swagger UI would show as a choice of two, one level further down. */
@@ -58,11 +58,6 @@ const readable = ({ React }) => ({
 });
 
 const spec = JSON.parse(await (await fetch("openapi.json")).text(), withoutNulls);
-for (const operation of Object.values(spec.paths).flatMap(Object.values)) {
-  for (const example of Object.values(operation.requestBody?.content["application/json"]?.examples ?? {})) {
-    example.value = compact(JSON.stringify(example.value, null, 2));
-  }
-}
 const upload = spec.paths[UPLOAD].put;
 const exampleName = upload.parameters.find((parameter) => parameter.name === "name").example;
 // Swagger UI cannot start with a file chosen, and would not send the request without one.
