@@ -125,7 +125,13 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend(ATTENTION_
         const index_t element = 4 * (member + 8 * c), token = query + (index_t)i;
         if (token < queries && element < v_width) {
             const index_t at = dst_start + token * dst_strides.z + element;
-            const float4 r = averaged(sums[i][c], totals[i], zeroes);
+            float4 r = averaged(sums[i][c], totals[i], zeroes);
+            if (IS_GUARDED(totals[i])) {
+                r = 0.0f;
+#pragma unroll 1
+                for (index_t key = 0; key < keys; key++)
+                    r += 0.0f * fetch(v, v_start, v_strides, key, keys, element, v_width);
+            }
 #if WHOLE
             STORE4(T, dst, at, r);
 #else

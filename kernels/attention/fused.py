@@ -57,7 +57,7 @@ def choose(device: DeviceTraits, dtype: str, queries: int, keys: int, widths: Se
 
 
 class Zeroes(enum.IntEnum):
-    """Which queries get zeros, where a softmax gives NaN."""
+    """Which queries get weights of 0, where a softmax gives NaN."""
 
     NONE = 0
     # Those whose scores are all minus infinity.

@@ -83,10 +83,12 @@ INLINE float4 scores(float4 products, index_t row, index_t head, index4 query, i
 // What the exponents are counted from. Until a query has met a key, that must not be minus infinity.
 INLINE float4 origin(float4 peak) { return peak == -INFINITY ? (float4)(0.0f) : peak; }
 
-// A query with no key has a total of 0, and so gets NaN. It gets zeros if `zeroes` is 1 or 2; with 2, so does a query
-// with a NaN among its weights.
+// A query with no key has weights and a total of 0, and so gets NaN. If `zeroes` is 1 or 2 it keeps its sums of 0 * v,
+// which are NaN where v is not finite.
 INLINE float4 averaged(float4 sums, float total, int zeroes)
 {
-    const int is_zeroed = ((zeroes > 0) & (total == 0.0f)) | ((zeroes > 1) & isnan(total));
-    return select(sums * (1.0f / total), (float4)(0.0f), (int4)(-is_zeroed));
+    return sums * (((zeroes > 0) & (total == 0.0f)) ? 1.0f : 1.0f / total);
 }
+
+// With `zeroes` of 2, weights that are NaN count as 0 too. They have spoilt the sums, so 0 * v must be added up anew.
+#define IS_GUARDED(total) (zeroes > 1 && isnan(total))

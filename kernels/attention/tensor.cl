@@ -17,10 +17,12 @@
 typedef float2 pair_t;
 #define ONES ((uint2)(0x3f800000u))
 #define PAIRS(r) (r)
+#define TWICE(pair) (pair).xyxy
 #else
 typedef uint pair_t;
 #define ONES ((uint2)(0x3c003c00u))
 #define PAIRS(r) as_uint2(to_halves(r))
+#define TWICE(pair) from_halves(as_ushort4((uint2)(pair)))
 #endif
 #if NATIVE
 #define EXP native_exp
@@ -137,5 +139,22 @@ kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void attend_in_warps(A
             dst[at + query * dst_strides.z] = PAIRS(r).lo;
         if (is_inside && query + 8 < queries)
             dst[at + (query + 8) * dst_strides.z] = PAIRS(r).hi;
+    }
+
+    const bool upper = IS_GUARDED(total.x), lower = IS_GUARDED(total.z);
+    if (upper || lower) {
+#pragma unroll 1
+        for (index_t pair = lane % 4; pair < v_width * (PER_CHUNK / 2); pair += 4) {
+            float4 r = 0.0f;
+#pragma unroll 1
+            for (index_t key = 0; key < keys; key++) {
+                const pair_t two = ((const global pair_t *)v)[(v_start + key * v_strides.z) * (PER_CHUNK / 2) + pair];
+                r += 0.0f * TWICE(two);
+            }
+            if (upper && query < queries)
+                dst[dst_start + query * dst_strides.z + pair] = PAIRS(r).lo;
+            if (lower && query + 8 < queries)
+                dst[dst_start + (query + 8) * dst_strides.z + pair] = PAIRS(r).lo;
+        }
     }
 }

@@ -192,6 +192,28 @@ def test_tf32_takes_tensor_cores_only_if_it_is_allowed_and_is_proved(load, servi
     assert service.devices.static_analysis.prove(Prove(plan=plan, device=device)).sites.checked == 0
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_weights_that_the_guard_makes_0_still_pass_on_what_is_not_finite_in_v(load, infer, request, dtype):
+    if dtype == "float16":
+        request.getfixturevalue("in_warps")
+    inputs = {name: normal(2, 1, 37, 8, dtype=dtype, seed=ord(name)) for name in "qkv"}
+    inputs["mask"] = np.zeros((37, 37), dtype)
+    inputs["mask"][4], inputs["mask"][9, 2] = -np.inf, np.inf
+    inputs["k"][0, 0, 35, 0] = inputs["q"][1, 0, 3, 1] = np.nan
+    inputs["v"][:, 0, 1, 0], inputs["v"][:, 0, 36, 5] = np.nan, np.inf
+    nodes = [node("Transpose", "k", "kt", perm=[0, 1, 3, 2]), node("MatMul", "q kt", "s"), node("Div", "s over", "t")]
+    nodes += [node("Add", "t mask", "m"), node("Softmax", "m", "p"), node("IsNaN", "p", "bad")]
+    nodes += [node("Where", "bad zero p", "w"), node("MatMul", "w v", "y")]
+    constants = {"over": np.sqrt(8, dtype=dtype), "zero": np.zeros((), dtype)}
+    outcome = infer(load(model(nodes, inputs, {"y": dtype}, constants)), inputs, profile=True, **FULL)
+    assert_clean(outcome)
+    with np.errstate(invalid="ignore"):
+        expected = attended(*inputs.values(), guarded=True)
+    assert len(outcome.profile) == 1
+    np.testing.assert_array_equal(expected[0, 0, 0], [np.nan, 0, 0, 0, 0, np.nan, 0, 0])
+    np.testing.assert_allclose(outcome.outputs["y"], expected, rtol=0, atol=4e-3)
+
+
 def bare(inputs, softmax_axis=-1, outputs="y"):
     """Its keys come transposed."""
     nodes = [node("MatMul", "q k", "s"), node("Div", "s over", "scaled"), node("Add", "scaled mask", "masked")]
