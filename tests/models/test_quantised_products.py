@@ -132,6 +132,7 @@ def test_n_bits_for_many_rows(close_to, form, tiling):
     ids=str,
 )
 def test_n_bits_for_a_few_rows(close_to, load, monkeypatch, form, rows, slices):
+    monkeypatch.setattr(packed, "warps", lambda _: 0)
     if slices:
         monkeypatch.setattr(packed, "slices", lambda *_: slices)
     proto, inputs, expected = n_bits(np.random.default_rng(0), rows, *((35, 203) if rows > 1 else (36, 192)), **form)
