@@ -25,6 +25,9 @@ def test_guesses_follow_a_file_until_they_are_changed(bench):
     expect(bench.group("x")).to_contain_text("float *")
     bench.drop_and_wait({"larger.npy": npy(np.zeros((4, 7), np.float32))}, bench.group("x"))
     assert launch(bench) == ([7, 4], {"x": None, "y": [4, 7], "width": 7, "height": 2})
+    bench.group("y").locator("summary").click()
+    bench.drop_and_wait({"sums.npy": npy(np.zeros(4, np.float32))}, bench.field("expect", "y"))
+    expect(bench.field("shape", "y")).to_have_value("4")
 
     bench.drop_and_wait({"v.npy": npy(np.zeros((6, 4), np.float32))})
     source = "__attribute__((reqd_work_group_size(4, 1, 1))) kernel void f(global float4 *v, global int *w, int n) {}"

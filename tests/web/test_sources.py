@@ -95,6 +95,14 @@ def test_a_graph_opens_with_its_files(bench, order):
     assert bench.exported()["nodes"][1]["source"].endswith("again")
 
 
+def test_a_graphs_tensor_may_be_named_like_a_key(bench):
+    nodes = [{"name": "square", "op": "pow", "x": "data", "exponent": 2, "outputs": {"dst": "y"}}]
+    bench.open()
+    graph = {"tensors": {"data": {"file": "in.npy"}}, "nodes": nodes, "outputs": ["y"]}
+    bench.open_request(graph, **{"in.npy": npy(np.float32([1, 2]))})
+    expect(bench.page.locator(".plan")).to_contain_text("y: float32 [2]")
+
+
 def test_a_graphs_tabs_keep_their_undo_and_reset_can_be_undone(bench):
     keys, tabs = bench.page.keyboard, bench.group("Files")
     graph = {"nodes": [node("a", source="// one")], "outputs": ["a"]}

@@ -60,6 +60,8 @@ export function ask(title, question, answers) {
   });
 }
 
+export const clearNotice = () => fill(document.getElementById("notices"));
+
 export function notify(message) {
   const notice = h(
     "p.notice",

@@ -56,8 +56,8 @@ export function markArgument(argument, keys = FOLLOWING) {
 
 /** That of the largest file, counted in its parameter's elements or pixels. */
 function givenShape({ args }, { parameters }, work) {
-  const shapes = args.map(({ name, file, image }) => {
-    const [given, parameter] = [fileNamed(file, work), parameters.find((each) => each.name === name)];
+  const shapes = args.map(({ name, file, expect, image }) => {
+    const [given, parameter] = [fileNamed(file ?? expect?.file, work), parameters.find((each) => each.name === name)];
     if (!given?.shape.length || !parameter) return [0];
     const [outer, last] = [given.shape.slice(0, -1), given.shape.at(-1)];
     if (image) return given.shape.length > Number(parameter.type.match(/\d/)) && last <= 4 ? outer : given.shape;
@@ -83,6 +83,7 @@ export function followGuesses(request, signature, work) {
     ];
     if (!marks || !parameter) continue;
     const guess = guessArgument(parameter, request.global_size, shape);
+    if (guess.shape) guess.shape = fileNamed(argument.expect?.file, work)?.shape.slice() ?? guess.shape;
     for (const key of Object.keys(marks).filter(
       (each) => each in guess && marks[each] === JSON.stringify(argument[each]),
     ))

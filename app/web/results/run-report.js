@@ -32,8 +32,9 @@ function launchText(kernel, { number, global_size: global, local_size: local, ar
       : value == null
         ? name
         : `${name} = ${inline(value, exactNumber)}`;
+  const items = global.length > 1 ? `${global.join(" × ")} work-items` : plural(global[0], "work-item");
   const groups = local ? ` in groups of ${local.join(" × ")}` : "";
-  return `launch ${number}: ${kernel}(${args.map(argument).join(", ")}), ${global.join(" × ")} work-items${groups}`;
+  return `launch ${number}: ${kernel}(${args.map(argument).join(", ")}), ${items}${groups}`;
 }
 
 function context({ kind, kernel, buffer, saved, first_launch: first, host_stack: stack, allocated_at: made, ...rest }) {

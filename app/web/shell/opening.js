@@ -1,5 +1,5 @@
 // Sends each file that is dropped or picked to the view that it belongs in.
-import { notify } from "../core/dom.js";
+import { clearNotice, notify } from "../core/dom.js";
 import { hasCodeEnding } from "../core/includes.js";
 import { addFile, plainName } from "../core/tensor-files.js";
 import { isRunReport } from "../results/run-report.js";
@@ -122,6 +122,7 @@ async function open(app, files, target) {
 export async function openFiles(app, files, target) {
   const main = document.querySelector("main");
   main.ariaBusy = "true";
+  clearNotice();
   const notes = (await open(app, files, target).catch((error) => [error.message])).filter(Boolean);
   main.ariaBusy = null;
   if (notes.length) notify(notes.join(" "));
