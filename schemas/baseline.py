@@ -21,9 +21,7 @@ class KnownEntry(Strict):
     buffer: str | None = None
     source_line: str | None = None
     message: str | None = Field(None, description="Of a `not_checked` entry: its `reason`.")
-    ways: list[str] = Field(
-        [], description="The fingerprints of the calls, macros and other accesses at fault."
-    )
+    ways: list[str] = Field([], description="The fingerprints of the calls, macros and other accesses at fault.")
     seen_in: list[str] = Field([], description="The request files and programs that had it.")
     reason: str | None = Field(None, description="Why it is tolerated. The user writes this, and an update keeps it.")
 

@@ -56,7 +56,7 @@ def build(cache: Path) -> Path:
     library.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(library.with_suffix(".lock")):
         if not library.exists() and not chosen and PREBUILT.exists():
-            shutil.copy(PREBUILT, library.with_suffix(".draft")).rename(library)
+            Path(shutil.copy(PREBUILT, library.with_suffix(".draft"))).rename(library)
         if not library.exists():
             draft, system = library.with_suffix(".draft"), next(filter(shutil.which, ("cc", "gcc", "clang")), None)
             complaint = compile_library(chosen or [system or "cc"], draft)
