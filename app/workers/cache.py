@@ -92,7 +92,9 @@ class WorkerCache:
             del self._sent[key]
             self._replayable.pop(key, None)
         self._of_models.difference_update(dead)
-        before, self.held = self.held, frozenset().union(*(constants for _, constants in self._sent.values()))
+        # A plan that is being prepared pins constants that have not been made yet.
+        pinned = frozenset[str]().union(*(constants for _, constants in self._sent.values()))
+        before, self.held = self.held, self.held & pinned
         self._sizes = {key: size for key, size in self._sizes.items() if key in self.held}
         residents = sorted(before - self.held)
         return Forget(cached_plans=dead, residents=residents, carried=carried) if dead or residents or carried else None

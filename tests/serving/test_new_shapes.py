@@ -170,3 +170,26 @@ def test_general_plans_for_a_gpu_have_the_same_kernels_at_any_batch_size(device,
         return {tuple(launch.program for launch in plan.launches) for plan in plans}
 
     assert len(kernels(general.traits(gpu))) == 1 < len(kernels(gpu))
+
+
+def test_another_job_between_two_batches_of_constants_loses_none(building, device, tmp_path, monkeypatch):
+    """Each job has the worker evict, while the plan pins constants that are still to be made."""
+    monkeypatch.setattr("schemas.cached_plan.BATCH_BYTES", 1)
+    make_batch = device.plans._make_batch
+
+    def interrupted(*arguments):
+        is_made = make_batch(*arguments)
+        device.evict()
+        return is_made
+
+    monkeypatch.setattr(device.plans, "_make_batch", interrupted)
+    weights, inputs = uniform(2, w=(64, 64), v=(64, 64)), uniform(3, x=(5, 64))
+    nodes = [node("MatMul", "x w", "p"), node("MatMul", "p v", "y")]
+    (path := tmp_path / "two.onnx").write_bytes(
+        model(nodes, {"x": ("float32", ["batch", 64])}, constants=weights).SerializeToString()
+    )
+    engine, loaded = Engine(building, general_first=True), Model(path)
+    engine.warm(loaded)
+    y = engine.infer(loaded, inputs, (), InferOptions()).outputs["y"]
+    engine.release(loaded)
+    np.testing.assert_allclose(y, inputs["x"] @ weights["w"] @ weights["v"], rtol=1e-3, atol=1e-3)
