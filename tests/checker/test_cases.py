@@ -32,7 +32,7 @@ def require_macro(service, name):
 def diagnose(service, body, checks, options=()):
     if "memory_scope_device" in body["source"]:
         require_macro(service, "__opencl_c_atomic_scope_device")
-    is_uneven = any(map(operator.mod, body["global_size"], body.get("local_size", ())))
+    is_uneven = any(map(operator.mod, body["global_size"], body.get("local_size") or ()))
     if is_uneven and not service.devices.pick(None).traits.non_uniform_groups:
         pytest.skip("the device lacks non-uniform work-groups")
     changes = {"checks": checks} | ({"options": [*body.get("options", ()), *options]} if options else {})
