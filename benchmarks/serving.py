@@ -7,6 +7,7 @@ compared with the specialised one's, which `inference.py` compares with torch's.
 
 import contextlib
 import importlib.util
+import io
 import multiprocessing
 import os
 import re
@@ -64,7 +65,8 @@ class _Bench:
 
     def upload(self, name: str, content: bytes) -> dict[str, Any]:
         with httpx.Client(base_url=f"http://127.0.0.1:{self.server.port}", timeout=PATIENCE_S, trust_env=False) as http:
-            http.put(f"/v1/models/{name}", content=content).raise_for_status()
+            # As a file, since httpx sends bytes in a time that grows with the square of their length.
+            http.put(f"/v1/models/{name}", content=io.BytesIO(content)).raise_for_status()
             return dict(http.get(f"/v2/models/{name}").raise_for_status().json())
 
     @contextlib.contextmanager

@@ -61,7 +61,7 @@ def read_options(options: Sequence[str]) -> Options:
         if option in ("-D", "-U"):
             option += next(remaining, "")
         if option in ("-D", "-U"):
-            raise ValueError(f"{option} needs a macro's name after it")
+            raise ValueError(f"{option!r} needs a macro's name after it")
         if _SEVERAL.search(option):
             raise ValueError(
                 f"{option!r} holds several options; give each as an item of the list, or all as one string"

@@ -20,7 +20,7 @@ from app.runtime.backend import OpenCLBackend, PreboundLaunch
 from schemas.values import Array
 
 # Each takes a third of a millisecond, during which other jobs wait.
-_BOUND_IN_A_RUN = 64
+_BOUND_IN_A_RUN = 32
 
 
 class PlanBuffers:
