@@ -15,7 +15,9 @@ def assert_matches_numpy(run_op, x, indices, axis=0, policy="zero"):
     body = oracle.as_body({"x": x, "indices": indices, "axis": axis, "out_of_range": policy, "verify": True})
     expected, bad = oracle.gather(x, indices, axis, policy)
     if bad and policy == "error":
-        with pytest.raises(Refusal, match=f"at position {bad[0]}") as caught:
+        coordinates = ",".join(map(str, np.unravel_index(bad[0], np.shape(indices))))
+        place = rf"\[{coordinates}\]" if np.ndim(indices) > 1 else f"position {bad[0]}"
+        with pytest.raises(Refusal, match=f"at {place}") as caught:
             run_op("gather", **body)
         assert caught.value.code == "index_out_of_range"
         return
