@@ -90,7 +90,8 @@ def _rounded_up(
         # All the work-items from the lowest on are at fault, and the index grows in step with their ids.
         in_step = lowest > 0 and (last + 1) * lowest == target.elements * total
         if in_step and sum(record.count for record in alike) % (total - lowest) == 0:
-            return f"the range has {total} work-items and only the first {lowest} stay inside: is a guard missing?"
+            staying = "stays" if lowest == 1 else f"{lowest} stay"
+            return f"the range has {total} work-items and only the first {staying} inside: is a guard missing?"
         return None
     for axis, position in enumerate(symbols.position(lowest)):
         if position in _extents(symbols, target) and 0 < sizes[axis] - position < symbols.local_size[axis]:
