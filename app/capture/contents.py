@@ -64,7 +64,7 @@ class Contents:
 
 
 class PixelsInBuffer(Contents):
-    """Those of an image over a buffer, which are kept as that buffer's bytes. A pixel is set if any of it is."""
+    """What is initialised in an image over a buffer, kept as that buffer's bytes. A pixel is set if any of it is."""
 
     def __init__(self, buffer: Contents, place: Box) -> None:
         """`place` is in the buffer's allocation. Its axes are the rows, the pixels in a row, and a pixel's bytes."""

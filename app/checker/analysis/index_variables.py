@@ -24,7 +24,7 @@ class IndexVariable:
 
 
 class IndexVariables:
-    """Those of the accesses of one function."""
+    """The variables from which the accesses of one function make their indices."""
 
     def __init__(self, unit: Unit, function: Function) -> None:
         self._tokens = unit.tokens

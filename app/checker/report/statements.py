@@ -43,7 +43,7 @@ def _position(at: Location) -> Position:
 
 
 class Statements:
-    """Those of one file."""
+    """The statements of one file, by the positions of their tokens."""
 
     def __init__(self, text: str) -> None:
         lines = lex(text, "")

@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ReportOptions:
+    """A report's format, its file, the severity that fails, and its baseline."""
+
     form: str = "text"
     # None for the command's own stream.
     output: Path | None = None
