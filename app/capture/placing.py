@@ -75,8 +75,7 @@ class Placer:
 
 
 def host_place(frames: Sequence[Frame]) -> FileLocation | None:
-    """The innermost line of the user's own code, or else of any code."""
-    frame = next((each for each in (*stacks.own_frames(frames), *frames) if each.file), None)
+    frame = stacks.innermost(frames)
     return files.locate_line(Path(frame.file or ""), frame.line or 0) if frame else None
 
 

@@ -89,3 +89,8 @@ def _symbolize(module: str, addresses: tuple[int, ...]) -> list[Frame]:
 
 def _line(place: re.Match[str]) -> dict[str, object]:
     return {"file": _shown(place[1]), "line": int(place[2])}
+
+
+def innermost(frames: Sequence[Frame]) -> Frame | None:
+    """The innermost frame that has a file, of the user's own code or else of any code."""
+    return next((each for each in (*own_frames(frames), *frames) if each.file), None)

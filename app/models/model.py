@@ -87,7 +87,7 @@ class Model:
         """The plan of the first part, which is all of most models. Only the `deciding` inputs need values."""
         graph = self.compiled(outputs)
         try:
-            return graph.planners[graph.program.first].plan(specs, values, device)
+            return graph.planners[graph.program.first].plans(specs, values, device).specialised()
         except Refusal as refusal:
             raise self.explained(refusal, specs) from None
 

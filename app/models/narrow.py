@@ -11,6 +11,7 @@ import onnx
 from onnx import TensorProto
 
 from app.models.importer import files
+from app.models.importer.inspector import all_graphs
 from schemas.values import Array, addressable
 
 _TYPES: dict[int, tuple[int, str]] = {
@@ -21,15 +22,13 @@ _TYPES: dict[int, tuple[int, str]] = {
 }
 
 
-def readable(graph: onnx.GraphProto) -> set[str]:
+def readable(main: onnx.GraphProto) -> set[str]:
     """The narrow initialisers that are nothing but the values or the zero points of a DequantizeLinear."""
-    graphs, narrow, otherwise = [graph], set[str](), set[str]()
-    while graphs:
-        graph = graphs.pop()
+    narrow, otherwise = set[str](), set[str]()
+    for graph in all_graphs(main):
         narrow.update(each.name for each in graph.initializer if each.data_type in _TYPES)
         otherwise.update(each.name for each in graph.output)
         for node in graph.node:
-            graphs += (each.g for each in node.attribute if each.HasField("g"))
             dequantises = node.op_type in ("DequantizeLinear", "com.microsoft.DequantizeLinear")
             otherwise.update(node.input[1:2] if dequantises else node.input)
     return narrow - otherwise - {""}

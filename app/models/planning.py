@@ -93,17 +93,6 @@ class PartPlanner:
         self._plans: LRUCache[Hashable, dict[bool, Planned]] = LRUCache(MOST_PLANS)
         self._lock = threading.Lock()
 
-    def plan(
-        self,
-        specs: Mapping[str, TensorSpec],
-        values: Mapping[str, Array],
-        device: DeviceTraits,
-        on_device: Collection[str] = (),
-        watch: Watch = Watch.NONE,
-    ) -> Planned:
-        """Only the `deciding` inputs need values. Those that are `on_device` were left there by an earlier part."""
-        return self.plans(specs, values, device, on_device, watch).specialised()
-
     def plans(
         self,
         specs: Mapping[str, TensorSpec],
@@ -112,7 +101,7 @@ class PartPlanner:
         on_device: Collection[str] = (),
         watch: Watch = Watch.NONE,
     ) -> Plans:
-        """As for `plan`, but nothing is planned yet."""
+        """Only the `deciding` inputs need values. Those that are `on_device` were left there by an earlier part."""
         specs = {name: specs[name] for name in self._part.inputs}
         deciding = {name: values[name].copy() for name in specs if name in self._part.deciding}
         forms = tuple((spec.dtype, spec.shape, name in on_device) for name, spec in specs.items())

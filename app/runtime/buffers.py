@@ -112,7 +112,7 @@ class PlanBuffers:
             )
             self._changing_arguments += [
                 (bound.kernel, *place)
-                for place in each.buffer_positions
+                for place in each.own.positions
                 if place[1] in self._in_host or place[1] in self._carried
             ]
         return self._bound if len(self._bound) == len(launches) else []

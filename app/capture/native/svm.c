@@ -16,15 +16,15 @@ static int compare(const void *left, const void *right)
     return one->start + one->size <= other->start ? -1 : other->start + other->size <= one->start;
 }
 
-static struct extent *holding(word address)
+static struct extent *overlapping(word address, word size)
 {
-    struct extent **found = tfind(&(struct extent){address, 1}, &extents, compare);
+    struct extent **found = tfind(&(struct extent){address, size}, &extents, compare);
     return found ? *found : NULL;
 }
 
 word svm_start(word address)
 {
-    const struct extent *extent = holding(address);
+    const struct extent *extent = overlapping(address, 1);
     return extent ? extent->start : 0;
 }
 
@@ -33,8 +33,7 @@ static void forget(word address, word size)
 {
     for (;;) {
         pthread_mutex_lock(&objects_lock);
-        struct extent **found = tfind(&(struct extent){address, size}, &extents, compare);
-        struct extent *extent = found ? *found : NULL;
+        struct extent *extent = overlapping(address, size);
         if (extent)
             tdelete(extent, &extents, compare);
         pthread_mutex_unlock(&objects_lock);

@@ -252,11 +252,6 @@ class CompiledLaunch:
             ranges.clear()
         ranges.add(_kind_of(size))
 
-    @property
-    def buffer_positions(self) -> list[tuple[int, str]]:
-        """The position of each argument that is a buffer or an image, and its name."""
-        return self.own.positions
-
     def hidden_arguments(self, hidden: Hidden) -> list[object]:
         return hidden.arguments(self.prepared.options.checks, self.own.sizes)
 

@@ -58,7 +58,7 @@ def _context(finding: RunFinding) -> Iterator[str]:
 
 def _fallback(frames: Sequence[Frame], program: str) -> FileLocation:
     """A source that is in no file is placed where it was enqueued."""
-    frame = next((each for each in (*stacks.own_frames(frames), *frames) if each.file), None)
+    frame = stacks.innermost(frames)
     return FileLocation(Path(frame.file or ""), frame.line) if frame else FileLocation(Path(program))
 
 
